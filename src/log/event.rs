@@ -1,0 +1,463 @@
+//! What a log holds. Serialized names are the stored format: fields and variants may be added,
+//! never renamed.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Item, Node};
+use crate::{FailureCode, Header, Preset, Todo, Usage};
+
+/// An event's number in its session's log, from 0. A turn, a compaction, a command and a pin are
+/// each known by the seq of the event that began them.
+pub type Seq = u64;
+
+/// One entry of a log.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Event {
+    /// Its place in the log.
+    pub seq: Seq,
+    /// When it was logged, in milliseconds since the Unix epoch.
+    pub time_ms: u64,
+    /// What happened.
+    pub kind: EventKind,
+}
+
+/// What can happen to a session.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum EventKind {
+    /// A stored session was opened. A compaction begun before this boundary holds no lock.
+    #[serde(rename = "session/boundary")]
+    Boundary,
+    /// The header changed.
+    #[serde(rename = "request/header")]
+    #[non_exhaustive]
+    Header {
+        /// The new header.
+        header: Arc<Header>,
+        /// Its size and the rules in force.
+        lead: Lead,
+    },
+    /// A turn began.
+    #[serde(rename = "turn/start")]
+    #[non_exhaustive]
+    TurnStart {
+        /// Whether it goes on with the request of the turn before.
+        resumed: bool,
+    },
+    /// The open turn ended.
+    #[serde(rename = "turn/end")]
+    #[non_exhaustive]
+    TurnEnd {
+        /// How.
+        outcome: TurnOutcome,
+    },
+    /// A message joined the surface.
+    #[serde(rename = "message")]
+    #[non_exhaustive]
+    Message {
+        /// Whose it is.
+        source: Source,
+        /// The message and its size.
+        item: Item,
+        /// For a reply, what the provider reported.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        usage: Option<Box<Usage>>,
+        /// For a reply, the request that it answered.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        answered: Option<Answered>,
+    },
+    /// The pruner chose a result. Its replacement is the next event.
+    #[serde(rename = "compaction/prune")]
+    #[non_exhaustive]
+    Prune {
+        /// The message.
+        original: Seq,
+        /// Its size before.
+        tokens: u64,
+    },
+    /// A smaller copy took a message's place on the surface.
+    #[serde(rename = "replacement")]
+    #[non_exhaustive]
+    Replacement {
+        /// The event that has the whole message.
+        original: Seq,
+        /// Its position on the surface.
+        position: usize,
+        /// How it was made smaller.
+        rewrite: Rewrite,
+        /// The copy.
+        item: Item,
+    },
+    /// A compaction took the lock. This event's seq is its id.
+    #[serde(rename = "compaction/start")]
+    #[non_exhaustive]
+    CompactionStart {
+        /// Why it runs.
+        trigger: Trigger,
+        /// The command that asked for it.
+        command: Option<Seq>,
+    },
+    /// A summary was made.
+    #[serde(rename = "compaction/summary")]
+    CompactionSummary(Arc<Summarized>),
+    /// A checkpoint took the place of the nodes that the summary before it shadows.
+    #[serde(rename = "checkpoint")]
+    #[non_exhaustive]
+    Checkpoint {
+        /// The compaction's id.
+        compaction: Seq,
+        /// The command that asked for it.
+        command: Option<Seq>,
+        /// The checkpoint.
+        item: Item,
+    },
+    /// A compaction released the lock.
+    #[serde(rename = "compaction/end")]
+    #[non_exhaustive]
+    CompactionEnd {
+        /// The compaction's id.
+        compaction: Seq,
+        /// Why it failed, if it did.
+        error: Option<String>,
+    },
+    /// A compaction was undone.
+    #[serde(rename = "compaction/undo")]
+    #[non_exhaustive]
+    Undo {
+        /// The compaction's id.
+        compaction: Seq,
+        /// The nodes that take the place of its checkpoint.
+        nodes: Vec<Node>,
+    },
+    /// `/compact` was invoked. This event's seq is the command's id.
+    #[serde(rename = "command/run")]
+    #[non_exhaustive]
+    CommandRun {
+        /// What followed the command's name.
+        arguments: String,
+    },
+    /// `/compact` answered.
+    #[serde(rename = "command/done")]
+    #[non_exhaustive]
+    CommandDone {
+        /// The command's id.
+        command: Seq,
+        /// The seq of the summary event, on success.
+        summary: Option<Seq>,
+        /// The code of a failure.
+        failure: Option<FailureCode>,
+    },
+    /// The system's aside to whoever watches the chat. It is nobody's words, and no model is sent it.
+    #[serde(rename = "notice")]
+    #[non_exhaustive]
+    Notice {
+        /// One line.
+        text: String,
+    },
+    /// The model wrote its todo list, in the message before this event.
+    #[serde(rename = "todos")]
+    #[non_exhaustive]
+    Todos {
+        /// That message.
+        message: Seq,
+        /// The whole list.
+        items: Vec<Todo>,
+    },
+    /// The next step is a good moment to compact.
+    #[serde(rename = "safe-point")]
+    SafePoint,
+    /// Something was pinned. This event's seq is the pin's id.
+    #[serde(rename = "pin")]
+    #[non_exhaustive]
+    Pin {
+        /// The pinned message, unless it is a text.
+        message: Option<Seq>,
+        /// What is sent whenever that message is not whole on the surface.
+        item: Item,
+    },
+    /// A pin was removed.
+    #[serde(rename = "unpin")]
+    #[non_exhaustive]
+    Unpin {
+        /// The pin's id.
+        pin: Seq,
+    },
+    /// The runtime used a remedy, or noticed something that the host should know.
+    #[serde(rename = "remedy")]
+    Remedy(Remedy),
+}
+
+impl EventKind {
+    /// The name under which it is serialized, such as `compaction/start`.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Boundary => "session/boundary",
+            Self::Header { .. } => "request/header",
+            Self::TurnStart { .. } => "turn/start",
+            Self::TurnEnd { .. } => "turn/end",
+            Self::Message { .. } => "message",
+            Self::Prune { .. } => "compaction/prune",
+            Self::Replacement { .. } => "replacement",
+            Self::CompactionStart { .. } => "compaction/start",
+            Self::CompactionSummary(_) => "compaction/summary",
+            Self::Checkpoint { .. } => "checkpoint",
+            Self::CompactionEnd { .. } => "compaction/end",
+            Self::Undo { .. } => "compaction/undo",
+            Self::CommandRun { .. } => "command/run",
+            Self::CommandDone { .. } => "command/done",
+            Self::Notice { .. } => "notice",
+            Self::Todos { .. } => "todos",
+            Self::SafePoint => "safe-point",
+            Self::Pin { .. } => "pin",
+            Self::Unpin { .. } => "unpin",
+            Self::Remedy(_) => "remedy",
+        }
+    }
+}
+
+/// The size of a header, and the settings that a reader of the log needs to measure and render it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Lead {
+    pub(crate) tokens: u64,
+    pub(crate) rules: Rules,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Rules {
+    pub(crate) preset: Preset,
+    pub(crate) threshold_ratio: f64,
+    pub(crate) alternate_roles: bool,
+}
+
+/// What was sent for a reply, which the surface may have moved on from.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Answered {
+    /// The request's size before calibration.
+    pub(crate) estimate: u64,
+    /// Whether the surface changed between the request and the reply.
+    pub(crate) stale: bool,
+}
+
+/// Whose a message is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Source {
+    /// The user's own words.
+    User,
+    /// The model's reply.
+    Model,
+    /// A tool's result.
+    Tool,
+    /// Context that the host added.
+    Injected,
+    /// A summary of earlier history.
+    #[non_exhaustive]
+    Checkpoint {
+        /// The id of the compaction that made it.
+        compaction: Seq,
+        /// The command that asked for it.
+        command: Option<Seq>,
+    },
+}
+
+/// How a turn ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum TurnOutcome {
+    /// The host ended or dropped it.
+    Ended,
+    /// It was found open with nobody running it, as after a crash.
+    Interrupted,
+}
+
+/// How a message was made smaller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Rewrite {
+    /// The pruner removed the middle of a long result.
+    Pruned,
+    /// Results or long arguments that the model is done with gave way to placeholders.
+    Masked,
+    /// It was cut because the request would not fit otherwise.
+    Shortened,
+}
+
+/// Why a compaction runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Trigger {
+    /// The request reached the threshold.
+    Pressure,
+    /// The provider refused a request as too long.
+    Overflow,
+    /// A todo was completed, or the host marked a safe point.
+    SafePoint,
+    /// Sending what is left of old tool use has cost more than a summary of it will.
+    Cost,
+    /// The host or the user asked.
+    Manual,
+    /// The model called `compact_now`.
+    Model,
+    /// The host named a range.
+    Region,
+}
+
+impl Trigger {
+    /// The name under which it is serialized, such as `safe_point`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pressure => "pressure",
+            Self::Overflow => "overflow",
+            Self::SafePoint => "safe_point",
+            Self::Cost => "cost",
+            Self::Manual => "manual",
+            Self::Model => "model",
+            Self::Region => "region",
+        }
+    }
+
+    pub(crate) fn is_automatic(self) -> bool {
+        matches!(self, Self::Pressure | Self::Overflow | Self::SafePoint | Self::Cost)
+    }
+}
+
+/// A summary and what it stands for.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Summarized {
+    /// The compaction's id.
+    pub compaction: Seq,
+    /// The summary, as it was written.
+    pub text: String,
+    /// The seqs of the first and last node of the range, by position: the first may be the higher.
+    pub range: (Seq, Seq),
+    /// The nodes that left the surface, in its order. Those of the range that are not listed stayed.
+    pub shadowed: Vec<Seq>,
+    /// Their size.
+    pub shadowed_tokens: u64,
+    /// The provider that was called, or `foldlog` for a digest and `host` for a supplied summary.
+    pub provider: String,
+    /// The model that was called.
+    pub model: String,
+    /// Whether it is a digest built by code.
+    pub digest: bool,
+    /// What the summary calls used together, if they said.
+    pub usage: Option<Usage>,
+}
+
+impl std::fmt::Debug for Summarized {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let Self { compaction, range, shadowed_tokens, model, .. } = self;
+        write!(f, "Summarized(#{compaction}, {range:?}, {shadowed_tokens} tokens, by {model})")
+    }
+}
+
+/// The result of a successful compaction.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Compaction {
+    /// Its id, which is the seq of its start event.
+    pub id: Seq,
+    /// The command that asked for it.
+    pub command: Option<Seq>,
+    /// Why it ran.
+    pub trigger: Trigger,
+    /// The seq of its summary event. The checkpoint is the next.
+    pub summary_seq: Seq,
+    /// The seq of its end event.
+    pub end_seq: Seq,
+    /// The summary, the range and what was shadowed.
+    pub summary: Arc<Summarized>,
+}
+
+/// A use of one rung of the ladder, or a finding about the provider.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Remedy {
+    /// The replacements that follow were made in one batch.
+    #[non_exhaustive]
+    Rewrote {
+        /// How.
+        rewrite: Rewrite,
+        /// How many messages.
+        messages: usize,
+        /// The tokens that it freed.
+        freed: u64,
+    },
+    /// A step waits for a summary, because its request does not fit.
+    Waited,
+    /// A span was too long for the summarizer, and was summarized a piece at a time.
+    #[non_exhaustive]
+    Pieces {
+        /// How many.
+        count: usize,
+    },
+    /// A summary was cut off by the cap, and a shorter one was asked for.
+    AskedShorter,
+    /// The summarizer failed, and automatic compactions leave it alone for a while.
+    #[non_exhaustive]
+    BackedOff {
+        /// For how long.
+        millis: u64,
+    },
+    /// A digest stands in for the model's summary.
+    Digest,
+    /// The newest messages did not fit even when shortened, and were summarized too.
+    FoldedAll,
+    /// No compaction can get under the threshold. This is said once, until one has helped.
+    #[non_exhaustive]
+    CannotHelp {
+        /// The request's size.
+        tokens: u64,
+        /// The threshold.
+        threshold: u64,
+    },
+    /// An overflow error showed the window to be smaller than the route says.
+    #[non_exhaustive]
+    WindowLearnt {
+        /// The window now in use.
+        window: u64,
+        /// Whether the error stated it. A guess is raised again a little with each turn.
+        stated: bool,
+    },
+    /// An overflow error showed that the provider counts more tokens than the meter did.
+    #[non_exhaustive]
+    Recounted {
+        /// The meter's own count.
+        estimate: u64,
+        /// The provider's.
+        reported: u64,
+    },
+    /// A request that overflowed is to be sent again.
+    Retry,
+    /// Usage says that the server read far less than was sent: it is probably dropping history.
+    #[non_exhaustive]
+    ServerTruncates {
+        /// The meter's count.
+        sent: u64,
+        /// The server's.
+        reported: u64,
+    },
+    /// A hook vetoed a compaction.
+    #[non_exhaustive]
+    Vetoed {
+        /// Whether it ran all the same, because the request did not fit.
+        overruled: bool,
+    },
+    /// A hook failed, panicked or hung, and was passed over.
+    #[non_exhaustive]
+    HookFailed {
+        /// What happened.
+        reason: String,
+    },
+    /// A call of a todo tool held no list that could be read. The list is as it was.
+    TodosUnreadable,
+}

@@ -1,0 +1,192 @@
+//! How large a request is, and how large it may be.
+//!
+//! An *estimate* is a sum of stored counts. *Tokens* are what the provider is expected to count:
+//! the estimate, calibrated by the usage that it last reported.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Preset, Remedy, Usage,
+    log::{Answered, State},
+    render,
+};
+
+/// About what a provider's chat template adds to any request. A difference this small says little
+/// about its tokenizer, and no more than this is believed of a surface that has since been edited.
+const TEMPLATE_TOKENS: u64 = 1000;
+/// No tokenizer is this much denser than another; past it, usage counts something else.
+const MAX_DENSITY: f64 = 4.0;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Meter {
+    /// The reference's additive correction.
+    correction: u64,
+    sample: Option<Sample>,
+    stated_window: Option<u64>,
+    guessed_window: Option<u64>,
+    /// Whether the host has been told that the server truncates, and it still does.
+    truncating: bool,
+}
+
+/// One request, as both sides counted it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Sample {
+    estimate: u64,
+    reported: u64,
+    /// Whether that request is still a prefix of the next.
+    current: bool,
+}
+
+impl Meter {
+    /// Takes in a reply. `with_reply` is the estimate once it is on the surface.
+    pub(crate) fn observe(&mut self, usage: Option<&Usage>, sent: Answered, with_reply: u64, window: Option<u64>) {
+        let total = usage.map_or(0, |usage| usage.prompt_tokens.saturating_add(usage.completion_tokens));
+        self.correction = total.saturating_sub(with_reply);
+        let Some(reported) = usage.map(|usage| usage.prompt_tokens).filter(|tokens| *tokens > 0) else { return };
+        self.truncating = self.is_truncated(sent.estimate, reported);
+        if !self.truncating {
+            let reported = reported.min(window.unwrap_or(u64::MAX));
+            self.sample = Some(Sample { estimate: sent.estimate, reported, current: !sent.stale });
+        }
+    }
+
+    /// What to tell the host about this usage, if it is the first to show truncation.
+    pub(crate) fn finding(&self, sent: u64, usage: &Usage) -> Option<Remedy> {
+        let reported = usage.prompt_tokens;
+        (reported > 0 && !self.truncating && self.is_truncated(sent, reported))
+            .then_some(Remedy::ServerTruncates { sent, reported })
+    }
+
+    /// A server that drops history reports far less than was sent, or no growth when there was some.
+    fn is_truncated(&self, estimate: u64, reported: u64) -> bool {
+        let stalled = self.sample.filter(|sample| sample.current).is_some_and(|sample| {
+            let growth = estimate.saturating_sub(sample.estimate);
+            growth > TEMPLATE_TOKENS
+                && reported.saturating_sub(sample.reported) < growth / 4
+                && reported < estimate / 4 * 3
+        });
+        stalled || estimate.saturating_sub(reported) > reported.max(TEMPLATE_TOKENS)
+    }
+
+    pub(crate) fn learn(&mut self, remedy: &Remedy) {
+        match *remedy {
+            Remedy::WindowLearnt { window, stated: true } => self.stated_window = Some(window),
+            Remedy::WindowLearnt { window, stated: false } => self.guessed_window = Some(window),
+            Remedy::Recounted { estimate, reported } => {
+                self.sample = Some(Sample { estimate, reported, current: true })
+            }
+            _ => {}
+        }
+    }
+
+    pub(crate) fn note_edit(&mut self) {
+        if let Some(sample) = &mut self.sample {
+            sample.current = false;
+        }
+    }
+
+    pub(crate) fn change_header(&mut self, same_model: bool, same_window: bool) {
+        self.correction = 0;
+        if !same_model {
+            *self = Self::default();
+        } else if !same_window {
+            (self.stated_window, self.guessed_window) = (None, None);
+        }
+    }
+
+    /// A guess may rest on a passing fault, so it must not cramp a session for ever.
+    pub(crate) fn relax_guess(&mut self) {
+        self.guessed_window = self.guessed_window.and_then(|window| window.checked_add(window.div_ceil(20)));
+    }
+
+    /// Tokens for each unit of the estimate. It is never below one, which errs on the safe side.
+    fn density(&self, preset: Preset) -> f64 {
+        let damped = |count: u64| count as f64 + TEMPLATE_TOKENS as f64;
+        let sample = self.sample.filter(|_| preset == Preset::Default);
+        sample.map_or(1.0, |sample| (damped(sample.reported) / damped(sample.estimate)).clamp(1.0, MAX_DENSITY))
+    }
+
+    /// The tokens in a part of a request.
+    pub(crate) fn scale(&self, preset: Preset, estimate: u64) -> u64 {
+        (estimate as f64 * self.density(preset)).ceil() as u64
+    }
+
+    /// What the last report had beyond the scaled estimate, as it stands now or after an edit.
+    fn offset(&self, edited: bool) -> i64 {
+        let Some(sample) = self.sample else { return 0 };
+        let offset = (sample.reported as f64 - self.scale(Preset::Default, sample.estimate) as f64) as i64;
+        if sample.current && !edited { offset } else { offset.clamp(0, TEMPLATE_TOKENS as i64) }
+    }
+}
+
+impl State {
+    /// The estimate of all that comes before the surface.
+    pub(crate) fn fixed(&self) -> u64 {
+        let pins: u64 = self.pins.iter().filter(|pin| pin.quoted).map(|pin| pin.item.tokens).sum();
+        let bridges = if self.preset() == Preset::Default { self.preface().count() as u64 } else { 0 };
+        self.lead.tokens + pins + bridges * render::BRIDGE_TOKENS
+    }
+
+    pub(crate) fn estimate(&self) -> u64 {
+        self.fixed()
+            + match self.preset() {
+                Preset::Reference => self.surface.tokens(),
+                Preset::Default => self.surface.sent_tokens(),
+            }
+    }
+
+    pub(crate) fn tokens(&self) -> u64 {
+        match self.preset() {
+            Preset::Reference => self.estimate().saturating_add(self.meter.correction),
+            Preset::Default => {
+                self.meter.scale(Preset::Default, self.estimate()).saturating_add_signed(self.meter.offset(false))
+            }
+        }
+    }
+
+    /// The largest estimate that comes to at most `tokens`, once the surface has been edited.
+    pub(crate) fn estimate_within(&self, tokens: u64) -> u64 {
+        self.unscale(tokens.saturating_add_signed(-self.meter.offset(true)))
+    }
+
+    /// The estimate of a part of a request that has this many tokens.
+    pub(crate) fn unscale(&self, tokens: u64) -> u64 {
+        (tokens as f64 / self.meter.density(self.preset())) as u64
+    }
+
+    /// The window as the route or the provider stated it.
+    pub(crate) fn stated_window(&self) -> Option<u64> {
+        self.header.as_ref()?.route.window.into_iter().chain(self.meter.stated_window).min()
+    }
+
+    pub(crate) fn window(&self) -> Option<u64> {
+        self.stated_window().into_iter().chain(self.meter.guessed_window).min()
+    }
+
+    pub(crate) fn cap(&self) -> Option<u64> {
+        self.header.as_ref()?.route.cap(self.window())
+    }
+
+    /// The largest prompt that is sent. A hundredth of the window is left for errors of counting.
+    pub(crate) fn limit(&self) -> Option<u64> {
+        let window = self.window()?;
+        Some((window - window / 100).saturating_sub(self.cap()?))
+    }
+
+    pub(crate) fn threshold(&self) -> Option<u64> {
+        let share = (self.window()? as f64 * self.lead.rules.threshold_ratio) as u64;
+        Some(match self.preset() {
+            Preset::Reference => share,
+            // However large the cap, pressure begins before the request stops fitting.
+            Preset::Default => share.min(self.limit()? / 10 * 9),
+        })
+    }
+
+    pub(crate) fn fits(&self) -> bool {
+        self.limit().is_none_or(|limit| self.tokens() <= limit)
+    }
+
+    pub(crate) fn is_over(&self) -> bool {
+        self.window().is_some_and(|window| self.tokens().saturating_add(self.cap().unwrap_or(0)) > window)
+    }
+}

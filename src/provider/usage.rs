@@ -1,0 +1,56 @@
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// What a provider reported for one call.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Usage {
+    /// The whole prompt, with cached tokens counted once.
+    pub prompt_tokens: u64,
+    /// The part of the prompt that was read from the cache.
+    pub cached_tokens: u64,
+    /// The reply.
+    pub completion_tokens: u64,
+}
+
+impl Usage {
+    /// Usage with nothing cached.
+    pub fn new(prompt_tokens: u64, completion_tokens: u64) -> Self {
+        Self { prompt_tokens, cached_tokens: 0, completion_tokens }
+    }
+
+    /// Reads the usage object of OpenAI chat or Responses, DeepSeek, Anthropic, Gemini or Bedrock,
+    /// or a whole reply that holds one. It is `None` if no count is there.
+    pub fn from_json(json: &Value) -> Option<Self> {
+        let usage = json.get("usage").or(json.get("usageMetadata")).unwrap_or(json);
+        let first = |paths: &[&str]| paths.iter().find_map(|path| usage.pointer(path)?.as_u64());
+        let read = first(&["/cache_read_input_tokens", "/cacheReadInputTokens"]);
+        let written = first(&["/cache_creation_input_tokens", "/cacheWriteInputTokens"]);
+        // Anthropic and Bedrock list cached input beside the rest. Everyone else includes it, and so
+        // do proxies that add Anthropic's fields to `prompt_tokens`.
+        let listed = [first(&["/input_tokens", "/inputTokens"]), read, written];
+        let prompt = first(&["/prompt_tokens", "/promptTokenCount"])
+            .or(listed.into_iter().flatten().reduce(u64::saturating_add));
+        let included = [
+            "/prompt_tokens_details/cached_tokens",
+            "/input_tokens_details/cached_tokens",
+            "/prompt_cache_hit_tokens",
+            "/cachedContentTokenCount",
+        ];
+        let completion = first(&["/completion_tokens", "/output_tokens", "/outputTokens", "/candidatesTokenCount"]);
+        prompt.or(completion)?;
+        Some(Self {
+            prompt_tokens: prompt.unwrap_or(0),
+            cached_tokens: first(&included).or(read).unwrap_or(0),
+            completion_tokens: completion.unwrap_or(0).saturating_add(first(&["/thoughtsTokenCount"]).unwrap_or(0)),
+        })
+    }
+
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self {
+            prompt_tokens: self.prompt_tokens.saturating_add(other.prompt_tokens),
+            cached_tokens: self.cached_tokens.saturating_add(other.cached_tokens),
+            completion_tokens: self.completion_tokens.saturating_add(other.completion_tokens),
+        }
+    }
+}

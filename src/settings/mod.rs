@@ -1,0 +1,272 @@
+//! Settings, under the names that DeepSeek Harness gives them.
+
+mod load;
+mod validate;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Route, log::Rules};
+
+/// A set of policies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Preset {
+    /// Real token counts, repaired requests, masking, background summaries, and a request that fits.
+    #[default]
+    Default,
+    /// The arithmetic and behaviour of DeepSeek Harness 0.1.0-rc.8, quirks included.
+    Reference,
+}
+
+/// Why settings were refused.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SettingsError {
+    /// The file cannot be read, or is not in its format.
+    #[error("cannot read the settings: {0}")]
+    Unreadable(String),
+    /// One setting is wrong.
+    #[error("setting `{key}`: {reason}")]
+    #[non_exhaustive]
+    Invalid {
+        /// Its path, such as `modelPolicies[0].retainRatio`.
+        key: String,
+        /// What is wrong with it.
+        reason: String,
+    },
+}
+
+/// How sessions are compacted. In a file the names are in camel case, as in `thresholdRatio`.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Settings {
+    /// Which policies apply.
+    pub preset: Preset,
+    /// Whether pressure, overflow and safe points act at all.
+    pub auto: bool,
+    /// The share of the window at which pressure begins.
+    pub threshold_ratio: f64,
+    /// The share of the window that a summary leaves word for word. If neither this nor
+    /// `retain_tokens` is set, it is 0.16 under the `reference` preset and 0.04 under the default one.
+    pub retain_ratio: Option<f64>,
+    /// The same in tokens.
+    pub retain_tokens: Option<u64>,
+    /// The provider of the summarizer to use. If empty, the route's.
+    pub summarization_provider: Option<String>,
+    /// The model that summarizes. If empty, the route's.
+    pub summarization_model: Option<String>,
+    /// The cap on a summary.
+    pub max_tokens: u64,
+    /// Further attempts while over the threshold, under the `reference` preset.
+    pub compaction_retries: u32,
+    /// Resends after an overflow; 0 turns recovery off. If unset, 1 under the `reference` preset and
+    /// 12 under the default one, which may have to find an unstated window by trial.
+    pub max_overflow_retries: Option<u32>,
+    /// Overrides for an exact provider and model.
+    pub model_policies: Vec<ModelPolicy>,
+    /// The pruner, if it is to run under pressure.
+    pub pruner: Option<Pruner>,
+    /// The share of the window past which a safe point compacts. `None`, or `false` in a file, is off.
+    #[serde(deserialize_with = "load::ratio_or_off")]
+    pub safe_point_ratio: Option<f64>,
+    /// Replaces the instruction that ends a summary request.
+    pub summary_instruction: Option<String>,
+    /// The share of the window that pins may take.
+    pub pin_ratio: f64,
+    /// Whether old results and long call arguments give way to placeholders.
+    pub masking: bool,
+    /// How much of the latest views and edits of files is spared by masking and by summaries.
+    pub working_set_tokens: u64,
+    /// Whether a summary may be made while steps go on.
+    pub background: bool,
+    /// Whether a short reply is put before a user message that follows another or a tool result, for
+    /// chat templates that refuse those. It applies to the OpenAI form.
+    pub alternate_roles: bool,
+    /// What tokens cost.
+    pub prices: Prices,
+    /// Further tools that write a todo list.
+    pub todo_tools: Vec<String>,
+    /// Further tools that show a file.
+    pub read_tools: Vec<String>,
+    /// Further tools that change a file.
+    pub edit_tools: Vec<String>,
+    /// Further tools that run a shell command, which may show a file.
+    pub shell_tools: Vec<String>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            preset: Preset::Default,
+            auto: true,
+            threshold_ratio: 0.8,
+            retain_ratio: None,
+            retain_tokens: None,
+            summarization_provider: None,
+            summarization_model: None,
+            max_tokens: 8192,
+            compaction_retries: 1,
+            max_overflow_retries: None,
+            model_policies: Vec::new(),
+            pruner: None,
+            safe_point_ratio: Some(0.5),
+            summary_instruction: None,
+            pin_ratio: 0.25,
+            masking: true,
+            working_set_tokens: 12_000,
+            background: true,
+            alternate_roles: true,
+            prices: Prices::default(),
+            todo_tools: Vec::new(),
+            read_tools: Vec::new(),
+            edit_tools: Vec::new(),
+            shell_tools: Vec::new(),
+        }
+    }
+}
+
+/// Overrides for one provider and model. Each field means what it does in [`Settings`].
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ModelPolicy {
+    /// The route's provider.
+    pub provider: String,
+    /// The route's model.
+    pub model: String,
+    /// Overrides [`Settings::threshold_ratio`].
+    pub threshold_ratio: Option<f64>,
+    /// Overrides both ways of setting the tail.
+    pub retain_ratio: Option<f64>,
+    /// Overrides both ways of setting the tail.
+    pub retain_tokens: Option<u64>,
+    /// Overrides [`Settings::summarization_provider`].
+    pub summarization_provider: Option<String>,
+    /// Overrides [`Settings::summarization_model`].
+    pub summarization_model: Option<String>,
+    /// Overrides [`Settings::max_tokens`].
+    pub max_tokens: Option<u64>,
+    /// Overrides [`Settings::compaction_retries`].
+    pub compaction_retries: Option<u32>,
+    /// Overrides [`Settings::max_overflow_retries`].
+    pub max_overflow_retries: Option<u32>,
+    /// Overrides [`Settings::prices`].
+    pub prices: Option<Prices>,
+}
+
+/// Cuts the middle out of long tool results. Lengths are in code points.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Pruner {
+    /// A result longer than this is pruned.
+    pub threshold_chars: usize,
+    /// How much of its start stays.
+    pub head_chars: usize,
+    /// How much of its end stays.
+    pub tail_chars: usize,
+}
+
+impl Default for Pruner {
+    fn default() -> Self {
+        Self { threshold_chars: 8192, head_chars: 4096, tail_chars: 1024 }
+    }
+}
+
+/// What a token costs, in any one unit. Only the ratios matter.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Prices {
+    /// Input that is not in the provider's cache.
+    pub input: f64,
+    /// Input that is.
+    pub cached: f64,
+    /// Output.
+    pub output: f64,
+}
+
+impl Default for Prices {
+    fn default() -> Self {
+        Self { input: 1.0, cached: 0.1, output: 5.0 }
+    }
+}
+
+/// The settings in force for one route.
+pub(crate) struct Policy<'a> {
+    pub(crate) settings: &'a Settings,
+    pub(crate) threshold_ratio: f64,
+    retain: Option<Retain>,
+    pub(crate) summarizer: Option<(&'a str, &'a str)>,
+    pub(crate) max_tokens: u64,
+    pub(crate) compaction_retries: u32,
+    pub(crate) max_overflow_retries: u32,
+    pub(crate) prices: Prices,
+}
+
+#[derive(Clone, Copy)]
+enum Retain {
+    Ratio(f64),
+    Tokens(u64),
+}
+
+const REFERENCE_RETAIN_RATIO: f64 = 0.16;
+/// The working set and the current request are kept apart from the tail, so it can be short.
+const DEFAULT_RETAIN_RATIO: f64 = 0.04;
+
+impl Settings {
+    /// The defaults of a preset.
+    pub fn preset(preset: Preset) -> Self {
+        Self { preset, ..Self::default() }
+    }
+
+    pub(crate) fn policy(&self, route: Option<&Route>) -> Policy<'_> {
+        let matches = |entry: &&ModelPolicy| {
+            route.is_some_and(|route| entry.provider == route.provider && entry.model == route.model)
+        };
+        self.overridden(self.model_policies.iter().find(matches))
+    }
+
+    pub(crate) fn rules(&self, route: &Route) -> Rules {
+        Rules {
+            preset: self.preset,
+            threshold_ratio: self.policy(Some(route)).threshold_ratio,
+            alternate_roles: self.alternate_roles,
+        }
+    }
+
+    fn overridden<'a>(&'a self, entry: Option<&'a ModelPolicy>) -> Policy<'a> {
+        let retain = |ratio: Option<f64>, tokens: Option<u64>| ratio.map(Retain::Ratio).or(tokens.map(Retain::Tokens));
+        let pair = |provider: &'a Option<String>, model: &'a Option<String>| provider.as_deref().zip(model.as_deref());
+        let summarizer = entry.and_then(|entry| pair(&entry.summarization_provider, &entry.summarization_model));
+        let overflow_retries = entry.and_then(|entry| entry.max_overflow_retries).or(self.max_overflow_retries);
+        Policy {
+            settings: self,
+            threshold_ratio: entry.and_then(|entry| entry.threshold_ratio).unwrap_or(self.threshold_ratio),
+            retain: entry
+                .and_then(|entry| retain(entry.retain_ratio, entry.retain_tokens))
+                .or(retain(self.retain_ratio, self.retain_tokens)),
+            summarizer: summarizer
+                .or(pair(&self.summarization_provider, &self.summarization_model))
+                .filter(|(provider, _)| !provider.is_empty()),
+            max_tokens: entry.and_then(|entry| entry.max_tokens).unwrap_or(self.max_tokens),
+            compaction_retries: entry.and_then(|entry| entry.compaction_retries).unwrap_or(self.compaction_retries),
+            max_overflow_retries: overflow_retries.unwrap_or(if self.preset == Preset::Reference { 1 } else { 12 }),
+            prices: entry.and_then(|entry| entry.prices).unwrap_or(self.prices),
+        }
+    }
+}
+
+impl Policy<'_> {
+    /// The size of the tail in this window.
+    pub(crate) fn retain(&self, window: u64) -> u64 {
+        let default =
+            if self.settings.preset == Preset::Reference { REFERENCE_RETAIN_RATIO } else { DEFAULT_RETAIN_RATIO };
+        match self.retain.unwrap_or(Retain::Ratio(default)) {
+            Retain::Ratio(ratio) => (window as f64 * ratio) as u64,
+            Retain::Tokens(tokens) => tokens,
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! The rules that settings must keep beyond their types.
+
+use super::{ModelPolicy, Prices, REFERENCE_RETAIN_RATIO, Retain, Settings, SettingsError};
+use crate::prune::MARKER;
+
+type Checked = Result<(), SettingsError>;
+
+impl Settings {
+    /// Checks the values. Loading settings and starting a runtime both do this.
+    pub fn validate(&self) -> Checked {
+        let top = ModelPolicy {
+            threshold_ratio: Some(self.threshold_ratio),
+            retain_ratio: self.retain_ratio,
+            retain_tokens: self.retain_tokens,
+            summarization_provider: self.summarization_provider.clone(),
+            summarization_model: self.summarization_model.clone(),
+            max_tokens: Some(self.max_tokens),
+            prices: Some(self.prices),
+            ..ModelPolicy::default()
+        };
+        self.check_policy("", &top)?;
+        for (index, entry) in self.model_policies.iter().enumerate() {
+            let at = format!("modelPolicies[{index}].");
+            require(!entry.provider.is_empty(), &at, "provider", "must be given and not be empty")?;
+            require(!entry.model.is_empty(), &at, "model", "must be given and not be empty")?;
+            let repeats = self.model_policies[..index]
+                .iter()
+                .any(|other| (&other.provider, &other.model) == (&entry.provider, &entry.model));
+            require(!repeats, &at, "model", "an earlier entry has the same provider and model")?;
+            self.check_policy(&at, entry)?;
+        }
+        if let Some(pruner) = self.pruner {
+            let kept = pruner.head_chars.saturating_add(MARKER.len()).saturating_add(pruner.tail_chars);
+            let reason =
+                format!("must be at least headChars + {} for the marker + tailChars, which is {kept}", MARKER.len());
+            require(kept <= pruner.threshold_chars, "pruner.", "thresholdChars", &reason)?;
+        }
+        let instructs = self.summary_instruction.as_ref().is_none_or(|text| !text.trim().is_empty());
+        require(instructs, "", "summaryInstruction", "must not be blank")?;
+        ratio("", "safePointRatio", self.safe_point_ratio)?;
+        ratio("", "pinRatio", Some(self.pin_ratio))
+    }
+
+    fn check_policy(&self, at: &str, entry: &ModelPolicy) -> Checked {
+        ratio(at, "thresholdRatio", entry.threshold_ratio)?;
+        ratio(at, "retainRatio", entry.retain_ratio)?;
+        require(
+            entry.retain_ratio.is_none() || entry.retain_tokens.is_none(),
+            at,
+            "retainTokens",
+            "cannot be set along with retainRatio",
+        )?;
+        require(entry.max_tokens != Some(0), at, "maxTokens", "must be at least 1")?;
+        let empty = |name: &Option<String>| name.as_ref().map(String::is_empty);
+        let paired = empty(&entry.summarization_provider) == empty(&entry.summarization_model);
+        require(paired, at, "summarizationModel", "must come with summarizationProvider, both empty or both not")?;
+        if let Some(Prices { input, cached, output }) = entry.prices {
+            require(input > 0.0 && input.is_finite(), at, "prices.input", "must be above 0")?;
+            require((0.0..=input).contains(&cached), at, "prices.cached", "must be from 0 to the price of input")?;
+            require(output >= 0.0 && output.is_finite(), at, "prices.output", "must be at least 0")?;
+        }
+        // The reference's default tail is the one checked, so that a file is valid under both presets.
+        let policy = self.overridden(Some(entry));
+        let Retain::Ratio(retain) = policy.retain.unwrap_or(Retain::Ratio(REFERENCE_RETAIN_RATIO)) else {
+            return Ok(());
+        };
+        let key = if entry.retain_ratio.is_some() { "retainRatio" } else { "thresholdRatio" };
+        let reason = format!("retainRatio ({retain}) must be below thresholdRatio ({})", policy.threshold_ratio);
+        require(retain < policy.threshold_ratio, at, key, &reason)
+    }
+}
+
+fn ratio(at: &str, key: &str, value: Option<f64>) -> Checked {
+    require(value.is_none_or(|ratio| ratio > 0.0 && ratio <= 1.0), at, key, "must be above 0 and at most 1")
+}
+
+fn require(holds: bool, at: &str, key: &str, reason: &str) -> Checked {
+    if holds { Ok(()) } else { Err(SettingsError::Invalid { key: format!("{at}{key}"), reason: reason.into() }) }
+}

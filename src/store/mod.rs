@@ -1,0 +1,193 @@
+//! Where logs are kept, and what can be done with a store without a runtime.
+
+mod id;
+mod memory;
+mod read;
+
+use async_trait::async_trait;
+use serde::Serialize;
+
+pub(crate) use self::read::{catch_up, event_at};
+pub use self::{
+    id::SessionId,
+    memory::MemoryStore,
+    read::{events, load, search},
+};
+pub use crate::log::{RecordError, Snapshot};
+use crate::{Event, Seq};
+
+/// A writer's claim on a session. Each [`Store::acquire`] gives one that the session never had
+/// before, not even before it was deleted.
+pub type Epoch = u64;
+
+/// Keeps the logs of many sessions.
+///
+/// A store that keeps bytes gets them from [`Event::encode`] and [`Snapshot::encode`].
+#[async_trait]
+pub trait Store: Send + Sync + 'static {
+    /// Makes the caller the session's only writer, and creates the session if there is none.
+    /// Earlier epochs are refused from now on. A store with leases answers [`StoreError::Owned`]
+    /// while another process holds one.
+    async fn acquire(&self, id: &SessionId) -> Result<Epoch, StoreError>;
+
+    /// Gives up a lease, if `epoch` still holds it. A store without leases has nothing to do.
+    async fn release(&self, id: &SessionId, epoch: Epoch) -> Result<(), StoreError> {
+        let _ = (id, epoch);
+        Ok(())
+    }
+
+    /// Adds all of `events` or none, durably, and keeps `snapshot` in place of any earlier one.
+    /// It answers [`StoreError::Fenced`] unless `epoch` is the newest, and [`StoreError::Conflict`]
+    /// unless the first event is the log's next.
+    async fn append(
+        &self,
+        id: &SessionId,
+        epoch: Epoch,
+        events: &[Event],
+        snapshot: Option<&Snapshot>,
+    ) -> Result<(), StoreError>;
+
+    /// Up to `limit` events from `from` on, with no gap. It may return fewer, and stops before one
+    /// that is damaged or missing; if that is the first, it answers [`StoreError::Damaged`]. Only at
+    /// the log's end does it return none.
+    async fn read(&self, id: &SessionId, from: Seq, limit: usize) -> Result<Vec<Event>, StoreError>;
+
+    /// The latest snapshot, unless there is none or it cannot be decoded.
+    async fn snapshot(&self, id: &SessionId) -> Result<Option<Snapshot>, StoreError> {
+        let _ = id;
+        Ok(None)
+    }
+
+    /// Up to `limit` sessions whose ids come after `after`, in the order of their bytes.
+    async fn list(&self, after: Option<&SessionId>, limit: usize) -> Result<Vec<SessionInfo>, StoreError>;
+
+    /// Removes a session for good. Its writer, if it has one, is fenced.
+    async fn delete(&self, id: &SessionId) -> Result<(), StoreError>;
+}
+
+/// One line of a store's list of sessions.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct SessionInfo {
+    /// The session.
+    pub id: SessionId,
+    /// How many events its log holds.
+    pub events: u64,
+    /// The time of the last of them in milliseconds since the Unix epoch, or 0 with none.
+    pub updated_ms: u64,
+}
+
+impl SessionInfo {
+    /// A line for [`Store::list`] to return.
+    pub fn new(id: SessionId, events: u64, updated_ms: u64) -> Self {
+        Self { id, events, updated_ms }
+    }
+}
+
+/// Why a store did not do what it was asked.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum StoreError {
+    /// The store does not exist yet, and was opened only to read.
+    #[error("there is no store at {0}")]
+    NoStore(String),
+    /// The store has no such session.
+    #[error("no such session")]
+    NoSession,
+    /// A session that was to be created already has events.
+    #[error("the session already exists")]
+    Exists,
+    /// The file or database is something else. It has been left untouched.
+    #[error("not a foldlog store: {0}")]
+    NotAStore(String),
+    /// A newer release wrote it. It has been left untouched.
+    #[error(
+        "written by a newer release of foldlog: its format is version {found}, and this one reads up to {supported}"
+    )]
+    Newer {
+        /// Its version.
+        found: u32,
+        /// The newest that this release reads.
+        supported: u32,
+    },
+    /// Another process holds the session's lease.
+    #[error("the session is owned by {owner}")]
+    Owned {
+        /// That process's name for itself.
+        owner: String,
+    },
+    /// Another writer has taken the session, or it was deleted.
+    #[error("another writer has taken the session")]
+    Fenced,
+    /// The events do not continue the log.
+    #[error("the log has moved on since it was read")]
+    Conflict,
+    /// An event is missing, altered or out of place.
+    #[error("event {seq} is damaged: {reason}")]
+    Damaged {
+        /// The first such event.
+        seq: Seq,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// The disk is full.
+    #[error("the store's disk is full")]
+    Full,
+    /// The store cannot be written to.
+    #[error("the store is read-only")]
+    ReadOnly,
+    /// Something else held the database's lock for too long.
+    #[error("the store is locked by another process")]
+    Locked,
+    /// Any other failure, such as a lost connection. A write may or may not have been made.
+    #[error("the store is unavailable: {0}")]
+    Unavailable(String),
+}
+
+impl StoreError {
+    pub(crate) fn damaged(seq: Seq, reason: impl ToString) -> Self {
+        Self::Damaged { seq, reason: reason.to_string() }
+    }
+
+    /// Whether the store works and said no.
+    pub(crate) fn is_refusal(&self) -> bool {
+        matches!(self, Self::Fenced | Self::Owned { .. } | Self::Conflict | Self::NoSession)
+    }
+}
+
+#[async_trait]
+impl<S: Store + ?Sized> Store for std::sync::Arc<S> {
+    async fn acquire(&self, id: &SessionId) -> Result<Epoch, StoreError> {
+        (**self).acquire(id).await
+    }
+
+    async fn release(&self, id: &SessionId, epoch: Epoch) -> Result<(), StoreError> {
+        (**self).release(id, epoch).await
+    }
+
+    async fn append(
+        &self,
+        id: &SessionId,
+        epoch: Epoch,
+        events: &[Event],
+        snapshot: Option<&Snapshot>,
+    ) -> Result<(), StoreError> {
+        (**self).append(id, epoch, events, snapshot).await
+    }
+
+    async fn read(&self, id: &SessionId, from: Seq, limit: usize) -> Result<Vec<Event>, StoreError> {
+        (**self).read(id, from, limit).await
+    }
+
+    async fn snapshot(&self, id: &SessionId) -> Result<Option<Snapshot>, StoreError> {
+        (**self).snapshot(id).await
+    }
+
+    async fn list(&self, after: Option<&SessionId>, limit: usize) -> Result<Vec<SessionInfo>, StoreError> {
+        (**self).list(after, limit).await
+    }
+
+    async fn delete(&self, id: &SessionId) -> Result<(), StoreError> {
+        (**self).delete(id).await
+    }
+}

@@ -1,0 +1,68 @@
+//! Reading a log. Nothing here logs a boundary or fences a writer.
+
+use std::pin::pin;
+
+use futures_util::{Stream, TryStreamExt, stream};
+
+use super::{SessionId, Store, StoreError};
+use crate::{Error, Event, Found, Seq, SessionView, recall::Search};
+
+const PAGE: usize = 256;
+
+/// A session's events from `from` to the end of its log, read a page at a time. After the readable
+/// part of a damaged log comes [`StoreError::Damaged`].
+pub fn events<'a>(
+    store: &'a dyn Store,
+    id: &'a SessionId,
+    from: Seq,
+) -> impl Stream<Item = Result<Event, StoreError>> + Send + 'a {
+    let pages = stream::try_unfold(from, move |from| async move {
+        let page = store.read(id, from, PAGE).await?;
+        let next = from + page.len() as Seq;
+        Ok((!page.is_empty()).then(|| (stream::iter(page.into_iter().map(Ok)), next)))
+    });
+    pages.try_flatten()
+}
+
+/// A stored session as it stands, from its snapshot and the events since.
+pub async fn load(store: &dyn Store, id: &SessionId) -> Result<SessionView, StoreError> {
+    let mut view = store.snapshot(id).await?.map(|snapshot| SessionView(snapshot.0)).unwrap_or_default();
+    catch_up(store, id, &mut view, Seq::MAX).await?;
+    match view.0.is_torn() {
+        true => Err(StoreError::damaged(view.0.next, "the log ends between a summary and its checkpoint")),
+        false => Ok(view),
+    }
+}
+
+/// Searches every message of a session from `from` on, shadowed or not, for `query` as literal text
+/// in any letter case. It stops at `limit` messages.
+pub async fn search(store: &dyn Store, id: &SessionId, query: &str, from: Seq, limit: usize) -> Result<Found, Error> {
+    let mut search = Search::new(query, limit)?;
+    let mut events = pin!(events(store, id, from));
+    while let Some(event) = events.try_next().await? {
+        if search.visit(&event).is_break() {
+            break;
+        }
+    }
+    Ok(search.finish())
+}
+
+/// Applies the stored events that `view` lacks, up to but not including `until`.
+pub(crate) async fn catch_up(
+    store: &dyn Store,
+    id: &SessionId,
+    view: &mut SessionView,
+    until: Seq,
+) -> Result<(), StoreError> {
+    let mut events = pin!(events(store, id, view.0.next));
+    while view.0.next < until
+        && let Some(event) = events.try_next().await?
+    {
+        view.apply(&event)?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn event_at(store: &dyn Store, id: &SessionId, seq: Seq) -> Result<Event, Error> {
+    store.read(id, seq, 1).await?.pop().ok_or(Error::UnknownSeq(seq))
+}
