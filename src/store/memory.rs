@@ -6,7 +6,7 @@ use std::{
 
 use async_trait::async_trait;
 
-use super::{Epoch, SessionId, SessionInfo, Snapshot, Store, StoreError};
+use super::{Epoch, SessionId, SessionInfo, Snapshot, Store, StoreError, rows::is_run};
 use crate::{Event, Seq, lock};
 
 /// A store that lasts as long as the process. Clones share it, and it shares text with live sessions.
@@ -51,7 +51,7 @@ impl Store for MemoryStore {
     ) -> Result<(), StoreError> {
         let mut logs = lock(&self.0);
         let log = logs.by_id.get_mut(id).filter(|log| log.epoch == epoch).ok_or(StoreError::Fenced)?;
-        if events.first().is_some_and(|first| first.seq != log.events.len() as Seq) {
+        if events.first().is_some_and(|first| first.seq != log.events.len() as Seq) || !is_run(events) {
             return Err(StoreError::Conflict);
         }
         log.events.extend_from_slice(events);

@@ -1,17 +1,26 @@
 //! Where logs are kept, and what can be done with a store without a runtime.
 
+mod copy;
 mod id;
+mod location;
 mod memory;
 mod read;
+mod rows;
+mod sqlite;
+mod verify;
 
 use async_trait::async_trait;
 use serde::Serialize;
 
 pub(crate) use self::read::{catch_up, event_at};
 pub use self::{
+    copy::{copy, fork},
     id::SessionId,
+    location::{open, open_read_only},
     memory::MemoryStore,
     read::{events, load, search},
+    sqlite::SqliteStore,
+    verify::{Verified, verify},
 };
 pub use crate::log::{RecordError, Snapshot};
 use crate::{Event, Seq};
@@ -91,6 +100,9 @@ pub enum StoreError {
     /// The store does not exist yet, and was opened only to read.
     #[error("there is no store at {0}")]
     NoStore(String),
+    /// The location names no kind of store, or cannot be understood. It is not quoted.
+    #[error("the store's location cannot be used: {0}")]
+    Location(String),
     /// The store has no such session.
     #[error("no such session")]
     NoSession,
@@ -147,6 +159,10 @@ pub enum StoreError {
 impl StoreError {
     pub(crate) fn damaged(seq: Seq, reason: impl ToString) -> Self {
         Self::Damaged { seq, reason: reason.to_string() }
+    }
+
+    fn unavailable(cause: impl ToString) -> Self {
+        Self::Unavailable(cause.to_string())
     }
 
     /// Whether the store works and said no.

@@ -28,9 +28,15 @@ pub fn events<'a>(
 pub async fn load(store: &dyn Store, id: &SessionId) -> Result<SessionView, StoreError> {
     let mut view = store.snapshot(id).await?.map(|snapshot| SessionView(snapshot.0)).unwrap_or_default();
     catch_up(store, id, &mut view, Seq::MAX).await?;
+    ensure_whole(&view)?;
+    Ok(view)
+}
+
+/// Refuses a view of a log that ends where no append does.
+pub(super) fn ensure_whole(view: &SessionView) -> Result<(), StoreError> {
     match view.0.is_torn() {
         true => Err(StoreError::damaged(view.0.next, "the log ends between a summary and its checkpoint")),
-        false => Ok(view),
+        false => Ok(()),
     }
 }
 

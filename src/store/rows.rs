@@ -1,0 +1,112 @@
+//! Between events and the rows of a database. SQL has no unsigned integers, so numbers are `i64` here.
+
+use super::{SessionId, SessionInfo, Snapshot, StoreError};
+use crate::{Event, Seq};
+
+/// A read stops after the record that takes it past this, so that large messages make short pages.
+pub(super) const PAGE_BYTES: usize = 8 << 20;
+
+/// One append, encoded.
+pub(super) struct Batch {
+    /// The seq of the first record, if there is one.
+    pub(super) first: Option<i64>,
+    pub(super) records: Vec<Vec<u8>>,
+    /// The time of the last record.
+    pub(super) updated_ms: Option<i64>,
+    pub(super) snapshot: Option<Vec<u8>>,
+}
+
+impl Batch {
+    pub(super) async fn encode(events: &[Event], snapshot: Option<&Snapshot>) -> Result<Self, StoreError> {
+        if !is_run(events) {
+            return Err(StoreError::Conflict);
+        }
+        match snapshot.cloned() {
+            None => Ok(Self::new(events, None)),
+            // A snapshot is as large as a window, and a copy of a whole session comes with one.
+            Some(snapshot) => {
+                let events = events.to_vec();
+                blocking(move || Ok(Self::new(&events, Some(&snapshot)))).await
+            }
+        }
+    }
+
+    fn new(events: &[Event], snapshot: Option<&Snapshot>) -> Self {
+        Self {
+            first: events.first().map(|event| signed(event.seq)),
+            records: events.iter().map(Event::encode).collect(),
+            updated_ms: events.last().map(|event| signed(event.time_ms)),
+            snapshot: snapshot.map(Snapshot::encode),
+        }
+    }
+}
+
+/// Whether each event's seq is one more than that of the event before it.
+pub(super) fn is_run(events: &[Event]) -> bool {
+    events.windows(2).all(|pair| pair[0].seq.checked_add(1) == Some(pair[1].seq))
+}
+
+/// The answer to one read, built from a session's rows in the order of their seqs.
+pub(super) struct Page {
+    next: Seq,
+    /// How many events the session's own row says that it has.
+    count: u64,
+    events: Vec<Event>,
+}
+
+impl Page {
+    pub(super) fn new(from: Seq, count: i64) -> Self {
+        Self { next: from, count: unsigned(count), events: Vec::new() }
+    }
+
+    pub(super) fn push(&mut self, seq: i64, record: &[u8]) -> Result<(), StoreError> {
+        if seq != signed(self.next) {
+            return Err(self.damaged("it is missing"));
+        }
+        let event = Event::decode(record).map_err(|error| self.damaged(error))?;
+        if event.seq != self.next {
+            return Err(self.damaged(format_args!("event {} is in its place", event.seq)));
+        }
+        if event.seq >= self.count {
+            return Err(self.damaged(format_args!("the session is recorded as having {} events", self.count)));
+        }
+        self.events.push(event);
+        self.next += 1;
+        Ok(())
+    }
+
+    pub(super) fn damaged(&self, reason: impl ToString) -> StoreError {
+        StoreError::damaged(self.next, reason)
+    }
+
+    /// What was read before the rows ended, or failed. A failure is met again by the next read.
+    pub(super) fn finish(self, rows: Result<(), StoreError>) -> Result<Vec<Event>, StoreError> {
+        if self.events.is_empty() {
+            rows?;
+            if self.next < self.count {
+                return Err(self.damaged("it is missing"));
+            }
+        }
+        Ok(self.events)
+    }
+}
+
+pub(super) fn session_info(id: &str, events: i64, updated_ms: i64) -> Result<SessionInfo, StoreError> {
+    let id = SessionId::new(id).map_err(|_| StoreError::unavailable(format_args!("it lists a session as {id:?}")))?;
+    Ok(SessionInfo::new(id, unsigned(events), unsigned(updated_ms)))
+}
+
+pub(super) fn signed(number: impl TryInto<i64>) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}
+
+pub(super) fn unsigned(number: i64) -> u64 {
+    number.try_into().unwrap_or(0)
+}
+
+/// Runs `work` off the async workers.
+pub(super) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, StoreError> + Send + 'static,
+) -> Result<T, StoreError> {
+    tokio::task::spawn_blocking(work).await.map_err(StoreError::unavailable)?
+}

@@ -1,0 +1,154 @@
+//! Opening the file: telling a store from anything else without changing it, and creating one.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use backon::{BlockingRetryable, ConstantBuilder};
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
+use rusqlite::{Connection, ErrorCode, MAIN_DB, OpenFlags, TransactionBehavior, ffi};
+
+use crate::store::StoreError;
+
+/// `fold` in ASCII, in the header field that SQLite keeps for the file's application.
+const APPLICATION_ID: i32 = 0x666f_6c64;
+/// The steps from an empty database to each version of the format. Released steps never change.
+const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
+const VERSION: u32 = MIGRATIONS.len() as u32;
+/// How long another process may hold the database's lock before a call fails as locked.
+const LOCK_WAIT: Duration = Duration::from_secs(5);
+const NO_LOCKS_VFS: &str = if cfg!(windows) { "win32-none" } else { "unix-none" };
+
+/// A connection that cannot write.
+pub(super) struct Reader {
+    pub(super) db: Connection,
+    /// Whether it takes part in locking. One that does not would miss later writes, so it is used once.
+    pub(super) live: bool,
+}
+
+impl Reader {
+    pub(super) fn open(path: &Path) -> Result<Self, StoreError> {
+        // The last connection to close folds a leftover journal into the file, unless it is read-only.
+        // But a read-only one cannot remove the WAL and index that it creates where there were none.
+        let has_wal = beside(path, "-wal").exists();
+        let recovering = has_wal || beside(path, "-journal").exists();
+        let flags = if recovering { OpenFlags::SQLITE_OPEN_READ_ONLY } else { OpenFlags::SQLITE_OPEN_READ_WRITE };
+        let db = connect(path, flags).map_err(failure)?;
+        if recovering || !db.is_readonly(MAIN_DB).map_err(failure)? {
+            match db.execute_batch("PRAGMA query_only = ON; PRAGMA schema_version") {
+                Ok(()) => return Ok(Self { db, live: true }),
+                Err(error)
+                    if matches!(error.sqlite_error_code(), Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen)) => {}
+                Err(error) => return Err(failure(error)),
+            }
+        }
+        // Nothing can be written here, not even the WAL's index. `immutable` would pass over a WAL,
+        // and exclusive mode keeps the index in memory.
+        let name = percent_encode(path.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
+        let uri = if has_wal { format!("file:{name}?vfs={NO_LOCKS_VFS}") } else { format!("file:{name}?immutable=1") };
+        let db = connect(uri, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI).map_err(failure)?;
+        db.execute_batch("PRAGMA locking_mode = EXCLUSIVE").map_err(failure)?;
+        Ok(Self { db, live: false })
+    }
+}
+
+/// The full path of the store at `path`, if there is one. Anything else that is there is an error.
+pub(super) fn find(path: &Path) -> Result<Option<PathBuf>, StoreError> {
+    let found = fs::canonicalize(path).and_then(|path| Ok((fs::metadata(&path)?, path)));
+    let (metadata, full) = match found {
+        Ok(found) => found,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        Err(error) => return Err(StoreError::unavailable(format_args!("{}: {error}", path.display()))),
+    };
+    let version = match metadata.len() {
+        _ if !metadata.is_file() => Err(StoreError::NotAStore("not a file".into())),
+        0 => Ok(0),
+        // SQLite takes a file of one byte for an empty one, and would write over it.
+        1 => Err(StoreError::NotAStore("not a database".into())),
+        _ => Reader::open(&full).and_then(|reader| version(&reader.db)),
+    };
+    match version {
+        Ok(version) => Ok((version > 0).then_some(full)),
+        Err(StoreError::NotAStore(what)) => Err(StoreError::NotAStore(format!("{} is {what}", path.display()))),
+        Err(error) => Err(error),
+    }
+}
+
+/// Connects to write, after creating the store or bringing it up to date. It also gives the full path.
+pub(super) fn open_writer(path: &Path) -> Result<(Connection, PathBuf), StoreError> {
+    let cannot_open = |error| StoreError::unavailable(format_args!("{}: {error}", path.display()));
+    // An absolute path is never one of SQLite's special names, such as `:memory:` or `file:…`.
+    let full = find(path)?.map_or_else(|| std::path::absolute(path), Ok).map_err(cannot_open)?;
+    if !full.exists() {
+        fs::metadata(full.parent().unwrap_or(&full)).map_err(cannot_open)?;
+    }
+    let mut db = connect(&full, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE).map_err(failure)?;
+    if db.is_readonly(MAIN_DB).map_err(failure)? {
+        return Err(StoreError::ReadOnly);
+    }
+    // SQLite does not wait for the lock that this needs, and two processes may create a store at once.
+    let began = std::time::Instant::now();
+    (|| db.query_row("PRAGMA journal_mode = WAL", [], |_| Ok(())).map_err(failure))
+        .retry(ConstantBuilder::new().with_delay(Duration::from_millis(10)).without_max_times())
+        .sleep(std::thread::sleep)
+        .when(|error| *error == StoreError::Locked && began.elapsed() < LOCK_WAIT)
+        .call()?;
+    db.execute_batch(
+        "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON;
+         PRAGMA cache_size = -16384; PRAGMA journal_size_limit = 16777216",
+    )
+    .map_err(failure)?;
+    if version(&db)? < VERSION {
+        migrate(&mut db)?;
+    }
+    Ok((db, fs::canonicalize(full).map_err(cannot_open)?))
+}
+
+fn migrate(db: &mut Connection) -> Result<(), StoreError> {
+    let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate).map_err(failure)?;
+    // Asked again under the lock: another process may have got here first.
+    for step in &MIGRATIONS[version(&transaction)? as usize..] {
+        transaction.execute_batch(step).map_err(failure)?;
+    }
+    let stamp = format!("PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION}");
+    transaction.execute_batch(&stamp).and_then(|()| transaction.commit()).map_err(failure)
+}
+
+/// The version of the store's format, or 0 for a database with nothing in it.
+fn version(db: &Connection) -> Result<u32, StoreError> {
+    let sql = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
+               FROM pragma_application_id, pragma_user_version";
+    let (application, version, objects): (i32, i32, i64) =
+        db.query_row(sql, [], |row| row.try_into()).map_err(failure)?;
+    match (application, version.cast_unsigned(), objects) {
+        (0, 0, 0) => Ok(0),
+        (APPLICATION_ID, found @ 1..=VERSION, _) => Ok(found),
+        (APPLICATION_ID, found @ 1.., _) => Err(StoreError::Newer { found, supported: VERSION }),
+        _ => Err(StoreError::NotAStore("another program's database".into())),
+    }
+}
+
+fn connect(path: impl AsRef<Path>, flags: OpenFlags) -> rusqlite::Result<Connection> {
+    let db = Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    db.busy_timeout(LOCK_WAIT)?;
+    Ok(db)
+}
+
+fn beside(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+/// Not a `From`, which would make SQLite's error a part of the public API.
+pub(super) fn failure(error: rusqlite::Error) -> StoreError {
+    match error.sqlite_error().map(|error| (error.code, error.extended_code.get())) {
+        Some((ErrorCode::DiskFull, _) | (_, ffi::SQLITE_IOERR_SHMSIZE)) => StoreError::Full,
+        Some((ErrorCode::ReadOnly, _)) => StoreError::ReadOnly,
+        Some((ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked, _)) => StoreError::Locked,
+        Some((ErrorCode::NotADatabase, _)) => StoreError::NotAStore("not a database".into()),
+        _ => StoreError::unavailable(error),
+    }
+}

@@ -1,0 +1,184 @@
+//! A store in one SQLite file.
+
+mod file;
+mod writer;
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+};
+
+use async_trait::async_trait;
+use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
+use tokio::sync::Semaphore;
+
+use self::{
+    file::{Reader, failure},
+    writer::{Write, Writer},
+};
+use super::{
+    Epoch, SessionId, SessionInfo, Snapshot, Store, StoreError,
+    rows::{Batch, PAGE_BYTES, Page, blocking, session_info, signed},
+};
+use crate::{Event, Seq, lock};
+
+/// How many reads run at once, each on its own connection.
+const READERS: usize = 4;
+
+/// A store in one SQLite file. A write is synced to disk before it is acknowledged.
+///
+/// Several processes may open the file, and whoever last acquired a session is its writer. Clones share
+/// connections, and the file is closed when the last is dropped.
+#[derive(Clone)]
+pub struct SqliteStore(Arc<Shared>);
+
+struct Shared {
+    path: PathBuf,
+    turns: Arc<Semaphore>,
+    idle: Mutex<Vec<Reader>>,
+    /// Declared after the readers so that it closes last, which lets it remove the WAL.
+    writer: Option<Writer>,
+}
+
+impl SqliteStore {
+    /// Opens the store at `path`, and creates it if there is no file or an empty one. Any other file is
+    /// refused, as [`StoreError::NotAStore`] or [`StoreError::Newer`], and left as it was.
+    pub async fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
+        let path = path.as_ref().to_owned();
+        let (db, path) = blocking(move || file::open_writer(&path)).await?;
+        Ok(Self::new(path, Some(Writer::new(db))))
+    }
+
+    /// Opens a store only to read it, or answers [`StoreError::NoStore`]. It needs no permission to
+    /// write, and holds up no writer.
+    pub async fn open_read_only(path: impl AsRef<Path>) -> Result<Self, StoreError> {
+        let path = path.as_ref().to_owned();
+        let found = blocking(move || file::find(&path)?.ok_or_else(|| StoreError::NoStore(path.display().to_string())));
+        Ok(Self::new(found.await?, None))
+    }
+
+    fn new(path: PathBuf, writer: Option<Writer>) -> Self {
+        Self(Arc::new(Shared { path, turns: Arc::new(Semaphore::new(READERS)), idle: Mutex::default(), writer }))
+    }
+
+    async fn write(&self, id: &SessionId, write: Write) -> Result<Epoch, StoreError> {
+        self.0.writer.as_ref().ok_or(StoreError::ReadOnly)?.write(id, write).await
+    }
+
+    async fn query<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&mut Connection) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let turn = self.0.turns.clone().acquire_owned().await.map_err(StoreError::unavailable)?;
+        let shared = self.0.clone();
+        blocking(move || {
+            let _turn = turn;
+            let idle = lock(&shared.idle).pop();
+            let mut reader = idle.map_or_else(|| Reader::open(&shared.path), Ok)?;
+            let answer = query(&mut reader.db);
+            if reader.live {
+                lock(&shared.idle).push(reader);
+            }
+            answer
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Store for SqliteStore {
+    async fn acquire(&self, id: &SessionId) -> Result<Epoch, StoreError> {
+        self.write(id, Write::Acquire).await
+    }
+
+    async fn append(
+        &self,
+        id: &SessionId,
+        epoch: Epoch,
+        events: &[Event],
+        snapshot: Option<&Snapshot>,
+    ) -> Result<(), StoreError> {
+        self.write(id, Write::Append(epoch, Batch::encode(events, snapshot).await?)).await.map(drop)
+    }
+
+    async fn read(&self, id: &SessionId, from: Seq, limit: usize) -> Result<Vec<Event>, StoreError> {
+        let id = id.clone();
+        self.query(move |db| {
+            // One transaction, so that the count and the rows are of the same moment.
+            let db = db.transaction().map_err(failure)?;
+            let (key, count) = db
+                .prepare_cached("SELECT key, events FROM sessions WHERE id = ?")
+                .and_then(|mut select| select.query_row([id.as_str()], |row| row.try_into()).optional())
+                .map_err(failure)?
+                .ok_or(StoreError::NoSession)?;
+            if limit == 0 {
+                return Ok(Vec::new());
+            }
+            let mut page = Page::new(from, count);
+            let rows = fill(&db, &mut page, [key, signed(from), signed(limit)]).unwrap_or_else(|error| {
+                let corrupt = error.sqlite_error_code().is_none_or(|code| code == ErrorCode::DatabaseCorrupt);
+                Err(if corrupt { page.damaged(error) } else { failure(error) })
+            });
+            page.finish(rows)
+        })
+        .await
+    }
+
+    async fn snapshot(&self, id: &SessionId) -> Result<Option<Snapshot>, StoreError> {
+        let id = id.clone();
+        self.query(move |db| {
+            let sql = "SELECT record FROM snapshots JOIN sessions ON session = key WHERE id = ?";
+            let found = db.prepare_cached(sql).and_then(|mut select| {
+                select.query_row([id.as_str()], |row| Ok(Snapshot::decode(row.get_ref(0)?.as_bytes()?).ok()))
+            });
+            match found {
+                Err(error) if error.sqlite_error_code().is_none_or(|code| code == ErrorCode::DatabaseCorrupt) => {
+                    Ok(None)
+                }
+                found => found.map_err(failure),
+            }
+        })
+        .await
+    }
+
+    async fn list(&self, after: Option<&SessionId>, limit: usize) -> Result<Vec<SessionInfo>, StoreError> {
+        let after = after.map(ToString::to_string).unwrap_or_default();
+        self.query(move |db| {
+            let sql = "SELECT id, events, updated_ms FROM sessions WHERE id > ? ORDER BY id LIMIT ?";
+            let mut select = db.prepare_cached(sql).map_err(failure)?;
+            let rows = select.query_map(params![after, signed(limit)], |row| <(String, i64, i64)>::try_from(row));
+            let info = |(id, events, updated_ms): (String, _, _)| session_info(&id, events, updated_ms);
+            rows.map_err(failure)?.map(|row| info(row.map_err(failure)?)).collect()
+        })
+        .await
+    }
+
+    async fn delete(&self, id: &SessionId) -> Result<(), StoreError> {
+        self.write(id, Write::Delete).await.map(drop)
+    }
+}
+
+/// The outer error is SQLite's, and the inner one is about what a row holds.
+fn fill(db: &Connection, page: &mut Page, key_from_limit: [i64; 3]) -> rusqlite::Result<Result<(), StoreError>> {
+    let mut select =
+        db.prepare_cached("SELECT seq, record FROM events WHERE session = ? AND seq >= ? ORDER BY seq LIMIT ?")?;
+    let mut rows = select.query(key_from_limit)?;
+    let mut bytes = 0;
+    while bytes < PAGE_BYTES
+        && let Some(row) = rows.next()?
+    {
+        let record = row.get_ref(1)?.as_bytes()?;
+        bytes += record.len();
+        if let Err(damage) = page.push(row.get(0)?, record) {
+            return Ok(Err(damage));
+        }
+    }
+    Ok(Ok(()))
+}
+
+impl fmt::Debug for SqliteStore {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("SqliteStore").field("path", &self.0.path).field("read_only", &self.0.writer.is_none()).finish()
+    }
+}
