@@ -20,6 +20,7 @@ pub mod store;
 mod text;
 mod todo;
 mod tools;
+mod transcript;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -40,6 +41,7 @@ pub use self::{
     settings::{ModelPolicy, Preset, Prices, Pruner, Settings, SettingsError},
     todo::Todo,
     tools::ModelTool,
+    transcript::{Transcript, TranscriptEntry, TranscriptError},
 };
 #[doc(no_inline)]
 pub use self::{
