@@ -1,32 +1,11 @@
 //! What model providers say, and the summarizers that call them.
 
+mod error;
 mod summarizer;
 mod usage;
 
 pub use self::{
+    error::ProviderError,
     summarizer::{Profile, Summarizer, Summary, SummaryCall, SummaryError},
     usage::Usage,
 };
-
-/// A provider's refusal or failure, classified.
-#[derive(Clone, Debug, Default, PartialEq, Eq, thiserror::Error)]
-#[error("the provider answered {status}: {message}")]
-#[non_exhaustive]
-pub struct ProviderError {
-    /// The HTTP status. 200 is an error inside a stream.
-    pub status: u16,
-    /// The provider's own words, cut to a few hundred characters.
-    pub message: String,
-    /// Whether the request was too long for the model's window.
-    pub overflow: bool,
-    /// Whether the same request may succeed later.
-    pub retryable: bool,
-    /// Whether it is a rate limit, which other calls to the provider would meet too.
-    pub rate_limited: bool,
-    /// The window that an overflow states, in tokens.
-    pub limit: Option<u64>,
-    /// The size that an overflow states, in tokens. Some providers include the output cap.
-    pub requested: Option<u64>,
-    /// How long the provider asks to be left alone.
-    pub retry_after: Option<std::time::Duration>,
-}

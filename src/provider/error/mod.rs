@@ -1,0 +1,118 @@
+//! What a provider's error means.
+//!
+//! Providers reword their errors often, so nothing here knows a provider. `body` finds the provider's
+//! own words, `wording` brings them into one vocabulary, and the verdicts are drawn from that.
+
+/// A regular expression that is compiled on first use.
+macro_rules! pattern {
+    ($($part:literal),+ $(,)?) => {{
+        static PATTERN: std::sync::LazyLock<regex::Regex> =
+            std::sync::LazyLock::new(|| regex::Regex::new(concat!($($part),+)).expect("a valid pattern"));
+        &*PATTERN
+    }};
+}
+
+mod body;
+mod sizes;
+mod wording;
+
+use std::time::Duration;
+
+use self::{body::Body, sizes::Sizes, wording::Wording};
+use crate::text;
+
+const MESSAGE_CHARS: usize = 400;
+
+/// A provider's refusal or failure, classified.
+#[derive(Clone, Debug, Default, PartialEq, Eq, thiserror::Error)]
+#[error("the provider answered {status}: {message}")]
+#[non_exhaustive]
+pub struct ProviderError {
+    /// The HTTP status. 200 is an error inside a stream.
+    pub status: u16,
+    /// The provider's own words, cut to a few hundred characters.
+    pub message: String,
+    /// Whether the request was too long for the model's window.
+    pub overflow: bool,
+    /// Whether the same request may succeed later.
+    pub retryable: bool,
+    /// Whether it is a rate limit, which other calls to the provider would meet too.
+    pub rate_limited: bool,
+    /// The window that an overflow states, in tokens.
+    pub limit: Option<u64>,
+    /// The size that an overflow states, in tokens. Some providers include the output cap.
+    pub requested: Option<u64>,
+    /// How long the provider asks to be left alone. It can be as long as a day.
+    pub retry_after: Option<Duration>,
+}
+
+impl ProviderError {
+    /// Reads an error from its HTTP status and its body, which may be JSON, server-sent events or plain
+    /// text. For an error inside a stream, pass 200 and the event.
+    ///
+    /// A limit on bytes, on tokens per minute or on the output cap alone is not an overflow.
+    ///
+    /// ```
+    /// use foldlog::ProviderError;
+    ///
+    /// let body = r#"{"error": "This model takes at most 8,192 tokens, but the prompt has 9,100."}"#;
+    /// let error = ProviderError::classify(400, body);
+    /// assert!(error.overflow && !error.retryable);
+    /// assert_eq!((error.limit, error.requested), (Some(8192), Some(9100)));
+    /// ```
+    pub fn classify(status: u16, body: &str) -> Self {
+        let body = Body::read(body);
+        let wording = Wording::new(&body.words());
+        // Inside a stream, the status that the error would have had is often given as its code.
+        let meant = if status < 400 { body.status.unwrap_or(status) } else { status };
+        let with_figures = Wording::new(&body.words_and_figures());
+        let sizes = Sizes::read(&with_figures);
+        let overflow = is_overflow(meant, &wording, &sizes);
+        let retry_after = with_figures.wait();
+        let retryable = !overflow && is_retryable(meant, &wording, retry_after.is_some());
+        Self {
+            status,
+            message: text::brief(&body.message(), MESSAGE_CHARS),
+            overflow,
+            retryable,
+            rate_limited: retryable && (meant == 429 || wording.names_rate()),
+            limit: sizes.limit.filter(|_| overflow),
+            requested: sizes.requested.filter(|_| overflow),
+            retry_after,
+        }
+    }
+}
+
+fn is_overflow(status: u16, wording: &Wording, sizes: &Sizes) -> bool {
+    if wording.names_rate() || wording.names_funds() || matches!(status, 401 | 402) {
+        return false;
+    }
+    if wording.names_output() && (!wording.names_input() || sizes.only_output_is_over) {
+        return wording.has_overflow_code() || wording.leaves_no_output();
+    }
+    if wording.names_window() {
+        return wording.names_excess() || sizes.are_over();
+    }
+    // With no word of the window, these statuses are about allowances, whatever is counted.
+    if matches!(status, 403 | 429) || wording.names_quota() {
+        return wording.says_input_is_long();
+    }
+    if wording.names_tokens() {
+        return wording.names_excess() || sizes.are_over();
+    }
+    !wording.names_other_measure()
+        && (wording.says_input_is_long() || wording.names_input_length() && wording.names_excess())
+}
+
+fn is_retryable(status: u16, wording: &Wording, states_wait: bool) -> bool {
+    if wording.outgrows_allowance() || wording.names_funds() && !states_wait && status < 500 {
+        return false;
+    }
+    match status {
+        401 | 402 | 404 | 501 | 505 => false,
+        408 | 409 | 425 | 429 | 498 | 500.. => true,
+        400.. => wording.names_rate() || wording.names_outage(),
+        // The request was accepted, so a failure that does not blame it is the server's.
+        _ => wording.names_rate() || wording.names_outage() || !wording.blames_request(),
+    }
+}
