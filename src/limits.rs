@@ -6,6 +6,10 @@ pub const MESSAGE_BYTES: Limit = Limit::new("bytes in a message", 64 << 20);
 pub const TRANSCRIPT_BYTES: Limit = Limit::new("bytes in a transcript", 256 << 20);
 /// Bytes in one event of a provider's stream, or in a reply that is not streamed.
 pub const STREAM_EVENT_BYTES: Limit = Limit::new("bytes in a stream event", 4 << 20);
+/// Bytes in a whole stream, in which each token comes with a few hundred bytes of framing.
+pub const STREAM_BYTES: Limit = Limit::new("bytes in a stream", 128 << 20);
+/// Bytes of text in a streamed summary.
+pub const SUMMARY_BYTES: Limit = Limit::new("bytes in a summary", 4 << 20);
 /// Levels of arrays and objects in a message or a tool definition.
 pub const JSON_DEPTH: Limit = Limit::new("levels of JSON nesting", 100);
 /// Bytes in a session id.

@@ -1,0 +1,341 @@
+//! One provider's endpoint, and requests that are not streamed.
+
+use std::{
+    collections::HashMap,
+    error::Error,
+    fmt,
+    sync::{Arc, Mutex},
+    time::{Duration, SystemTime},
+};
+
+use reqwest::{
+    Response, Url,
+    header::{self, HeaderMap, HeaderName, HeaderValue},
+};
+use serde_json::{Map, Value, value::RawValue};
+
+use super::{answer, endpoint};
+use crate::{
+    Api, CapField, Message, ProviderError, Request, Usage,
+    json::{self, Object},
+    limits::{self, Limit},
+    lock,
+};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+/// A shorter value is a placeholder or a flag, and hiding it would garble the words around it.
+const SHORTEST_SECRET: usize = 8;
+
+/// An OpenAI-compatible or Anthropic endpoint. Clones share connections, and `Debug` shows no key.
+///
+/// A host may use its own HTTP client for its steps. This one is for those that have none.
+///
+/// ```no_run
+/// # async fn step(request: foldlog::Request) -> Result<(), Box<dyn std::error::Error>> {
+/// use foldlog::{Api, provider::Client};
+///
+/// let client = Client::new(Api::OpenAi, "https://api.openai.com/v1")?.key(&std::env::var("OPENAI_API_KEY")?)?;
+/// let reply = client.send(&request, &[]).await?;
+/// println!("{}", reply.message.text());
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Client {
+    pub(super) api: Api,
+    pub(super) url: Url,
+    pub(super) fields: Map<String, Value>,
+    pool: reqwest::Client,
+    headers: HeaderMap,
+    secrets: Vec<String>,
+    timeout: Duration,
+    quirks: Arc<Mutex<HashMap<String, Quirks>>>,
+}
+
+/// What a model's server has refused, and is therefore no longer sent.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Quirks {
+    refused_cap_field: Option<CapField>,
+    refuses_stream_options: bool,
+}
+
+/// A model's reply to a step.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Reply {
+    /// The assistant message as the provider wrote it, ready to append.
+    pub message: Message,
+    /// What the call used, if the provider said.
+    pub usage: Option<Usage>,
+    /// Why the model stopped, in the provider's word, such as `stop`, `length` or `tool_use`.
+    pub finish_reason: Option<String>,
+}
+
+/// Why a client cannot be set up. It never holds a key or a URL.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConfigError {
+    /// The base URL cannot be used.
+    #[error("the base URL is not valid: {0}")]
+    Url(String),
+    /// A header's name or value, which may be the key, has a character that HTTP does not allow.
+    #[error("the header {0:?} has a character in its name or value that HTTP does not allow")]
+    Header(String),
+    /// TLS could not be set up, as when the system has no certificates.
+    #[error("TLS could not be set up: {0}")]
+    Tls(String),
+    /// A request is in the other wire form than the client's.
+    #[error("the request is in {0:?} form, which this client does not send")]
+    WrongApi(Api),
+}
+
+/// Why a request got no reply.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SendError {
+    /// The provider answered with an error. Hand it to `Turn::request_error`.
+    #[error(transparent)]
+    Provider(#[from] ProviderError),
+    /// The connection could not be made, or broke.
+    #[error("the connection to the provider failed: {0}")]
+    Broken(String),
+    /// The reply did not arrive in time.
+    #[error("the provider did not answer within {0:?}")]
+    TimedOut(Duration),
+    /// The answer is not a reply of this API.
+    #[error("the provider's answer cannot be read: {0}")]
+    Malformed(String),
+    /// The answer is too large.
+    #[error(transparent)]
+    Limit(#[from] Limit),
+    /// The request could not be put together.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+}
+
+impl SendError {
+    /// Whether the same request may succeed later.
+    pub fn is_retryable(&self) -> bool {
+        match self {
+            Self::Provider(error) => error.retryable,
+            Self::Broken(_) | Self::TimedOut(_) => true,
+            Self::Malformed(_) | Self::Limit(_) | Self::Config(_) => false,
+        }
+    }
+}
+
+impl Client {
+    /// A client for a base URL such as `https://api.openai.com/v1` or `https://api.anthropic.com`.
+    /// The endpoint's whole URL works too, and a query is kept.
+    pub fn new(api: Api, base_url: &str) -> Result<Self, ConfigError> {
+        let url = endpoint::url(api, base_url)?;
+        let mut headers = HeaderMap::new();
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        if api == Api::Anthropic {
+            headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
+        }
+        let in_query = url.query_pairs().filter(|(name, _)| is_credential(name)).map(|(_, value)| value.into());
+        Ok(Self {
+            api,
+            fields: Map::new(),
+            pool: endpoint::pool(&url)?,
+            headers,
+            secrets: in_query.chain(url.password().map(String::from)).collect(),
+            timeout: DEFAULT_TIMEOUT,
+            quirks: Arc::default(),
+            url,
+        })
+    }
+
+    /// Sets the API key. White space around it is dropped, and an empty key is not sent.
+    pub fn key(self, key: &str) -> Result<Self, ConfigError> {
+        match (key.trim(), self.api) {
+            ("", _) => Ok(self),
+            (key, Api::OpenAi) => self.header("authorization", &format!("Bearer {key}")),
+            (key, Api::Anthropic) => self.header("x-api-key", key),
+        }
+    }
+
+    /// Sets a header of every request, such as Azure's `api-key` or `anthropic-beta`.
+    pub fn header(mut self, name: &str, value: &str) -> Result<Self, ConfigError> {
+        insert(&mut self.headers, name, value)?;
+        if is_credential(name) {
+            self.secrets.extend(value.split_whitespace().last().map(String::from));
+        }
+        Ok(self)
+    }
+
+    /// Sets a field of every request body, such as `temperature`. A null leaves the field out.
+    #[must_use]
+    pub fn field(mut self, name: &str, value: impl Into<Value>) -> Self {
+        self.fields.insert(name.into(), value.into());
+        self
+    }
+
+    /// Sets how long [`send`](Self::send) waits for a whole reply. The default is ten minutes.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Sends a request with further headers, and waits for the whole reply. It does not retry, and
+    /// dropping the future closes the connection.
+    pub async fn send(&self, request: &Request, headers: &[(&str, &str)]) -> Result<Reply, SendError> {
+        let exchange = async {
+            let body = whole_body(self.post(request, headers, false).await?).await?;
+            self.read_reply(&body)
+        };
+        tokio::time::timeout(self.timeout, exchange).await.map_err(|_| SendError::TimedOut(self.timeout))?
+    }
+
+    /// Posts a request, again in another spelling if the server does not know one of its fields.
+    pub(super) async fn post(
+        &self,
+        request: &Request,
+        extra: &[(&str, &str)],
+        stream: bool,
+    ) -> Result<Response, SendError> {
+        let route = request.route();
+        if route.api != self.api {
+            return Err(ConfigError::WrongApi(route.api).into());
+        }
+        let mut headers = self.headers.clone();
+        extra.iter().try_for_each(|(name, value)| insert(&mut headers, name, value))?;
+        let known = lock(&self.quirks).get(&route.model).copied().unwrap_or_default();
+        let mut quirks = known;
+        loop {
+            let body = request.to_json_with(&self.fields_for(request, quirks, stream));
+            let post = self.pool.post(self.url.clone()).headers(headers.clone()).body(body);
+            let response = post.send().await.map_err(|error| SendError::Broken(cause(error)))?;
+            let status = response.status();
+            if status.is_success() {
+                if quirks != known {
+                    lock(&self.quirks).insert(route.model.clone(), quirks);
+                }
+                return Ok(response);
+            }
+            let answered = response.headers().clone();
+            // The status is worth having even if the body is lost.
+            let body = whole_body(response).await.unwrap_or_default();
+            let error = with_headers(self.classify(status.as_u16(), &body), &answered);
+            let refused = |field| self.api == Api::OpenAi && refuses_field(&error, &body, field);
+            if quirks.refused_cap_field != Some(route.cap_field) && refused(route.cap_field.name()) {
+                quirks.refused_cap_field = Some(route.cap_field);
+            } else if stream && !quirks.refuses_stream_options && refused("stream_options") {
+                quirks.refuses_stream_options = true;
+            } else {
+                return Err(error.into());
+            }
+        }
+    }
+
+    /// Classifies an error that may quote the key.
+    pub(super) fn classify(&self, status: u16, body: &str) -> ProviderError {
+        let secrets = self.secrets.iter().filter(|secret| secret.len() >= SHORTEST_SECRET);
+        ProviderError::classify(status, &secrets.fold(body.to_owned(), |body, secret| body.replace(secret, "[hidden]")))
+    }
+
+    fn fields_for(&self, request: &Request, quirks: Quirks, stream: bool) -> Map<String, Value> {
+        let mut fields = Map::new();
+        let cap_field = request.route().cap_field;
+        if quirks.refused_cap_field == Some(cap_field) {
+            let other = match cap_field {
+                CapField::MaxTokens => CapField::MaxCompletionTokens,
+                CapField::MaxCompletionTokens => CapField::MaxTokens,
+            };
+            fields.insert(cap_field.name().into(), Value::Null);
+            fields.insert(other.name().into(), request.max_output().into());
+        }
+        if stream && self.api == Api::OpenAi && !quirks.refuses_stream_options {
+            fields.insert("stream_options".into(), serde_json::json!({ "include_usage": true }));
+        }
+        fields.extend(self.fields.clone());
+        fields.insert("stream".into(), stream.then_some(true).into());
+        fields
+    }
+
+    fn read_reply(&self, body: &str) -> Result<Reply, SendError> {
+        let malformed = |cause: &dyn fmt::Display| SendError::Malformed(cause.to_string());
+        let raw: &RawValue = serde_json::from_str(body).map_err(|error| malformed(&format!("not JSON: {error}")))?;
+        let whole = Object::parse(raw).unwrap_or_default();
+        let choice = whole.get("choices").and_then(json::array).and_then(|choices| Object::parse(choices.first()?));
+        let (message, finish_reason) = match (self.api, &choice) {
+            (Api::OpenAi, Some(choice)) => {
+                (choice.get("message").map(ToOwned::to_owned), choice.string("finish_reason"))
+            }
+            (Api::OpenAi, None) => (None, None),
+            (Api::Anthropic, _) => {
+                let message =
+                    |content| json::raw(&Object::default().with("role", "assistant").with("content", content));
+                (whole.get("content").map(message), whole.string("stop_reason"))
+            }
+        };
+        let failed = finish_reason.as_deref() == Some("error");
+        if failed || serde_json::from_str(body).is_ok_and(|whole| answer::is_error(&whole)) {
+            return Err(self.classify(200, body).into());
+        }
+        let message = message.ok_or_else(|| malformed(&"it holds no message"))?;
+        let usage = whole.get("usage").and_then(|usage| Usage::from_json(&serde_json::from_str(usage.get()).ok()?));
+        Ok(Reply { message: Message::parse(message.get()).map_err(|error| malformed(&error))?, usage, finish_reason })
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let origin = self.url.origin().ascii_serialization();
+        f.debug_struct("Client").field("api", &self.api).field("origin", &origin).finish_non_exhaustive()
+    }
+}
+
+/// The chain of causes, without the URL, which can hold a key.
+pub(super) fn cause(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let chain = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+fn is_credential(name: &str) -> bool {
+    ["auth", "key", "token", "secret"].iter().any(|word| name.to_ascii_lowercase().contains(word))
+}
+
+fn insert(headers: &mut HeaderMap, name: &str, value: &str) -> Result<(), ConfigError> {
+    let (Ok(parsed), Ok(mut value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) else {
+        // A whole header line given as the name would have the key in it.
+        return Err(ConfigError::Header(name.split([':', ' ']).next().unwrap_or_default().into()));
+    };
+    value.set_sensitive(true);
+    headers.insert(parsed, value);
+    Ok(())
+}
+
+async fn whole_body(mut response: Response) -> Result<String, SendError> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(|error| SendError::Broken(cause(error)))? {
+        limits::STREAM_EVENT_BYTES.check(body.len() + chunk.len())?;
+        body.extend_from_slice(&chunk);
+    }
+    Ok(String::from_utf8_lossy(&body).trim_start_matches('\u{feff}').into())
+}
+
+/// Adds what the headers say, as OpenAI's and Anthropic's own clients read them.
+fn with_headers(mut error: ProviderError, headers: &HeaderMap) -> ProviderError {
+    let text = |name| headers.get(name)?.to_str().ok();
+    let span = |name, per_second: f64| Duration::try_from_secs_f64(text(name)?.parse::<f64>().ok()? / per_second).ok();
+    let date = || httpdate::parse_http_date(text("retry-after")?).ok();
+    let until_date = || Some(date()?.duration_since(SystemTime::now()).unwrap_or_default());
+    error.retry_after = span("retry-after-ms", 1e3).or(span("retry-after", 1.0)).or(until_date()).or(error.retry_after);
+    if let Some(retry) = text("x-should-retry").and_then(|text| text.parse().ok()) {
+        error.retryable = retry && !error.overflow;
+    }
+    error
+}
+
+/// Whether the server does not know this field, as opposed to disliking its value.
+fn refuses_field(error: &ProviderError, body: &str, field: &str) -> bool {
+    let said = error.message.to_lowercase();
+    let words =
+        ["unsupported", "not supported", "unknown", "unrecognized", "unexpected", "not permitted", "additional"];
+    matches!(error.status, 400 | 422)
+        && !error.overflow
+        && body.contains(field)
+        && words.iter().any(|word| said.contains(word))
+}
