@@ -1,22 +1,28 @@
 //! Keeps long AI-agent conversations inside the model's context window.
 
+#[path = "../actors/mod.rs"]
+mod actors;
 mod count;
 mod error;
 mod files;
 mod header;
+mod intake;
 mod json;
 pub mod limits;
 mod log;
 mod message;
 mod meter;
 mod pairing;
+mod policy;
 pub mod provider;
 mod prune;
 mod recall;
 mod render;
 mod request;
 mod settings;
+mod steering;
 pub mod store;
+mod summary;
 mod text;
 mod todo;
 mod tools;
@@ -25,9 +31,14 @@ mod transcript;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use async_trait::async_trait;
+pub use ractor;
 pub use tokio_util::sync::CancellationToken;
 
 pub use self::{
+    actors::{
+        Backend, Builder, CommandReply, Compactor, HookError, Hooks, Recovery, Runtime, RuntimeMessage, Session,
+        SessionRequest, StandardBackend, Stats, Subscription, Turn, Upcoming, Verdict,
+    },
     count::TokenCounter,
     error::{Error, FailureCode, RangeError},
     header::{CapField, Header, Route},
@@ -36,6 +47,7 @@ pub use self::{
         Trigger, TurnOutcome,
     },
     message::{Api, Message, MessageError, Role, ToolCall},
+    policy::span::Preview,
     recall::{Found, Hit, Page},
     request::Request,
     settings::{ModelPolicy, Preset, Prices, Pruner, Settings, SettingsError},

@@ -35,6 +35,8 @@ struct Sample {
     reported: u64,
     /// Whether that request is still a prefix of the next.
     current: bool,
+    /// Whether `reported` was inferred from a refusal, and not read from usage.
+    inferred: bool,
 }
 
 impl Meter {
@@ -46,7 +48,7 @@ impl Meter {
         self.truncating = self.is_truncated(sent.estimate, reported);
         if !self.truncating {
             let reported = reported.min(window.unwrap_or(u64::MAX));
-            self.sample = Some(Sample { estimate: sent.estimate, reported, current: !sent.stale });
+            self.sample = Some(Sample { estimate: sent.estimate, reported, current: !sent.stale, inferred: false });
         }
     }
 
@@ -59,7 +61,7 @@ impl Meter {
 
     /// A server that drops history reports far less than was sent, or no growth when there was some.
     fn is_truncated(&self, estimate: u64, reported: u64) -> bool {
-        let stalled = self.sample.filter(|sample| sample.current).is_some_and(|sample| {
+        let stalled = self.sample.filter(|sample| sample.current && !sample.inferred).is_some_and(|sample| {
             let growth = estimate.saturating_sub(sample.estimate);
             growth > TEMPLATE_TOKENS
                 && reported.saturating_sub(sample.reported) < growth / 4
@@ -73,7 +75,7 @@ impl Meter {
             Remedy::WindowLearnt { window, stated: true } => self.stated_window = Some(window),
             Remedy::WindowLearnt { window, stated: false } => self.guessed_window = Some(window),
             Remedy::Recounted { estimate, reported } => {
-                self.sample = Some(Sample { estimate, reported, current: true })
+                self.sample = Some(Sample { estimate, reported, current: true, inferred: true })
             }
             _ => {}
         }
@@ -95,8 +97,11 @@ impl Meter {
     }
 
     /// A guess may rest on a passing fault, so it must not cramp a session for ever.
-    pub(crate) fn relax_guess(&mut self) {
+    pub(crate) fn relax_guesses(&mut self) {
         self.guessed_window = self.guessed_window.and_then(|window| window.checked_add(window.div_ceil(20)));
+        if let Some(sample) = self.sample.as_mut().filter(|sample| sample.inferred) {
+            sample.reported -= sample.reported.saturating_sub(sample.estimate).div_ceil(20);
+        }
     }
 
     /// Tokens for each unit of the estimate. It is never below one, which errs on the safe side.
@@ -142,6 +147,11 @@ impl State {
                 self.meter.scale(Preset::Default, self.estimate()).saturating_add_signed(self.meter.offset(false))
             }
         }
+    }
+
+    /// The tokens in a request of this estimate that does not extend the last one.
+    pub(crate) fn tokens_after_edit(&self, estimate: u64) -> u64 {
+        self.meter.scale(self.preset(), estimate).saturating_add_signed(self.meter.offset(true))
     }
 
     /// The largest estimate that comes to at most `tokens`, once the surface has been edited.

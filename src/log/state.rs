@@ -64,7 +64,7 @@ impl State {
                 if !resumed {
                     self.request.clear();
                     self.overflow_retries = 0;
-                    self.meter.relax_guess();
+                    self.meter.relax_guesses();
                 }
             }
             EventKind::TurnEnd { .. } => ensure(self.turn.take().is_some(), "a turn ends that was not open")?,
@@ -165,7 +165,10 @@ impl State {
             self.surface.unbind(position + 1);
             self.edited = node.seq;
         }
-        if node.source == Source::User && self.turn.is_some() {
+        if node.source == Source::User {
+            if self.turn.is_none() {
+                self.request.clear();
+            }
             self.request.push(node.seq);
         }
         self.changed = node.seq;
@@ -193,8 +196,9 @@ impl State {
         self.surface.splice(start, vec![checkpoint], &mut leaves);
         ensure(listed.next().is_none(), "it shadows a node that is not on the surface")?;
         self.compactions += 1;
-        (self.held, self.told_cannot_help) = (false, false);
         self.note_edit(seq);
+        self.held = false;
+        self.told_cannot_help &= self.is_pressed();
         Ok(())
     }
 

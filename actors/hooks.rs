@@ -1,0 +1,74 @@
+//! A host's say before a compaction, and its news after one.
+
+use async_trait::async_trait;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::link::Link;
+use crate::{Compaction, Preview, Remedy, SessionId, SessionView, Trigger};
+
+/// Why a hook failed. It is logged, and the compaction goes on without the hook.
+pub type HookError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Called around each compaction. A hook that fails, panics or outlasts the hook timeout is passed over.
+#[async_trait]
+pub trait Hooks: Send + Sync + 'static {
+    /// Runs before the lock is taken.
+    async fn before(&self, upcoming: &Upcoming) -> Result<Verdict, HookError> {
+        let _ = upcoming;
+        Ok(Verdict::Proceed)
+    }
+
+    /// Runs once a compaction has been committed. Nothing waits for it but shutdown.
+    async fn after(&self, session: &SessionId, compaction: &Compaction) -> Result<(), HookError> {
+        let _ = (session, compaction);
+        Ok(())
+    }
+}
+
+/// A compaction that is about to start.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Upcoming {
+    /// The session.
+    pub session: SessionId,
+    /// Its state, to which the preview refers.
+    pub view: SessionView,
+    /// Why it runs.
+    pub trigger: Trigger,
+    /// What it would take and keep.
+    pub preview: Preview,
+    /// Whether the request does not fit without it, in which case a veto is overruled.
+    pub forced: bool,
+}
+
+/// What a hook wants done about a compaction.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Verdict {
+    /// Go ahead.
+    Proceed,
+    /// Do not compact now.
+    Veto,
+    /// Go ahead, and have the summary dwell on this.
+    Focus(String),
+    /// Use this summary, and call no model.
+    Summary(String),
+}
+
+impl Link {
+    /// Runs a hook in a task of its own, and tells the host if it does not end well.
+    pub(super) async fn run_hook<T: Send + 'static>(
+        &self,
+        hook: impl Future<Output = Result<T, HookError>> + Send + 'static,
+    ) -> Option<T> {
+        let task = AbortOnDropHandle::new(tokio::spawn(hook));
+        let reason = match tokio::time::timeout(self.shared.options.hook_timeout, task).await {
+            Ok(Ok(Ok(value))) => return Some(value),
+            Ok(Ok(Err(error))) => error.to_string(),
+            Ok(Err(_)) => "it panicked".into(),
+            Err(_) => "it timed out".into(),
+        };
+        self.tell(Remedy::HookFailed { reason }).await;
+        None
+    }
+}

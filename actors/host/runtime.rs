@@ -1,0 +1,241 @@
+use std::{
+    fmt,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use ractor::{Actor, ActorCell, ActorRef};
+
+use super::{RuntimeMessage, Session};
+use crate::{
+    Error, Preset, SessionId, Settings, Summarizer, TokenCounter,
+    actors::{
+        Backend, Hooks, compute,
+        lane::Lane,
+        link::{Link, Options, Shared},
+        session::Letter,
+        supervisor::{Supervisor, Worker},
+    },
+    count::Pricer,
+    lock,
+    store::{MemoryStore, Store},
+};
+
+/// The supervisor and its actors, serving any number of sessions. Clones are handles to the same one.
+///
+/// It runs until [`shutdown`](Self::shutdown), whether or not a handle is kept.
+#[derive(Clone)]
+pub struct Runtime {
+    shared: Arc<Shared>,
+    actor: ActorRef<RuntimeMessage>,
+}
+
+/// Counts of what a runtime is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Sessions that are in memory.
+    pub live_sessions: usize,
+    /// Summary calls that wait for a summarizer.
+    pub queued_summaries: usize,
+    /// Actors that have died since the start.
+    pub restarts: usize,
+}
+
+impl Runtime {
+    /// A builder with the default settings, an in-memory store and the digest as summarizer.
+    pub fn builder() -> Builder {
+        Builder {
+            store: Arc::new(MemoryStore::new()),
+            settings: Settings::default(),
+            summarizers: Vec::new(),
+            counter: None,
+            backend: None,
+            hooks: None,
+            parent: None,
+            options: Options {
+                idle_timeout: Duration::from_secs(300),
+                max_live_sessions: 2000,
+                summary_timeout: Duration::from_secs(300),
+                summary_queue: 4096,
+                hook_timeout: Duration::from_secs(30),
+            },
+        }
+    }
+
+    /// Opens a session, or creates it, and makes this runtime its writer.
+    pub async fn session(&self, id: impl AsRef<str>) -> Result<Session, Error> {
+        let link = Link::to(&self.shared, SessionId::new(id)?);
+        link.admit()?;
+        link.insist(Letter::Open).await?;
+        Ok(Session { link })
+    }
+
+    /// Removes a session and its log for good. A handle that is used afterwards finds it empty.
+    pub async fn delete(&self, id: impl AsRef<str>) -> Result<(), Error> {
+        let link = Link::to(&self.shared, SessionId::new(id)?);
+        link.admit()?;
+        Session { link: link.clone() }.cancel().await;
+        link.ask(Letter::Delete).await
+    }
+
+    /// The store, for listing, forking, copying and reading without opening a session.
+    pub fn store(&self) -> &Arc<dyn Store> {
+        &self.shared.store
+    }
+
+    /// The supervisor, which takes the host's requests as messages. Stopping it is a shutdown.
+    pub fn actor(&self) -> ActorRef<RuntimeMessage> {
+        self.actor.clone()
+    }
+
+    /// What it is doing now.
+    pub fn stats(&self) -> Stats {
+        Stats {
+            live_sessions: self.shared.slots.iter().filter(|slot| lock(&slot.memo).actor.is_some()).count(),
+            queued_summaries: self.shared.lanes.iter().map(|lane| lane.depth()).sum(),
+            restarts: self.shared.restarts.load(Ordering::Relaxed),
+        }
+    }
+
+    /// Answers the requests that are queued, calls off summaries that are not finished, releases
+    /// every session and stops. Later requests get [`Error::ShutDown`].
+    pub async fn shutdown(&self) {
+        // An error means that it had stopped already.
+        let _ = self.actor.drain_and_wait(None).await;
+        self.shared.closed.cancelled().await;
+    }
+}
+
+/// Sets up a [`Runtime`].
+#[must_use]
+pub struct Builder {
+    store: Arc<dyn Store>,
+    settings: Settings,
+    summarizers: Vec<Arc<dyn Summarizer>>,
+    counter: Option<Arc<dyn TokenCounter>>,
+    backend: Option<Arc<dyn Backend>>,
+    hooks: Option<Arc<dyn Hooks>>,
+    parent: Option<ActorCell>,
+    options: Options,
+}
+
+impl Builder {
+    /// Where logs are kept.
+    pub fn store(self, store: impl Store) -> Self {
+        Self { store: Arc::new(store), ..self }
+    }
+
+    /// How sessions are compacted.
+    pub fn settings(self, settings: Settings) -> Self {
+        Self { settings, ..self }
+    }
+
+    /// Adds a summarizer. A session uses the one for the provider in its settings, else the one for
+    /// its route's provider, else the first.
+    pub fn summarizer(mut self, summarizer: impl Summarizer) -> Self {
+        self.summarizers.push(Arc::new(summarizer));
+        self
+    }
+
+    /// Counts tokens in place of the preset's counter.
+    pub fn counter(self, counter: impl TokenCounter) -> Self {
+        Self { counter: Some(Arc::new(counter)), ..self }
+    }
+
+    /// Puts another backend behind the three operations.
+    pub fn backend(self, backend: impl Backend) -> Self {
+        Self { backend: Some(Arc::new(backend)), ..self }
+    }
+
+    /// Called before and after each compaction.
+    pub fn hooks(self, hooks: impl Hooks) -> Self {
+        Self { hooks: Some(Arc::new(hooks)), ..self }
+    }
+
+    /// Links the runtime's supervisor under one of the host's.
+    pub fn supervised_by(self, parent: ActorCell) -> Self {
+        Self { parent: Some(parent), ..self }
+    }
+
+    /// How long a session with no turn open stays in memory. The default is five minutes.
+    pub fn idle_timeout(mut self, timeout: Duration) -> Self {
+        self.options.idle_timeout = timeout;
+        self
+    }
+
+    /// With more sessions than this in memory, the longest idle are put away early. The default is 2,000.
+    pub fn max_live_sessions(mut self, sessions: usize) -> Self {
+        self.options.max_live_sessions = sessions;
+        self
+    }
+
+    /// How long a summarizer may be silent. The default is five minutes, which a local model may
+    /// need to read a long prompt.
+    pub fn summary_timeout(mut self, timeout: Duration) -> Self {
+        self.options.summary_timeout = timeout;
+        self
+    }
+
+    /// How many calls may wait for each summarizer. Half is kept for blocked steps. The default is 4,096.
+    pub fn summary_queue(mut self, calls: usize) -> Self {
+        self.options.summary_queue = calls;
+        self
+    }
+
+    /// How long a hook may take. The default is 30 seconds.
+    pub fn hook_timeout(mut self, timeout: Duration) -> Self {
+        self.options.hook_timeout = timeout;
+        self
+    }
+
+    /// Checks the settings and starts the actors on the current tokio runtime.
+    pub async fn start(self) -> Result<Runtime, Error> {
+        let Self { store, settings, summarizers, counter, backend, hooks, parent, options } = self;
+        settings.validate()?;
+        if settings.preset == Preset::Default && counter.is_none() {
+            // Loads the tokenizer now, so that no step waits for it.
+            compute(true, || Ok(Preset::Default.count(" "))).await?;
+        }
+        let shared = Arc::new(Shared {
+            store,
+            pricer: Pricer::new(settings.into(), counter),
+            backend,
+            hooks,
+            options,
+            slots: Default::default(),
+            monitor: Worker::new(),
+            pruner: Worker::new(),
+            lanes: summarizers.into_iter().map(|summarizer| Lane::new(summarizer, options.summary_queue)).collect(),
+            supervisor: Default::default(),
+            restarts: 0.into(),
+            closing: Default::default(),
+            closed: Default::default(),
+            tasks: Default::default(),
+            tokio: tokio::runtime::Handle::current(),
+        });
+        let supervisor = Supervisor(shared.clone());
+        let started = match parent {
+            Some(parent) => Supervisor::spawn_linked(None, supervisor, (), parent).await,
+            None => Supervisor::spawn(None, supervisor, ()).await,
+        };
+        // Only a parent that has stopped can make this fail.
+        let (actor, _) = started.map_err(|_| Error::ShutDown)?;
+        Ok(Runtime { shared, actor })
+    }
+}
+
+impl fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("Runtime").field(&self.stats()).finish()
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Builder")
+            .field("settings", &self.settings)
+            .field("options", &self.options)
+            .finish_non_exhaustive()
+    }
+}

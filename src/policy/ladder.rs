@@ -1,0 +1,359 @@
+//! The default preset's whole decision before a step: one ladder of remedies, mildest first.
+//!
+//! The caller makes the move that [`Climb::next`] returns and asks again, until it is told to send.
+//! Each rung is tried a bounded number of times, so that always comes.
+
+use std::{collections::HashSet, ops::Range};
+
+use super::{
+    mask::Batch,
+    rewrite::Plan,
+    span::{self, Keep},
+    survey::{Survey, tune},
+};
+use crate::{Error, Node, Remedy, Role, Settings, Trigger, log::State, settings::Policy};
+
+/// Less room than this cannot hold even a shortened checkpoint and a shortened request.
+pub(super) const LEAST_ROOM: u64 = 96;
+
+/// What the log cannot tell: how things stand with the summarizer.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Outlook {
+    pub(crate) model: Model,
+    pub(crate) background: Background,
+    /// Whether a summary that the request does not need is unwelcome just now: the queue is crowded,
+    /// a hook has vetoed one, or the last one failed.
+    pub(crate) discouraged: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Model {
+    /// There is none, and the digest is the summarizer.
+    Absent,
+    /// It has failed, and is being left alone.
+    Resting,
+    Ready,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Background {
+    None,
+    Running,
+    /// Its summary is made, and waits for the next step.
+    Ready,
+}
+
+#[derive(Debug)]
+pub(crate) enum Move {
+    Send,
+    /// Commit the background summary, once it is made.
+    Land,
+    /// Wait for the compaction that holds the lock.
+    Wait,
+    Tell(Remedy),
+    Rewrite(Plan),
+    Summarize(Order),
+    Refuse(Error),
+}
+
+#[derive(Debug)]
+pub(crate) struct Order {
+    pub(crate) trigger: Trigger,
+    pub(crate) span: Range<usize>,
+    pub(crate) keep: Keep,
+    /// Whether the request does not fit without it.
+    pub(crate) forced: bool,
+    /// Whether the digest is to stand in for a model that has failed.
+    pub(crate) digest: bool,
+}
+
+/// One step's way up the ladder: how often each rung has been used.
+#[derive(Debug, Default)]
+pub(crate) struct Climb {
+    landed: u8,
+    pruned: u8,
+    masked: u8,
+    started: u8,
+    squeezed: u8,
+    waited: u8,
+    summaries: u8,
+    digests: u8,
+    shortened: u8,
+    folded: u8,
+}
+
+/// Takes one of a rung's `most` uses, if one is left.
+fn take(used: &mut u8, most: u8) -> bool {
+    *used < most && {
+        *used += 1;
+        true
+    }
+}
+
+impl Climb {
+    pub(crate) fn next(&mut self, state: &State, settings: &Settings, outlook: Outlook) -> Move {
+        let Some((window, limit)) = state.window().zip(state.limit()) else { return Move::Send };
+        let (fits, ceiling) = (state.fits(), state.estimate_within(limit));
+
+        // The one exception to the promise.
+        if !fits && ceiling < state.floor() + LEAST_ROOM {
+            return Move::Refuse(state.no_room());
+        }
+        // Between steps is when a background summary costs the cache least.
+        if outlook.background == Background::Ready && take(&mut self.landed, 1) {
+            return Move::Land;
+        }
+        let stirred = state.is_pressed() || state.safe_point_is_due(settings) || state.cache_is_cold();
+        let least_batch = state.unscale((window as f64 * tune("MIN", 0.1)) as u64);
+        if fits && (state.is_held() || (!stirred && state.surface.sent_tokens() < least_batch)) {
+            return Move::Send;
+        }
+
+        let step = Step::of(state, settings, outlook, window, ceiling, least_batch);
+        match fits {
+            true => self.economize(&step).unwrap_or(Move::Send),
+            false => self
+                .make_fit(&step)
+                .unwrap_or_else(|| if step.need == 0 { Move::Send } else { Move::Refuse(state.no_room()) }),
+        }
+    }
+
+    /// The request fits. Nothing here makes the step wait for a model, unless the settings say so.
+    fn economize(&mut self, step: &Step) -> Option<Move> {
+        let Step { state, policy, outlook, batch, .. } = step;
+        // The summary under way will break the cache; masking can go with that.
+        if state.lock.is_some() || outlook.background != Background::None {
+            return None;
+        }
+        if state.cache_is_cold() && batch.gain() > 0 && take(&mut self.masked, 1) {
+            return Some(Move::Rewrite(Plan::Mask(batch.clone())));
+        }
+        let pressed = state.is_pressed();
+        if pressed && policy.settings.pruner.is_some() && take(&mut self.pruned, 1) {
+            return Some(Move::Rewrite(Plan::Prune(step.survey.newest)));
+        }
+
+        let relieves = pressed && batch.gain() >= step.excess() + step.least_batch / 2;
+        let due = if relieves { Some(batch.clone()) } else { batch.due(&step.survey, policy.prices, step.least_batch) };
+        let trigger = if state.safe_point_is_due(policy.settings) {
+            Some(Trigger::SafePoint)
+        } else if pressed && !relieves {
+            Some(Trigger::Pressure)
+        } else {
+            // A summary breaks the cache too, so it takes the place of a batch that is due anyway.
+            (due.is_some()
+                && outlook.model == Model::Ready
+                && step.residue() >= (step.window as f64 * tune("RES", 0.1)) as u64)
+                .then_some(Trigger::Cost)
+        };
+        if let Some(trigger) = trigger {
+            let frees = step.frees(step.tail, Keep::WorkingSet);
+            let helps = frees >= span::LEAST_TOKENS.max(step.least_batch / 2)
+                && (trigger != Trigger::Pressure || frees + step.gain_in_kept() > step.excess());
+            if helps && !outlook.discouraged && self.summaries + self.digests == 0 && take(&mut self.started, 1) {
+                return Some(Move::Summarize(Order {
+                    trigger,
+                    span: 0..step.tail,
+                    keep: Keep::WorkingSet,
+                    forced: false,
+                    digest: false,
+                }));
+            }
+            // New results only pass through; it is worth saying when what stays is too much.
+            if !helps && trigger == Trigger::Pressure && !state.told_cannot_help && step.is_crowded_for_good() {
+                return Some(Move::Tell(Remedy::CannotHelp { tokens: state.tokens(), threshold: state.threshold()? }));
+            }
+        }
+        due.filter(|_| take(&mut self.masked, 1)).map(|batch| Move::Rewrite(Plan::Mask(batch)))
+    }
+
+    /// The request does not fit.
+    fn make_fit(&mut self, step: &Step) -> Option<Move> {
+        let Step { state, outlook, survey, need, room, .. } = step;
+
+        // 1. Prune what the model has read, if there is a pruner.
+        if step.policy.settings.pruner.is_some() && take(&mut self.pruned, 1) {
+            return Some(Move::Rewrite(Plan::Prune(survey.newest)));
+        }
+        // 2. Mask what it has read, the working set last, if that is enough.
+        let squeeze = step.squeeze();
+        if squeeze.gain() >= (*need).max(1) && take(&mut self.squeezed, 3) {
+            return Some(Move::Rewrite(Plan::Mask(squeeze)));
+        }
+        // 3. Wait for a summary that is already under way.
+        if outlook.background != Background::None && take(&mut self.waited, 4) {
+            return Some(Move::Land);
+        }
+        if state.lock.is_some() && take(&mut self.waited, 4) {
+            return Some(Move::Wait);
+        }
+        // 4. Summarize, at first sparing the tail and the working set. 5. Failing that, the digest.
+        let attempts = [(step.tail, Keep::WorkingSet), (survey.newest, Keep::Request)];
+        let enough = |(end, keep): &(usize, Keep)| step.frees(*end, *keep) + step.gain_in_kept() >= *need;
+        let (end, keep) = attempts.into_iter().skip(self.summaries.into()).find(enough).unwrap_or(attempts[1]);
+        let frees = step.frees(end, keep);
+        // If the newest messages must be cut all the same, only a good deal more room is worth a call.
+        if frees > 0 && (frees + squeeze.gain() >= *need || frees >= room / 4) {
+            let digest = outlook.model == Model::Resting || step.leaving_tokens(end, keep) < span::LEAST_TOKENS;
+            if take(if digest { &mut self.digests } else { &mut self.summaries }, 2) {
+                return Some(Move::Summarize(Order {
+                    trigger: Trigger::Pressure,
+                    span: 0..end,
+                    keep,
+                    forced: true,
+                    digest,
+                }));
+            }
+        }
+        if *need == 0 {
+            return None;
+        }
+        if squeeze.gain() > 0 && take(&mut self.squeezed, 4) {
+            return Some(Move::Rewrite(Plan::Mask(squeeze)));
+        }
+        // 6. Shorten the largest pieces, what is unread and the request last.
+        if take(&mut self.shortened, 3) {
+            return Some(Move::Rewrite(Plan::Shorten { need: *need, room: *room }));
+        }
+        // 7. There are too many pieces for even their markers to fit. Fold them all, and shorten again.
+        if take(&mut self.folded, 2) {
+            self.shortened = 0;
+            let (span, digest) = (0..state.surface.len(), outlook.model == Model::Resting || self.folded > 1);
+            return Some(Move::Summarize(Order {
+                trigger: Trigger::Pressure,
+                span,
+                keep: Keep::LatestWords,
+                forced: true,
+                digest,
+            }));
+        }
+        None
+    }
+}
+
+/// The figures behind one decision. Sizes are estimates, as the nodes have them.
+struct Step<'a> {
+    state: &'a State,
+    policy: Policy<'a>,
+    outlook: Outlook,
+    survey: Survey<'a>,
+    window: u64,
+    /// What the surface may take, and how far it is over that.
+    room: u64,
+    need: u64,
+    least_batch: u64,
+    /// Where the tail begins.
+    tail: usize,
+    working_set: Vec<super::survey::Use>,
+    /// All that could be masked outside the tail and the working set.
+    batch: Batch,
+}
+
+impl<'a> Step<'a> {
+    fn of(
+        state: &'a State,
+        settings: &'a Settings,
+        outlook: Outlook,
+        window: u64,
+        ceiling: u64,
+        least_batch: u64,
+    ) -> Self {
+        let (policy, survey) = (state.policy(settings), Survey::of(state));
+        let room = ceiling.saturating_sub(state.fixed());
+        let tail = survey.tail(state.unscale(policy.retain(window)).min(room / 2));
+        let working_set = survey.working_set(tail, survey.working_budget(&policy));
+        let spared: HashSet<_> = working_set.iter().flat_map(|used| [used.call, used.result]).collect();
+        let batch = if settings.masking { Batch::before(&survey, tail, &spared) } else { Batch::default() };
+        let need = state.estimate().saturating_sub(ceiling);
+        Self {
+            state,
+            policy,
+            outlook,
+            survey,
+            window: state.unscale(window),
+            room,
+            need,
+            least_batch,
+            tail,
+            working_set,
+            batch,
+        }
+    }
+
+    /// How far the request is over the threshold.
+    fn excess(&self) -> u64 {
+        self.state.estimate().saturating_sub(self.state.estimate_within(self.state.threshold().unwrap_or(u64::MAX)))
+    }
+
+    fn is_crowded_for_good(&self) -> bool {
+        let results = self.survey.nodes()[self.survey.newest..].iter().filter(|node| node.role() == Role::Tool);
+        results.map(Node::sent_tokens).sum::<u64>() < self.excess()
+    }
+
+    /// The batch, and as much of the tail and then of the working set as the request needs to fit.
+    fn squeeze(&self) -> Batch {
+        if !self.policy.settings.masking {
+            return Batch::default();
+        }
+        let in_tail = Batch::before(&self.survey, self.survey.newest, &HashSet::new());
+        let in_tail = in_tail.places().filter(|place| place.node >= self.tail);
+        let in_use = self.working_set.iter().rev().flat_map(|used| [used.call, used.result]);
+        // The ledger takes back some of what masking frees.
+        self.batch.clone().extended(&self.survey, in_use.chain(in_tail), self.need + self.window / 50)
+    }
+
+    fn stays(&self, end: usize, keep: Keep) -> Vec<bool> {
+        span::staying(self.state, self.policy.settings, &(0..end), keep)
+    }
+
+    fn leaving_tokens(&self, end: usize, keep: Keep) -> u64 {
+        span::leaving(self.state, &self.stays(end, keep)).map(Node::sent_tokens).sum()
+    }
+
+    /// About what a summary of all before `end` would free.
+    fn frees(&self, end: usize, keep: Keep) -> u64 {
+        let earlier: u64 =
+            self.survey.nodes()[..end].iter().filter(|node| node.summary.is_some()).map(Node::sent_tokens).sum();
+        self.leaving_tokens(end, keep).saturating_sub(span::usual_checkpoint(self.state).saturating_sub(earlier))
+    }
+
+    /// What masking would still free among the nodes that a summary leaves.
+    fn gain_in_kept(&self) -> u64 {
+        let stays = self.stays(self.tail, Keep::WorkingSet);
+        self.batch.gain_where(|place| stays[place.node])
+    }
+
+    /// What masking would leave of old tool use. Plain conversation is not counted, so that it is
+    /// never summarized just to save money.
+    fn residue(&self) -> u64 {
+        let stays = self.stays(self.tail, Keep::WorkingSet);
+        let tool_use: u64 =
+            span::leaving(self.state, &stays).filter(|node| !node.item.tools().is_empty()).map(Node::sent_tokens).sum();
+        tool_use.saturating_sub(self.batch.gain_where(|place| !stays[place.node]))
+    }
+}
+
+impl State {
+    /// The estimate of all that is never compacted, pinned messages on the surface included.
+    pub(crate) fn floor(&self) -> u64 {
+        self.fixed()
+            + self
+                .pins
+                .iter()
+                .filter(|pin| !pin.quoted)
+                .map(|pin| pin.item.tokens + crate::render::BRIDGE_TOKENS)
+                .sum::<u64>()
+    }
+
+    fn no_room(&self) -> Error {
+        let fixed = self.meter.scale(self.preset(), self.floor());
+        Error::NoRoom { window: self.window().unwrap_or(0), fixed, max_output: self.cap().unwrap_or(0) }
+    }
+
+    /// Whether a checkpoint has landed since the last reply, so that no more cache can be lost.
+    fn cache_is_cold(&self) -> bool {
+        let head = self.surface.first().filter(|node| node.summary.is_some());
+        head.zip(self.surface.latest_reply())
+            .is_some_and(|(checkpoint, reply)| checkpoint.original > self.surface[reply].original)
+    }
+}

@@ -1,0 +1,190 @@
+//! Cuts the largest pieces of the surface, visibly, until the request fits.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::survey::Survey;
+use crate::{
+    Item, Message, Role, Seq,
+    count::{MEDIA_TOKENS, Pricer},
+    log::State,
+    message::{Block, Change, Part, Piece},
+    text,
+};
+
+/// The least that is left of a piece: the marker and its frame.
+const FLOOR: u64 = 32;
+/// What a cut piece costs beyond its text, with a little to spare.
+const FRAME: u64 = 10;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    /// What the model has read, or wrote itself.
+    Read,
+    /// The user's earlier messages in this turn.
+    EarlierRequest,
+    /// The user's latest message.
+    Request,
+    /// The reasoning behind the calls being answered, which some providers require back.
+    Reasoning,
+    /// Unread results and context, and checkpoints.
+    New,
+}
+
+struct Share {
+    position: usize,
+    piece: Piece,
+    kind: Kind,
+    tokens: u64,
+    allowed: u64,
+}
+
+/// Copies of the nodes that must be cut for the surface to lose `need` of its tokens and fit `room`.
+pub(super) fn to_fit(state: &State, need: u64, room: u64, pricer: &Pricer) -> BTreeMap<usize, Item> {
+    let mut shares = shares(&Survey::of(state));
+    let mut need = need;
+    let mut cut = |kinds: &[Kind], floor: u64, at_once: bool, need: &mut u64| {
+        let mut chosen: Vec<&mut Share> = shares.iter_mut().filter(|share| kinds.contains(&share.kind)).collect();
+        let freed = |level: u64| chosen.iter().map(|share| share.allowed.saturating_sub(level)).sum::<u64>();
+        let (mut level, mut above) = (floor, chosen.iter().map(|share| share.allowed).max().unwrap_or(0));
+        // Old text is not worth cutting to spare what is new, if that must be cut all the same.
+        if *need == 0 || (kinds == [Kind::Read] && freed(floor) < *need) {
+            return;
+        }
+        while !at_once && level + 1 < above {
+            let middle = level.midpoint(above);
+            if freed(middle) >= *need { level = middle } else { above = middle }
+        }
+        *need = need.saturating_sub(freed(level));
+        chosen.iter_mut().for_each(|share| share.allowed = share.allowed.min(level));
+    };
+    // A request stays for the whole turn, so it is cut once and by enough. It is spared up to half the
+    // room, and in a crowded window up to somewhat over a quarter of the window.
+    let spared = (room / 2).max(state.unscale(state.window().unwrap_or(0)) / 7 * 2).max(FLOOR);
+    cut(&[Kind::Read], 4 * FLOOR, false, &mut need);
+    cut(&[Kind::EarlierRequest, Kind::Request, Kind::Reasoning], spared, true, &mut need);
+    cut(&[Kind::Read, Kind::EarlierRequest, Kind::New], FLOOR, false, &mut need);
+    cut(&[Kind::Reasoning], FLOOR, false, &mut need);
+    cut(&[Kind::Request], FLOOR, false, &mut need);
+
+    shares.retain(|share| share.allowed < share.tokens);
+    let copies = shares.chunk_by(|one, other| one.position == other.position).filter_map(|shares| {
+        let node = &state.surface[shares[0].position];
+        let parts = node.message().parts();
+        let cutter = Cutter { seq: node.original, parts: &parts, pricer };
+        let message = shares.iter().fold(node.message().clone(), |message, share| cutter.cut(&message, share));
+        let item = pricer.edited(&node.item, message);
+        (item.tokens < node.item.tokens).then_some((shares[0].position, item))
+    });
+    copies.collect()
+}
+
+fn shares(survey: &Survey) -> Vec<Share> {
+    let (state, mut shares) = (survey.state, Vec::new());
+    for (position, node) in survey.nodes().iter().enumerate().filter(|(_, node)| !state.is_pinned(node)) {
+        let is_new = position >= survey.newest;
+        for piece in [Piece::Body, Piece::Reasoning].into_iter().chain((0..node.item.tools().len()).map(Piece::Tool)) {
+            let kind = match piece {
+                Piece::Body if state.request.last() == Some(&node.original) => Kind::Request,
+                Piece::Body if state.is_request(node) => Kind::EarlierRequest,
+                Piece::Reasoning if node.unbound => continue,
+                Piece::Reasoning if is_new => Kind::Reasoning,
+                _ if node.summary.is_some() || (is_new && node.role() != Role::Assistant) => Kind::New,
+                _ => Kind::Read,
+            };
+            let tokens = node.item.piece_tokens(piece);
+            shares.push(Share { position, piece, kind, tokens, allowed: tokens });
+        }
+    }
+    shares
+}
+
+struct Cutter<'a> {
+    seq: Seq,
+    parts: &'a [Part],
+    pricer: &'a Pricer,
+}
+
+impl Cutter<'_> {
+    fn cut(&self, message: &Message, share: &Share) -> Message {
+        let tokens = share.allowed.saturating_sub(FRAME);
+        let mut tools = self.parts.iter().filter(|part| matches!(part, Part::Call(_) | Part::Result { .. }));
+        match share.piece {
+            Piece::Reasoning if message.is_signed() => message.without_thinking(),
+            Piece::Reasoning => match self.parts.first() {
+                Some(Part::Reasoning { text, .. }) => message.with_reasoning(&self.text(text, tokens)),
+                _ => message.clone(),
+            },
+            Piece::Body => {
+                let own = self.parts.iter().filter(|part| matches!(part, Part::Block(_)));
+                self.blocks(message, share.piece, own.flat_map(Part::blocks).collect(), tokens)
+            }
+            Piece::Tool(index) => match tools.nth(index) {
+                Some(Part::Call(call)) => message.with_arguments(
+                    index,
+                    &self.arguments(&call.arguments, tokens.saturating_sub(self.pricer.count(&call.name))),
+                ),
+                result => {
+                    self.blocks(message, share.piece, result.into_iter().flat_map(Part::blocks).collect(), tokens)
+                }
+            },
+        }
+    }
+
+    fn marker(&self) -> String {
+        format!("[Shortened by the system: recall_read seq {}]", self.seq)
+    }
+
+    fn text(&self, text: &str, tokens: u64) -> String {
+        text::cut_middle(text, tokens, &self.marker(), self.pricer)
+    }
+
+    /// Joins the text into one block and cuts it. The first images stay, as far as it leaves room.
+    fn blocks(&self, message: &Message, piece: Piece, blocks: Vec<&Block>, tokens: u64) -> Message {
+        let (media, texts): (Vec<&Block>, Vec<&Block>) =
+            blocks.into_iter().partition(|block| matches!(block, Block::Media(_)));
+        let mut text = texts.iter().map(|block| block.to_plain_text()).collect::<Vec<_>>().join("\n");
+        let for_text = self.pricer.count(text::head(&text, tokens / 2, self.pricer)) + FLOOR;
+        let mut staying = (tokens.saturating_sub(for_text) / (MEDIA_TOKENS + FRAME)).min(media.len() as u64);
+        if staying < media.len() as u64 {
+            text += &format!(
+                "\n{} [{} of {} images or files left out]",
+                self.marker(),
+                media.len() as u64 - staying,
+                media.len()
+            );
+        }
+        let mut text = Some(self.text(&text, tokens - staying * (MEDIA_TOKENS + FRAME)));
+        message.edit_blocks(piece, |block| match block {
+            Block::Media(_) if staying > 0 => {
+                staying -= 1;
+                Change::Keep
+            }
+            _ => text.take().map_or(Change::Drop, Change::Text),
+        })
+    }
+
+    /// Arguments must stay a JSON object, so the longest field is cut. Failing that, all become one.
+    fn arguments(&self, arguments: &str, tokens: u64) -> Value {
+        // Escapes make a string longer as JSON, by an amount that shows only afterwards.
+        let fitting = |build: &dyn Fn(u64) -> Value| {
+            let tries = std::iter::successors(Some(tokens), |tokens| (*tokens > 0).then_some(tokens / 4 * 3));
+            tries.map(build).find(|value| self.pricer.count(&value.to_string()) <= tokens)
+        };
+        let fields = serde_json::from_str::<serde_json::Map<String, Value>>(arguments).unwrap_or_default();
+        let longest =
+            fields.iter().filter_map(|(key, value)| Some((key, value.as_str()?))).max_by_key(|(_, text)| text.len());
+        let in_place = longest.filter(|(_, text)| text.len() > arguments.len() / 2).and_then(|(key, text)| {
+            fitting(&|tokens| {
+                let field = |(name, value): (&String, &Value)| {
+                    (name.clone(), if name == key { self.text(text, tokens).into() } else { value.clone() })
+                };
+                fields.iter().map(field).collect()
+            })
+        });
+        in_place
+            .or_else(|| fitting(&|tokens| json!({ "arguments": self.text(arguments, tokens) })))
+            .unwrap_or_else(|| json!({ "arguments": self.marker() }))
+    }
+}
