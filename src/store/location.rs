@@ -9,6 +9,8 @@ use super::{SqliteStore, Store, StoreError};
 pub async fn open(location: &str) -> Result<Arc<dyn Store>, StoreError> {
     Ok(match Kind::of(location)? {
         Kind::Sqlite => Arc::new(SqliteStore::open(location).await?),
+        #[cfg(feature = "postgres")]
+        Kind::Postgres => Arc::new(super::PostgresStore::open(location).await?),
     })
 }
 
@@ -16,11 +18,15 @@ pub async fn open(location: &str) -> Result<Arc<dyn Store>, StoreError> {
 pub async fn open_read_only(location: &str) -> Result<Arc<dyn Store>, StoreError> {
     Ok(match Kind::of(location)? {
         Kind::Sqlite => Arc::new(SqliteStore::open_read_only(location).await?),
+        #[cfg(feature = "postgres")]
+        Kind::Postgres => Arc::new(super::PostgresStore::open_read_only(location).await?),
     })
 }
 
 enum Kind {
     Sqlite,
+    #[cfg(feature = "postgres")]
+    Postgres,
 }
 
 impl Kind {
@@ -28,6 +34,9 @@ impl Kind {
     fn of(location: &str) -> Result<Self, StoreError> {
         match location.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase()).as_deref() {
             None => Ok(Self::Sqlite),
+            #[cfg(feature = "postgres")]
+            Some("postgres" | "postgresql") => Ok(Self::Postgres),
+            #[cfg(not(feature = "postgres"))]
             Some("postgres" | "postgresql") => {
                 Err(StoreError::Location("this build of foldlog lacks the `postgres` feature".into()))
             }

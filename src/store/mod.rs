@@ -4,6 +4,8 @@ mod copy;
 mod id;
 mod location;
 mod memory;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod read;
 mod rows;
 mod sqlite;
@@ -12,6 +14,8 @@ mod verify;
 use async_trait::async_trait;
 use serde::Serialize;
 
+#[cfg(feature = "postgres")]
+pub use self::postgres::{PostgresOptions, PostgresStore};
 pub(crate) use self::read::{catch_up, event_at};
 pub use self::{
     copy::{copy, fork},

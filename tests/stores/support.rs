@@ -1,6 +1,6 @@
 //! Stores to test, and events to put in them.
 
-use std::{io::Write, ops::Range, path::PathBuf, sync::Arc};
+use std::{any::Any, io::Write, ops::Range, path::PathBuf, process::Command, sync::Arc, time::Duration};
 
 use foldlog::{
     Event, Seq, SessionId,
@@ -13,17 +13,54 @@ use tempfile::TempDir;
 /// An empty store, which is removed when this is dropped.
 pub struct Place {
     pub store: Arc<dyn Store>,
-    _folder: Option<TempDir>,
+    /// Where to open it again. A store in memory has none.
+    pub location: String,
+    _ground: Box<dyn Any>,
 }
 
 impl Place {
     pub async fn memory() -> Option<Self> {
-        Some(Self { store: Arc::new(MemoryStore::new()), _folder: None })
+        Some(Self { store: Arc::new(MemoryStore::new()), location: String::new(), _ground: Box::new(()) })
     }
 
     pub async fn sqlite() -> Option<Self> {
         let (folder, path) = scratch();
-        Some(Self { store: store::open(path.to_str().unwrap()).await.unwrap(), _folder: Some(folder) })
+        Some(Self::at(path.display().to_string(), folder).await)
+    }
+
+    #[cfg(all(unix, feature = "postgres"))]
+    pub async fn postgres() -> Option<Self> {
+        let schema = crate::cluster::Schema::new().await?;
+        Some(Self::at(schema.url.clone(), schema).await)
+    }
+
+    async fn at(location: String, ground: impl Any) -> Self {
+        Self { store: store::open(&location).await.unwrap(), location, _ground: Box::new(ground) }
+    }
+
+    /// The store as another process would have it.
+    pub async fn reopen(&self) -> Arc<dyn Store> {
+        if self.location.is_empty() { self.store.clone() } else { store::open(&self.location).await.unwrap() }
+    }
+
+    pub fn is_postgres(&self) -> bool {
+        self.location.contains("://")
+    }
+
+    /// Runs SQL behind the store's back. The names of tables are written in braces.
+    pub async fn execute(&self, sql: &str) {
+        let sql = sql.replace('{', if self.is_postgres() { "foldlog_" } else { "" }).replace('}', "");
+        #[cfg(all(unix, feature = "postgres"))]
+        if self.is_postgres() {
+            return crate::cluster::connect(&self.location).await.batch_execute(&sql).await.unwrap();
+        }
+        rusqlite::Connection::open(&self.location).unwrap().execute_batch(&sql).unwrap();
+    }
+
+    /// The SQL for some bytes.
+    pub fn blob(&self, bytes: &[u8]) -> String {
+        let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+        if self.is_postgres() { format!("'\\x{hex}'") } else { format!("x'{hex}'") }
     }
 }
 
@@ -31,7 +68,7 @@ impl Place {
 macro_rules! on_every_store {
     ($($test:ident),+ $(,)?) => {
         $crate::support::on_every_store!(memory: $($test),+);
-        $crate::support::on_every_store!(sqlite: $($test),+);
+        $crate::support::on_every_database!($($test),+);
     };
     ($kind:ident: $($test:ident),+) => {
         mod $kind {$(
@@ -45,6 +82,16 @@ macro_rules! on_every_store {
     };
 }
 pub(crate) use on_every_store;
+
+/// The same for the stores that outlast a process.
+macro_rules! on_every_database {
+    ($($test:ident),+ $(,)?) => {
+        $crate::support::on_every_store!(sqlite: $($test),+);
+        #[cfg(all(unix, feature = "postgres"))]
+        $crate::support::on_every_store!(postgres: $($test),+);
+    };
+}
+pub(crate) use on_every_database;
 
 /// Says what a test left out, past the harness's capture.
 pub fn left_out(what: &str) {
@@ -83,4 +130,25 @@ pub async fn put(store: &dyn Store, id: &SessionId, events: &[Event]) {
 
 pub async fn log(store: &dyn Store, id: &SessionId) -> Result<Vec<Event>, StoreError> {
     store::events(store, id, 0).try_collect().await
+}
+
+/// Asks until there is an answer, for what another process or the database's clock brings about.
+pub async fn eventually<T>(mut ask: impl AsyncFnMut() -> Option<T>) -> T {
+    let answer = async {
+        let mut ticks = tokio::time::interval(Duration::from_millis(20));
+        loop {
+            ticks.tick().await;
+            if let Some(answer) = ask().await {
+                return answer;
+            }
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(120), answer).await.expect("it never happened")
+}
+
+/// Runs a command that must succeed, and returns what it printed.
+pub fn run(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
 }

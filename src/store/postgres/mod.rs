@@ -1,0 +1,159 @@
+//! A store in PostgreSQL, which several processes share.
+
+mod db;
+mod lease;
+mod options;
+mod schema;
+mod tls;
+mod writer;
+
+use std::{fmt, sync::Arc};
+
+use async_trait::async_trait;
+use tokio_postgres::{Row, types::Type};
+use tokio_util::task::AbortOnDropHandle;
+
+pub use self::options::PostgresOptions;
+use self::{
+    db::{Db, Params, failure},
+    lease::Leases,
+    writer::Writer,
+};
+use super::{
+    Epoch, SessionId, SessionInfo, Snapshot, Store, StoreError,
+    rows::{Batch, PAGE_BYTES, Page, blocking, session_info, signed, unsigned},
+};
+use crate::{Event, Seq};
+
+/// The session's count and its rows, as of one moment. With no events to give, it has one row of nulls.
+const READ: &str = "
+    SELECT events, seq, record FROM foldlog_sessions LEFT JOIN LATERAL (
+        SELECT seq, record, sum(octet_length(record)) OVER (ORDER BY seq) - octet_length(record) AS bytes_before
+        FROM foldlog_events WHERE session = key AND seq >= $2 ORDER BY seq LIMIT $3
+    ) page ON bytes_before < $4
+    WHERE id = $1 ORDER BY seq";
+
+/// A store in PostgreSQL, in tables whose names begin with `foldlog_`.
+///
+/// A session has one owner at a time, by a lease that this renews in the background until the session is
+/// released or the store is dropped. Clones are the same owner; a store that is opened again is another.
+#[derive(Clone)]
+pub struct PostgresStore(Arc<Shared>);
+
+struct Shared {
+    options: PostgresOptions,
+    db: Db,
+    owner: Option<Owner>,
+}
+
+/// What a store has unless it only reads.
+struct Owner {
+    writer: Writer,
+    leases: Arc<Leases>,
+    _renewal: AbortOnDropHandle<()>,
+}
+
+impl PostgresStore {
+    /// Connects to the database at `url`, which [`PostgresOptions`] describes, and creates the tables if
+    /// there are none. Any number of processes may do so at once.
+    pub async fn open(url: &str) -> Result<Self, StoreError> {
+        Self::open_with(url.parse()?).await
+    }
+
+    /// Opens a store only to read it, or answers [`StoreError::NoStore`].
+    pub async fn open_read_only(url: &str) -> Result<Self, StoreError> {
+        Self::open_with(url.parse::<PostgresOptions>()?.read_only()).await
+    }
+
+    /// As [`open`](Self::open), with options.
+    pub async fn open_with(options: PostgresOptions) -> Result<Self, StoreError> {
+        let tls = options.tls.clone();
+        let tls = blocking(move || tls.connector()).await?;
+        let db = Db::new(&options, &tls, options.connections)?;
+        db.in_time(schema::prepare(&db, &options)).await?;
+        let mut owner = None;
+        if !options.read_only {
+            // Each has its own connection, so that a crowd of readers delays neither.
+            let (appends, renewals) = (Db::new(&options, &tls, 1)?, Db::new(&options, &tls, 1)?);
+            let leases = Arc::new(Leases::new(&options));
+            let _renewal = AbortOnDropHandle::new(tokio::spawn(leases.clone().keep_renewing(renewals)));
+            owner = Some(Owner { writer: Writer::start(appends, options.lease), leases, _renewal });
+        }
+        Ok(Self(Arc::new(Shared { options, db, owner })))
+    }
+
+    fn owner(&self) -> Result<&Owner, StoreError> {
+        self.0.owner.as_ref().ok_or(StoreError::ReadOnly)
+    }
+}
+
+#[async_trait]
+impl Store for PostgresStore {
+    async fn acquire(&self, id: &SessionId) -> Result<Epoch, StoreError> {
+        self.0.db.in_time(self.owner()?.leases.acquire(&self.0.db, id)).await.map(unsigned)
+    }
+
+    async fn release(&self, id: &SessionId, epoch: Epoch) -> Result<(), StoreError> {
+        self.owner()?.leases.release(&self.0.db, id, signed(epoch)).await
+    }
+
+    async fn append(
+        &self,
+        id: &SessionId,
+        epoch: Epoch,
+        events: &[Event],
+        snapshot: Option<&Snapshot>,
+    ) -> Result<(), StoreError> {
+        let batch = Batch::encode(events, snapshot).await?;
+        self.0.db.in_time(self.owner()?.writer.append(&self.0.db, id, signed(epoch), batch)).await
+    }
+
+    async fn read(&self, id: &SessionId, from: Seq, limit: usize) -> Result<Vec<Event>, StoreError> {
+        let params: &Params = &[
+            (&id.as_str(), Type::TEXT),
+            (&signed(from), Type::INT8),
+            (&signed(limit), Type::INT8),
+            (&signed(PAGE_BYTES), Type::INT8),
+        ];
+        let rows = self.0.db.query(READ, params).await?;
+        let count = rows.first().ok_or(StoreError::NoSession)?.try_get(0).map_err(failure)?;
+        if limit == 0 {
+            return Ok(Vec::new());
+        }
+        blocking(move || {
+            let mut page = Page::new(from, count);
+            let filled = rows.iter().try_for_each(|row| match row.try_get(1).map_err(failure)? {
+                Some(seq) => page.push(seq, row.try_get(2).map_err(failure)?),
+                None => Ok(()),
+            });
+            page.finish(filled)
+        })
+        .await
+    }
+
+    async fn snapshot(&self, id: &SessionId) -> Result<Option<Snapshot>, StoreError> {
+        let sql = "SELECT record FROM foldlog_snapshots JOIN foldlog_sessions ON session = key WHERE id = $1";
+        let Some(row) = self.0.db.query(sql, &[(&id.as_str(), Type::TEXT)]).await?.pop() else { return Ok(None) };
+        blocking(move || Ok(Snapshot::decode(row.try_get(0).map_err(failure)?).ok())).await
+    }
+
+    async fn list(&self, after: Option<&SessionId>, limit: usize) -> Result<Vec<SessionInfo>, StoreError> {
+        let sql = "SELECT id, events, updated_ms FROM foldlog_sessions WHERE id > $1 ORDER BY id LIMIT $2";
+        let after = after.map_or("", SessionId::as_str);
+        let rows = self.0.db.query(sql, &[(&after, Type::TEXT), (&signed(limit), Type::INT8)]).await?;
+        let info = |row: &Row| Ok(session_info(row.try_get(0)?, row.try_get(1)?, row.try_get(2)?));
+        rows.iter().map(|row| info(row).map_err(failure)?).collect()
+    }
+
+    async fn delete(&self, id: &SessionId) -> Result<(), StoreError> {
+        self.owner()?;
+        let sql = "DELETE FROM foldlog_sessions WHERE id = $1 RETURNING key";
+        self.0.db.query(sql, &[(&id.as_str(), Type::TEXT)]).await?.pop().map(drop).ok_or(StoreError::NoSession)
+    }
+}
+
+impl fmt::Debug for PostgresStore {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("PostgresStore").field(&self.0.options).finish()
+    }
+}

@@ -1,0 +1,134 @@
+//! Appends. Whatever arrives during a commit goes into the next, as one statement.
+
+use std::{collections::HashSet, slice, sync::Arc, time::Duration};
+
+use tokio::sync::{mpsc, oneshot};
+use tokio_postgres::types::Type;
+
+use super::db::{Db, Params};
+use crate::store::{
+    SessionId, StoreError,
+    rows::{Batch, signed},
+};
+
+/// Few enough that the answer fits a socket's buffer, so the commit never waits for this process to read it.
+const GROUP_JOBS: usize = 512;
+/// A group is closed before the append that would take it past this.
+const GROUP_BYTES: usize = 16 << 20;
+
+/// Updating a session's row checks its epoch and its count under the row's lock. Records are written only
+/// for the rows that passed, whose numbers in the group are returned.
+const APPEND: &str = "
+    WITH passed AS (
+        UPDATE foldlog_sessions s
+        SET events = s.events + job.count, updated_ms = coalesce(job.updated_ms, s.updated_ms),
+            lease_ends = clock_timestamp() + make_interval(secs => $1)
+        FROM unnest($2, $3, $4, $5, $6) WITH ORDINALITY AS job (id, epoch, first, count, updated_ms, n)
+        WHERE s.id = job.id AND s.epoch = job.epoch AND s.events = coalesce(job.first, s.events)
+        RETURNING s.key, job.n
+    ), events AS (
+        INSERT INTO foldlog_events (session, seq, record)
+        SELECT key, seq, record FROM unnest($7, $8, $9) AS event (n, seq, record) JOIN passed USING (n)
+    ), snapshots AS (
+        INSERT INTO foldlog_snapshots (session, record)
+        SELECT key, record FROM unnest($10) WITH ORDINALITY AS snapshot (record, n) JOIN passed USING (n)
+        WHERE record IS NOT NULL
+        ON CONFLICT (session) DO UPDATE SET record = excluded.record
+    )
+    SELECT n FROM passed";
+
+struct Append {
+    id: SessionId,
+    epoch: i64,
+    batch: Batch,
+}
+
+/// An append, and where to say whether it passed. No answer means that its group failed.
+type Job = (Arc<Append>, oneshot::Sender<Result<bool, StoreError>>);
+
+/// Its task ends when it is dropped.
+pub(super) struct Writer {
+    jobs: mpsc::UnboundedSender<Job>,
+    lease: Duration,
+}
+
+impl Writer {
+    pub(super) fn start(db: Db, lease: Duration) -> Self {
+        let (jobs, queue) = mpsc::unbounded_channel();
+        tokio::spawn(write_groups(db, lease, queue));
+        Self { jobs, lease }
+    }
+
+    pub(super) async fn append(&self, db: &Db, id: &SessionId, epoch: i64, batch: Batch) -> Result<(), StoreError> {
+        let append = Arc::new(Append { id: id.clone(), epoch, batch });
+        let (reply, answer) = oneshot::channel();
+        let _ = self.jobs.send((append.clone(), reply));
+        let Ok(passed) = answer.await else {
+            // The cause may have been another's, such as a locked row. If the group was committed after
+            // all, the count refuses this, so a refusal here does not show that nothing was written.
+            let passed = commit(db, self.lease, slice::from_ref(&append)).await?;
+            return if passed.is_empty() { Err(StoreError::unavailable("a commit went unanswered")) } else { Ok(()) };
+        };
+        if passed? {
+            return Ok(());
+        }
+        let sql = "SELECT FROM foldlog_sessions WHERE id = $1 AND epoch = $2";
+        let newest = db.query(sql, &[(&id.as_str(), Type::TEXT), (&epoch, Type::INT8)]).await?;
+        Err(if newest.is_empty() { StoreError::Fenced } else { StoreError::Conflict })
+    }
+}
+
+async fn write_groups(db: Db, lease: Duration, mut queue: mpsc::UnboundedReceiver<Job>) {
+    let mut waiting = Vec::new();
+    while !waiting.is_empty() || queue.recv_many(&mut waiting, GROUP_JOBS).await > 0 {
+        let (appends, replies): (Vec<_>, Vec<_>) = next_group(&mut waiting).into_iter().unzip();
+        if appends.is_empty() {
+            continue;
+        }
+        let passed = commit(&db, lease, &appends).await;
+        if passed.is_ok() || appends.len() == 1 {
+            for (reply, n) in replies.into_iter().zip(1..) {
+                let _ = reply.send(passed.as_ref().map(|passed| passed.contains(&n)).map_err(Clone::clone));
+            }
+        }
+    }
+}
+
+/// One statement can update a row only once, so a session's second append waits for the next group.
+fn next_group(waiting: &mut Vec<Job>) -> Vec<Job> {
+    waiting.retain(|(_, reply)| !reply.is_closed());
+    let (mut ids, mut bytes) = (HashSet::new(), 0);
+    let joins = |(append, _): &mut Job| {
+        bytes += append.batch.records.iter().chain(&append.batch.snapshot).map(Vec::len).sum::<usize>();
+        (ids.is_empty() || bytes <= GROUP_BYTES) && ids.insert(append.id.clone())
+    };
+    waiting.extract_if(.., joins).collect()
+}
+
+/// The numbers, from 1, of the appends that were made.
+async fn commit(db: &Db, lease: Duration, appends: &[Arc<Append>]) -> Result<HashSet<i64>, StoreError> {
+    fn column<'a, T>(appends: &'a [Arc<Append>], value: impl Fn(&'a Append) -> T) -> Vec<T> {
+        appends.iter().map(|append| value(append)).collect()
+    }
+    let (mut numbers, mut seqs, mut records) = (Vec::new(), Vec::new(), Vec::new());
+    for (Append { batch, .. }, n) in appends.iter().map(Arc::as_ref).zip(1_i64..) {
+        for (record, offset) in batch.records.iter().zip(0..) {
+            numbers.push(n);
+            seqs.push(batch.first.map(|first| first.saturating_add(offset)));
+            records.push(record.as_slice());
+        }
+    }
+    let params: &Params = &[
+        (&lease.as_secs_f64(), Type::FLOAT8),
+        (&column(appends, |append| append.id.as_str()), Type::TEXT_ARRAY),
+        (&column(appends, |append| append.epoch), Type::INT8_ARRAY),
+        (&column(appends, |append| append.batch.first), Type::INT8_ARRAY),
+        (&column(appends, |append| signed(append.batch.records.len())), Type::INT8_ARRAY),
+        (&column(appends, |append| append.batch.updated_ms), Type::INT8_ARRAY),
+        (&numbers, Type::INT8_ARRAY),
+        (&seqs, Type::INT8_ARRAY),
+        (&records, Type::BYTEA_ARRAY),
+        (&column(appends, |append| append.batch.snapshot.as_deref()), Type::BYTEA_ARRAY),
+    ];
+    Ok(db.query(APPEND, params).await?.iter().map(|row| row.get(0)).collect())
+}
