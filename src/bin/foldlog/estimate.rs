@@ -1,0 +1,73 @@
+//! What a replay would have cost, with a provider's prefix cache that never expires.
+//!
+//! The presets count tokens differently, so a comparison counts the requests of both again, alike.
+
+use foldlog::{Message, Preset, Prices, Request};
+use serde::Serialize;
+
+use crate::history::History;
+
+const COUNTER: Preset = Preset::Default;
+
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Estimate {
+    /// The prompts of all steps together.
+    pub tokens_sent: u64,
+    /// The part of them that repeats the start of the request before.
+    pub cached_tokens: u64,
+    pub max_prompt_tokens: u64,
+    /// Steps and summaries, in the unit of the settings' prices.
+    pub cost: u64,
+}
+
+#[derive(Default)]
+pub struct Estimator {
+    /// The size of the system prompt and tools, which a replay never changes.
+    lead: Option<u64>,
+    /// The last request's messages, each with the size of the prompt up to its end.
+    last: Vec<(Message, u64)>,
+    sums: Estimate,
+}
+
+impl Estimator {
+    pub fn count(&mut self, request: &Request) {
+        let shared = self.last.iter().zip(request.messages()).take_while(|((old, _), new)| old == *new).count();
+        self.last.truncate(shared);
+        self.sums.cached_tokens += self.size();
+        self.lead.get_or_insert_with(|| {
+            let system = request.system().iter().map(|message| COUNTER.measure(message));
+            system.chain(request.tools().map(|tool| COUNTER.count(tool))).sum()
+        });
+        for message in &request.messages()[shared..] {
+            self.last.push((message.clone(), self.size() + COUNTER.measure(message)));
+        }
+        self.sums.tokens_sent += self.size();
+        self.sums.max_prompt_tokens = self.sums.max_prompt_tokens.max(self.size());
+    }
+
+    /// Adds the summaries. One with no usage, such as a digest, is priced as a model's call would be:
+    /// its span read from the cache, and its text as output.
+    pub fn finish(self, history: &History, prices: Prices) -> Estimate {
+        let (mut sent, mut cached, mut output) = (self.sums.tokens_sent, self.sums.cached_tokens, 0u64);
+        for edit in &history.edits {
+            let Some(summary) = &edit.summary else { continue };
+            let (prompt, from_cache, written) = match summary.usage {
+                Some(usage) => (usage.prompt_tokens, usage.cached_tokens, usage.completion_tokens),
+                None => {
+                    let span = edit.left.iter().map(|left| COUNTER.measure(&left.node.item.message));
+                    let prompt = self.lead.unwrap_or(0) + span.sum::<u64>();
+                    (prompt, prompt, COUNTER.count(&summary.text))
+                }
+            };
+            sent = sent.saturating_add(prompt);
+            cached = cached.saturating_add(from_cache.min(prompt));
+            output = output.saturating_add(written);
+        }
+        let input = (sent - cached) as f64 * prices.input + cached as f64 * prices.cached;
+        Estimate { cost: (input + output as f64 * prices.output).round() as u64, ..self.sums }
+    }
+
+    fn size(&self) -> u64 {
+        self.last.last().map(|(_, size)| *size).or(self.lead).unwrap_or(0)
+    }
+}

@@ -1,0 +1,136 @@
+//! `foldlog inspect`: the meter, the surface and the compactions of a stored session.
+
+use anyhow::{Context, Result};
+use foldlog::{Node, SessionId, Status};
+use serde_json::{Value, json};
+
+use crate::{
+    args::Inspect,
+    history::{Edit, History},
+    page,
+    terminal::{self, brief, counted, thousands},
+};
+
+/// Code points of each message to show.
+const PREVIEW: usize = 60;
+
+pub async fn run(args: Inspect) -> Result<()> {
+    let id = &args.stored.session;
+    let store = args.stored.location.read().await?;
+    let history = History::read(&*store, id).await.with_context(|| args.stored.name())?;
+    if let Some(path) = &args.html {
+        page::check_destination(path, [args.stored.location.store.as_ref()])?;
+        page::write(path, id, &history)?;
+    }
+    if args.json { terminal::json(&as_json(id, &history)) } else { print(id, &history) }
+}
+
+/// A table of edits, which `replay` shows too.
+pub fn print_edits(edits: &[Edit]) -> Result<()> {
+    let rows = edits.iter().map(|edit| {
+        let trigger = edit.action.trigger().map(|trigger| format!(" ({})", trigger.name().replace('_', " ")));
+        let outcome = match (&edit.error, &edit.summary) {
+            (Some(error), _) => format!("no change: {}", brief(error, PREVIEW)),
+            (None, Some(summary)) if summary.digest => "digest built by code".into(),
+            (None, Some(summary)) => format!("summary by {}", brief(&summary.model, PREVIEW)),
+            (None, None) => String::new(),
+        };
+        [
+            thousands(edit.step as u64 + 1),
+            edit.action.name().to_owned() + &trigger.unwrap_or_default(),
+            thousands(edit.left.len() as u64),
+            thousands(edit.before),
+            thousands(edit.after),
+            outcome,
+        ]
+    });
+    terminal::table([">Step", "Edit", ">Messages", ">Tokens before", ">after", ""], rows)
+}
+
+fn print(id: &SessionId, history: &History) -> Result<()> {
+    let status = history.view.status();
+    let route = history.view.header().map(|header| header.route());
+    let log = [(status.next_seq, "event"), (history.messages, "message"), (history.steps.len() as u64, "step")];
+    let known = |tokens: Option<u64>| tokens.map_or("unknown".into(), thousands);
+    let rows = [
+        ("Session", id.to_string()),
+        ("Route", route.map_or("none".into(), |route| format!("{} at {}", route.model, route.provider))),
+        ("Log", log.map(|(number, noun)| counted(number, noun)).join(", ")),
+        ("Meter", meter(&status)),
+        ("Never compacted", thousands(status.fixed_tokens)),
+        ("Threshold", known(status.threshold)),
+        ("Output cap", known(status.max_output)),
+        ("Compactions", thousands(status.compactions)),
+    ];
+    let pins = history.view.pins().map(|(_, pin)| ("Pin", brief(&pin.to_plain_text(), 2 * PREVIEW)));
+    terminal::table(["", ""], rows.into_iter().chain(pins).map(|(name, value)| [name.into(), value]))?;
+
+    terminal::line("")?;
+    terminal::line(format!("Surface: {}", counted(status.nodes as u64, "message")))?;
+    let rows = history.view.surface().iter().map(|node| {
+        let text = brief(&node.item.message.to_plain_text(), PREVIEW);
+        [node.original.to_string(), label(node), thousands(node.item.tokens), text]
+    });
+    terminal::table([">Seq", "Source", ">Tokens", "Text"], rows)?;
+
+    terminal::line("")?;
+    terminal::line(format!("Compactions and other edits: {}", thousands(history.edits.len() as u64)))?;
+    if history.edits.is_empty() { Ok(()) } else { print_edits(&history.edits) }
+}
+
+fn meter(status: &Status) -> String {
+    let tokens = thousands(status.tokens);
+    status.window.map_or(format!("~{tokens} tokens, in an unknown window"), |window| {
+        format!("~{tokens} / {} tokens ({:.1}%)", thousands(window), 100.0 * status.tokens as f64 / window as f64)
+    })
+}
+
+/// Whose a node is, and how it was made smaller: `tool, masked`.
+pub fn label(node: &Node) -> String {
+    match node.rewrite {
+        Some(rewrite) => format!("{}, {rewrite:?}", node.source.name()).to_lowercase(),
+        None => node.source.name().into(),
+    }
+}
+
+fn as_json(id: &SessionId, history: &History) -> Value {
+    let surface = history.view.surface().iter().map(|node| {
+        json!({
+            "seq": node.seq,
+            "original": node.original,
+            "source": node.source.name(),
+            "rewrite": node.rewrite,
+            "tokens": node.item.tokens,
+            "preview": brief(&node.item.message.to_plain_text(), 2 * PREVIEW),
+        })
+    });
+    let edits = |wanted: fn(&Edit) -> bool| -> Value {
+        history.edits.iter().filter(|edit| wanted(edit)).map(edit_as_json).collect()
+    };
+    json!({
+        "session": id,
+        "route": history.view.header().map(|header| header.route()),
+        "meter": history.view.status(),
+        "messages": history.messages,
+        "steps": history.steps.len(),
+        "pins": history.view.pins().map(|(id, pin)| json!({ "id": id, "text": pin.text() })).collect::<Value>(),
+        "surface": surface.collect::<Value>(),
+        "compactions": edits(|edit| edit.summary.is_some()),
+        "failed_compactions": edits(|edit| edit.action.trigger().is_some() && edit.summary.is_none()),
+        "edits": edits(|edit| edit.action.trigger().is_none()),
+    })
+}
+
+fn edit_as_json(edit: &Edit) -> Value {
+    json!({
+        "seq": edit.seq,
+        "action": edit.action.name(),
+        "trigger": edit.action.trigger(),
+        "step": edit.step + 1,
+        "messages": edit.left.len(),
+        "tokens_before": edit.before,
+        "tokens_after": edit.after,
+        "summary": edit.summary,
+        "error": edit.error,
+    })
+}

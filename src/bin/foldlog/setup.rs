@@ -1,0 +1,141 @@
+//! From flags and files to a running session: the transcript, the settings, the route and the model.
+
+use std::{
+    env,
+    fs::File,
+    io::{self, Read},
+    path::Path,
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, ensure};
+use foldlog::{
+    Header, ModelTool, Preset, Prices, Route, Runtime, Session, SessionId, Settings, Transcript, limits,
+    provider::{Client, HttpSummarizer},
+    store::Store,
+};
+
+use crate::args::{APIS, Conversation, name_of};
+
+/// Everything that was read and checked before a store is touched.
+pub struct Setup {
+    pub transcript: Transcript,
+    route: Route,
+    /// The endpoint at `--base-url`.
+    pub client: Option<Client>,
+    settings: Settings,
+    pins: Vec<String>,
+}
+
+impl Setup {
+    /// `sends` says that steps go to the URL too, so that it must take the transcript's form.
+    pub fn read(args: &Conversation, sends: bool) -> Result<Self> {
+        let mut settings = match &args.config {
+            Some(path) => Settings::from_file(path).with_context(|| path.display().to_string())?,
+            None => Settings::default(),
+        };
+        settings.preset = args.preset.unwrap_or(settings.preset);
+        let transcript = read_transcript(&args.transcript)?;
+
+        let form = transcript.api().or(args.api).unwrap_or_default();
+        let api = args.api.unwrap_or(form);
+        let (form_name, api_name) = (name_of(APIS, form), name_of(APIS, api));
+        ensure!(!sends || api == form, "--send cannot send a transcript in {form_name} form to --api {api_name}");
+        let model = args.model.as_deref().or(transcript.model());
+        ensure!(model.is_some() || args.base_url.is_none(), "the transcript names no model, so give --model");
+        let model = model.unwrap_or("unknown");
+
+        // There is one provider here, so it goes by whatever name the settings know it by.
+        let policy = settings.model_policies.iter().find(|policy| policy.model == model);
+        let named = policy.map(|policy| policy.provider.as_str()).or(settings.summarization_provider.as_deref());
+        let mut route = Route::new(form, named.filter(|name| !name.is_empty()).unwrap_or(api_name), model);
+        (route.window, route.max_output) = (Some(args.window), args.max_output);
+
+        let key = env::var("FOLDLOG_API_KEY").or_else(|_| env::var(format!("{}_API_KEY", api_name.to_uppercase())));
+        let client =
+            args.base_url.as_ref().map(|url| Client::new(api, url)?.key(&key.unwrap_or_default())).transpose()?;
+        Ok(Self { transcript, route, client, settings, pins: args.pin.clone() })
+    }
+
+    /// The preset that the flags or the settings ask for.
+    pub fn preset(&self) -> Preset {
+        self.settings.preset
+    }
+
+    pub fn window(&self) -> u64 {
+        self.route.window.unwrap_or_default()
+    }
+
+    pub fn prices(&self) -> Prices {
+        let policy = self.settings.model_policies.iter().find(|policy| policy.model == self.route.model);
+        policy.and_then(|policy| policy.prices).unwrap_or(self.settings.prices)
+    }
+
+    /// The settings under one preset. The reference is set up as its own agent is, with the pruner and no
+    /// safe points, and with a cap on summaries that a small window has room for.
+    fn settings(&self, preset: Preset) -> Settings {
+        let mut settings = self.settings.clone();
+        settings.preset = preset;
+        if preset == Preset::Reference {
+            let most = (self.window() / 8).max(1);
+            settings.pruner.get_or_insert_default();
+            settings.safe_point_ratio = None;
+            settings.max_tokens = settings.max_tokens.min(most);
+            for policy in &mut settings.model_policies {
+                policy.max_tokens = policy.max_tokens.map(|cap| cap.min(most));
+            }
+        }
+        settings
+    }
+
+    pub fn header(&self, tools: &[ModelTool]) -> Header {
+        self.transcript.header(self.route.clone()).model_tools(tools)
+    }
+
+    /// Starts a runtime, and hands `work` a session that has its header and pins. The runtime is shut
+    /// down whatever happens, Ctrl-C included, so that a store's lease is not left to lapse.
+    pub async fn host<T>(
+        &self,
+        (store, id): (Arc<dyn Store>, &SessionId),
+        preset: Preset,
+        header: Header,
+        work: impl AsyncFnOnce(&Session) -> Result<T>,
+    ) -> Result<T> {
+        let mut builder = Runtime::builder().store(store).settings(self.settings(preset));
+        if let Some(client) = self.client.clone() {
+            let summarizer = HttpSummarizer::with_client(client, &self.route.model);
+            builder = builder.summarizer(summarizer.provider(&self.route.provider));
+        }
+        let runtime = builder.start().await?;
+        let hosted = async {
+            let session = runtime.session(id).await?;
+            session.set_header(header).await?;
+            for pin in &self.pins {
+                session.pin_text(pin).await.context("--pin")?;
+            }
+            work(&session).await
+        };
+        let outcome = tokio::select! {
+            outcome = hosted => outcome,
+            Ok(()) = tokio::signal::ctrl_c() => Err(anyhow::anyhow!("interrupted")),
+        };
+        runtime.shutdown().await;
+        outcome
+    }
+}
+
+fn read_transcript(path: &Path) -> Result<Transcript> {
+    let from_stdin = path == Path::new("-");
+    let read = || -> Result<Transcript> {
+        let (most, mut bytes) = (limits::TRANSCRIPT_BYTES.max as u64 + 1, Vec::new());
+        if from_stdin {
+            io::stdin().take(most).read_to_end(&mut bytes)?;
+        } else {
+            let file = File::open(path)?;
+            limits::TRANSCRIPT_BYTES.check(file.metadata()?.len().try_into()?)?;
+            file.take(most).read_to_end(&mut bytes)?;
+        }
+        Ok(Transcript::parse(&bytes)?)
+    };
+    read().with_context(|| if from_stdin { "standard input".into() } else { path.display().to_string() })
+}
