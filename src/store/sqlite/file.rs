@@ -80,7 +80,10 @@ pub(super) fn find(path: &Path) -> Result<Option<PathBuf>, StoreError> {
 pub(super) fn open_writer(path: &Path) -> Result<(Connection, PathBuf), StoreError> {
     let cannot_open = |error| StoreError::unavailable(format_args!("{}: {error}", path.display()));
     // An absolute path is never one of SQLite's special names, such as `:memory:` or `file:…`.
-    let full = find(path)?.map_or_else(|| std::path::absolute(path), Ok).map_err(cannot_open)?;
+    let full = match find(path)? {
+        Some(full) if !Reader::open(&full)?.live => return Err(StoreError::ReadOnly),
+        found => found.map_or_else(|| std::path::absolute(path), Ok).map_err(cannot_open)?,
+    };
     if !full.exists() {
         fs::metadata(full.parent().unwrap_or(&full)).map_err(cannot_open)?;
     }
