@@ -5,6 +5,8 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
+use futures_util::{StreamExt, TryStreamExt};
+
 use super::{
     compute,
     link::{Head, Link},
@@ -144,7 +146,9 @@ impl Journal {
         let is_due = |view: &&SessionView| folds || view.0.next - self.snapshot > view.0.surface.len() as Seq;
         let snapshot = edited.as_ref().filter(is_due).map(|view| Snapshot(view.0.clone()));
 
-        if let Err(error) = self.link.shared.store.append(&self.link.slot.id, epoch, &events, snapshot.as_ref()).await {
+        if let Err(error) = self.link.shared.store.append(&self.link.slot.id, epoch, &events, snapshot.as_ref()).await
+            && !(matches!(error, StoreError::Unavailable(_)) && Box::pin(self.is_stored(&events)).await)
+        {
             tracing::warn!(session = %self.link.slot.id, %error, "a write failed");
             self.standing = if error == StoreError::Fenced { Standing::Fenced } else { Standing::Behind(epoch) };
             return Err(error.into());
@@ -156,6 +160,12 @@ impl Journal {
         }
         self.publish();
         Ok(())
+    }
+
+    /// Whether a write that went unanswered can be seen to have been made.
+    async fn is_stored(&self, events: &[Event]) -> bool {
+        let stored = store::events(&*self.link.shared.store, &self.link.slot.id, self.state().next);
+        stored.take(events.len()).try_collect::<Vec<_>>().await.is_ok_and(|stored| stored == events)
     }
 
     /// Tells those who wait where the log stands. A lock that nobody holds keeps nobody waiting.

@@ -228,7 +228,7 @@ impl Live {
     /// The seq of this message, if it is a retry of a write that went through unacknowledged.
     fn already_written(&self, arrival: &Arrival) -> Option<Seq> {
         let (seq, _, message) = self.link.memo().doubt.take_if(|(_, source, _)| *source == arrival.source)?;
-        let logged = self.journal.state().surface.find(seq)?;
+        let logged = self.journal.state().surface.find(seq).filter(|node| node.source == arrival.source)?;
         (message == arrival.message && (logged.rewrite.is_some() || logged.item.message == message)).then_some(seq)
     }
 
