@@ -29,7 +29,7 @@ pub async fn connect(url: &str) -> Client {
 /// An empty schema in the database of `FOLDLOG_POSTGRES`, which is dropped with this.
 pub struct Schema {
     pub url: String,
-    name: String,
+    pub name: String,
 }
 
 impl Schema {

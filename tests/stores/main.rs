@@ -3,7 +3,14 @@
 #[cfg(all(unix, feature = "postgres"))]
 mod cluster;
 mod contract;
+mod crashes;
+mod damage;
+mod faults;
+mod host;
+mod outages;
 #[cfg(all(unix, feature = "postgres"))]
 mod postgres;
+mod process;
+mod sessions;
 mod sqlite;
 mod support;

@@ -1,0 +1,211 @@
+//! A host in a process of its own, which says what was acknowledged to it and can be killed.
+//!
+//! The process is this test program, running [`host`].
+
+use std::{
+    collections::HashSet,
+    env,
+    io::{self, BufRead, BufReader, Write},
+    process::{self, Child, Command, Stdio},
+    sync::{Arc, Mutex},
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+use foldlog::{
+    Error, EventKind, Message, Runtime, Seq, SessionId, SessionView, TurnOutcome,
+    store::{self, Store, StoreError},
+};
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    host::{header, start, tag, words},
+    support::{eventually, log},
+};
+
+#[derive(Serialize, Deserialize)]
+struct Orders {
+    location: String,
+    sessions: Vec<String>,
+    /// Between one turn of a session and its next.
+    pause: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum News {
+    /// The message with this tag has this seq.
+    Message(Seq, String),
+    /// A compaction's checkpoint has this seq.
+    Checkpoint(Seq),
+    Owned(String),
+    Fenced,
+    Unavailable,
+}
+
+/// News, each with its session.
+pub type Reports = Vec<(String, News)>;
+
+pub struct Process {
+    child: Child,
+    reports: Arc<Mutex<Reports>>,
+    reader: Option<JoinHandle<()>>,
+}
+
+impl Process {
+    pub fn spawn(location: &str, sessions: &[String], pause: Duration) -> Self {
+        let orders = Orders { location: location.into(), sessions: sessions.into(), pause };
+        let mut command = Command::new(env::current_exe().unwrap());
+        command.args(["--exact", "process::host", "--ignored", "--nocapture", "--quiet"]);
+        command.env("FOLDLOG_ORDERS", serde_json::to_string(&orders).unwrap());
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let (lines, reports) = (BufReader::new(child.stdout.take().unwrap()).lines(), Arc::<Mutex<Reports>>::default());
+        let heard = reports.clone();
+        let reader = thread::spawn(move || {
+            for line in lines.map(Result::unwrap).filter(|line| line.starts_with('[')) {
+                heard.lock().unwrap().push(serde_json::from_str(&line).unwrap());
+            }
+        });
+        Self { child, reports, reader: Some(reader) }
+    }
+
+    #[cfg(feature = "postgres")]
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    #[cfg(feature = "postgres")]
+    pub fn signal(&self, name: &str) {
+        crate::support::run(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.id())]));
+    }
+
+    /// Waits until this many sessions have reported, from now on, what `awaited` picks.
+    pub async fn until(&mut self, sessions: usize, awaited: impl Fn(&News) -> bool) {
+        let (mut read, mut seen) = (self.reports.lock().unwrap().len(), HashSet::new());
+        eventually(async || {
+            assert_eq!(self.child.try_wait().unwrap(), None, "the host has died");
+            let reports = self.reports.lock().unwrap();
+            seen.extend(reports[read..].iter().filter(|(_, news)| awaited(news)).map(|(session, _)| session.clone()));
+            read = reports.len();
+            (seen.len() >= sessions).then_some(())
+        })
+        .await
+    }
+
+    /// Sends SIGKILL, and returns all that the process had reported.
+    pub fn kill(mut self) -> Reports {
+        assert_eq!(self.child.try_wait().unwrap(), None, "the host has died");
+        self.child.kill().unwrap();
+        self.reader.take().unwrap().join().unwrap();
+        std::mem::take(&mut self.reports.lock().unwrap())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = (self.child.kill(), self.child.wait());
+    }
+}
+
+impl News {
+    pub fn is_acknowledgement(&self) -> bool {
+        matches!(self, Self::Message(..) | Self::Checkpoint(_))
+    }
+}
+
+/// Asserts that a session's log is sound, has no message twice, and has each one that was acknowledged.
+pub async fn assert_nothing_lost(store: &dyn Store, session: &SessionId, reports: &Reports) {
+    store::verify(store, session).await.unwrap();
+    let events = log(store, session).await.unwrap();
+    for (_, news) in reports.iter().filter(|(name, _)| name == session.as_str()) {
+        match news {
+            News::Message(seq, sent) => assert_eq!(events.get(*seq as usize).and_then(tag).as_ref(), Some(sent)),
+            News::Checkpoint(seq) => assert_eq!(events[*seq as usize].kind.name(), "checkpoint"),
+            _ => {}
+        }
+    }
+
+    let (mut view, mut tags) = (SessionView::default(), HashSet::new());
+    for (event, seq) in events.iter().zip(0..) {
+        view.apply(event).unwrap();
+        let next = events.get(seq + 1).map(|next| &next.kind);
+        match event.kind {
+            EventKind::Message { .. } => assert!(tags.insert(tag(event)), "{session} has event {seq} twice"),
+            EventKind::TurnStart { resumed: false, .. } => assert!(matches!(next, Some(EventKind::Message { .. }))),
+            EventKind::Checkpoint { .. } => assert!(matches!(next, Some(EventKind::CompactionEnd { error: None, .. }))),
+            EventKind::Boundary if view.status().in_turn => {
+                assert!(matches!(next, Some(EventKind::TurnEnd { outcome: TurnOutcome::Interrupted, .. })));
+            }
+            _ => {}
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "other tests run it as a process"]
+async fn host() {
+    let Ok(orders) = env::var("FOLDLOG_ORDERS") else { return };
+    // It does not outlive the test that started it.
+    thread::spawn(|| {
+        let _ = io::stdin().read_line(&mut String::new());
+        process::exit(1)
+    });
+    let Orders { location, sessions, pause } = serde_json::from_str(&orders).unwrap();
+    let runtime = start(store::open(&location).await.unwrap()).await;
+    join_all(sessions.iter().map(async |session| {
+        loop {
+            match converse(&runtime, session).await {
+                Ok(()) => {}
+                Err(Error::Store(StoreError::Owned { owner })) => report(session, News::Owned(owner)),
+                Err(Error::Store(StoreError::Fenced)) => report(session, News::Fenced),
+                // A turn whose session was taken while the store was out of reach is found to have ended.
+                Err(Error::Store(StoreError::Unavailable(_) | StoreError::Conflict) | Error::TurnEnded) => {
+                    report(session, News::Unavailable)
+                }
+                Err(error) => panic!("{session}: {error}"),
+            }
+            tokio::time::sleep(pause).await;
+        }
+    }))
+    .await;
+}
+
+/// One turn. The window is small, so there is a compaction every few of them.
+async fn converse(runtime: &Runtime, name: &str) -> Result<(), Error> {
+    let session = runtime.session(name).await?;
+    session.set_header(header()).await?;
+    let [question, answer] = [(); 2].map(|()| format!("{:x}", fastrand::u64(..)));
+    let ask = async || session.begin_turn(words(&question).repeat(4)).await;
+    let turn = match ask().await {
+        Ok(turn) => {
+            report(name, News::Message(turn.id() + 1, question.clone()));
+            turn
+        }
+        // A retry does not say where in the log its message is.
+        Err(Error::Store(StoreError::Unavailable(_))) => insist(name, ask).await?,
+        Err(error) => return Err(error),
+    };
+    turn.pre_step().await?;
+    let seq = insist(name, async || turn.append(Message::assistant(words(&answer))).await).await?;
+    report(name, News::Message(seq, answer));
+    if let Some(compaction) = session.settle().await {
+        report(name, News::Checkpoint(compaction.summary_seq + 1));
+    }
+    turn.end().await
+}
+
+/// Sends the same message until its fate is known.
+async fn insist<T>(session: &str, send: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error> {
+    loop {
+        match send().await {
+            Err(Error::Store(StoreError::Unavailable(_) | StoreError::Conflict)) => report(session, News::Unavailable),
+            outcome => return outcome,
+        }
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+}
+
+/// In one write, so that a kill leaves no half of a line.
+fn report(session: &str, news: News) {
+    io::stdout().write_all((serde_json::to_string(&(session, news)).unwrap() + "\n").as_bytes()).unwrap();
+}
