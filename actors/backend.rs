@@ -112,7 +112,10 @@ impl Compactor {
 
     /// What `compact_now` and safe points do: a notice, then the largest span through the backend.
     pub(super) async fn compact_in_turn(&self) -> Result<Option<Compaction>, Error> {
-        let Some(span) = span::largest(&*self.link.state().await?, self.link.settings())? else { return Ok(None) };
+        let (state, settings) = (self.link.state().await?, self.link.settings());
+        let span = span::largest(&state, settings)?.filter(|span| span::is_worth_a_call(&state, settings, span));
+        let Some(span) = span else { return Ok(None) };
+        drop(state);
         self.link.log(EventKind::Notice { text: answers::NOTICE.into() }).await?;
         self.link.backend().compact_region(self, span.start..=span.end - 1).await.map(Some)
     }

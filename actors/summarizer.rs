@@ -36,7 +36,10 @@ impl Actor for SummarizerActor {
         tokio::select! {
             biased;
             () = cancel.cancelled() => Ok(()),
-            result = self.summarizer.summarize(call).instrument(span) => Ok(drop(reply.send(result))),
+            result = self.summarizer.summarize(call).instrument(span) => {
+                let _ = reply.send(result);
+                Ok(())
+            }
             () = silence => {
                 let _ = reply.send(Err(SummaryError::Silent));
                 Err(SummaryError::Silent.into())

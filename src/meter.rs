@@ -120,7 +120,7 @@ impl Meter {
     fn offset(&self, edited: bool) -> i64 {
         let Some(sample) = self.sample else { return 0 };
         let offset = (sample.reported as f64 - self.scale(Preset::Default, sample.estimate) as f64) as i64;
-        if sample.current && !edited { offset } else { offset.clamp(0, TEMPLATE_TOKENS as i64) }
+        if sample.current && !edited && !self.truncating { offset } else { offset.clamp(0, TEMPLATE_TOKENS as i64) }
     }
 }
 

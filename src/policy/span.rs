@@ -64,16 +64,19 @@ pub(super) fn usual_checkpoint(state: &State) -> u64 {
     FRAME_TOKENS + state.unscale(state.window().unwrap_or(0) / 50)
 }
 
-/// The largest balanced span of older history, if it is worth a summary.
+/// The largest balanced span of older history. The reference takes it however small it is.
 pub(crate) fn largest(state: &State, settings: &Settings) -> Result<Option<Range<usize>>, Error> {
-    if state.preset() == Preset::Reference {
-        return reference::select(state, 0);
-    }
-    let span = 0..Survey::of(state).newest;
-    let stays = staying(state, settings, &span, Keep::Request);
+    Ok(match state.preset() {
+        Preset::Reference => reference::select(state, 0)?,
+        Preset::Default => Some(0..Survey::of(state).newest).filter(|span| is_worth_a_call(state, settings, span)),
+    })
+}
+
+pub(crate) fn is_worth_a_call(state: &State, settings: &Settings, span: &Range<usize>) -> bool {
+    let stays = staying(state, settings, span, Keep::Request);
     // A span of nothing but injected boilerplate tends to get an empty summary.
     let has_history = leaving(state, &stays).any(|node| node.source != Source::Injected);
-    Ok((has_history && leaving(state, &stays).map(Node::sent_tokens).sum::<u64>() >= LEAST_TOKENS).then_some(span))
+    has_history && leaving(state, &stays).map(Node::sent_tokens).sum::<u64>() >= LEAST_TOKENS
 }
 
 /// The nodes whose leaving is a gain: a checkpoint is only replaced by another, and a pin is quoted.
