@@ -1,0 +1,22 @@
+//! Sessions through the public API, against a strict stand-in for a provider. A test named `sNN_…`
+//! is a fault that users of another compaction system have reported.
+
+mod carried;
+mod command;
+mod counting;
+mod cuts;
+mod fitting;
+mod hooks;
+mod host;
+mod interruptions;
+mod masking;
+mod messages;
+mod model_tools;
+mod provider;
+mod rig;
+mod scheduler;
+mod settings;
+mod simulation;
+mod steering;
+mod summaries;
+mod supervision;

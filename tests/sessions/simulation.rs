@@ -1,0 +1,319 @@
+//! Random histories, windows, faults, cancellations and reopenings, with the promise checked at each step.
+//!
+//! `FOLDLOG_SEED` is the first seed, and `FOLDLOG_STEPS` the number of steps to make in all.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use foldlog::{
+    Api, Error, Event, Header, Message, ModelTool, Request, Seq, SessionView, Summary, SummaryError, Turn, store,
+};
+use serde_json::{Value, json};
+
+use crate::{
+    provider::{count, with_thinking},
+    rig::{FORMS, Model, Rig, Setup, calling, image, never, route, unavailable, words},
+};
+
+const WINDOWS: [u64; 5] = [1500, 3000, 6000, 12_000, 30_000];
+const STEPS_PER_SEED: usize = 100;
+
+#[test]
+fn every_request_fits_is_accepted_and_survives_a_reload() {
+    let setting = |name, default: usize| std::env::var(name).map_or(default, |value: String| value.parse().unwrap());
+    let (first, steps) = (setting("FOLDLOG_SEED", 0), setting("FOLDLOG_STEPS", 3000));
+    let seeds = first..first + steps.div_ceil(STEPS_PER_SEED);
+    let failed: Vec<usize> =
+        seeds.filter(|seed| std::panic::catch_unwind(|| run(*seed as u64)).is_err()).take(10).collect();
+    assert!(failed.is_empty(), "failed with FOLDLOG_SEED in {failed:?}");
+}
+
+#[tokio::main(flavor = "current_thread", start_paused = true)]
+async fn run(seed: u64) {
+    let mut world = World::new(Rng::with_seed(seed)).await;
+    while world.steps < STEPS_PER_SEED {
+        world.turn().await;
+        world.check_log().await;
+    }
+    assert_eq!(world.rig.runtime.stats().restarts, 0, "an actor panicked");
+}
+
+struct World {
+    rng: Rng,
+    rig: Rig,
+    steps: usize,
+    /// The size of the system prompt, tools and instructions.
+    lead: u64,
+    pins: Vec<(Seq, String)>,
+    /// The user's latest words.
+    request: String,
+    /// Every message that was handed in, and the log as it was last read.
+    given: Vec<Message>,
+    log: Vec<Event>,
+    replayed: SessionView,
+}
+
+impl World {
+    async fn new(mut rng: Rng) -> Self {
+        let api = FORMS[rng.usize(..2)];
+        let setup = Setup::sized(api, 0).builder(|builder| builder.counter(count)).with(|settings| {
+            settings.masking = rng.u8(..5) > 0;
+            settings.background = rng.u8(..5) > 0;
+            settings.pruner = (rng.u8(..4) == 0).then(Default::default);
+            settings.threshold_ratio = [0.8, 0.8, 0.5, 1.0][rng.usize(..4)];
+            settings.retain_tokens = (rng.u8(..4) == 0).then(|| rng.u64(..4000));
+        });
+        let rig = setup.start().await;
+        let (pins, request, given, log, replayed) = Default::default();
+        let mut world = Self { rng, rig, steps: 0, lead: 0, pins, request, given, log, replayed };
+        world.change_route().await;
+        world
+    }
+
+    fn chance(&mut self, one_in: u32) -> bool {
+        self.rng.u32(..one_in) == 0
+    }
+
+    fn window(&self) -> u64 {
+        self.rig.setup.provider.window
+    }
+
+    /// Mostly small, sometimes a good part of the window, and now and then several windows.
+    fn text(&mut self) -> String {
+        let window = self.window() as usize;
+        let most = [40, 40, 200, 200, window / 10, window / 10, window / 3][self.rng.usize(..7)];
+        let tokens = if self.chance(40) { self.rng.usize(window / 2..window * 3) } else { self.rng.usize(4..most) };
+        let text = self.rig.next_marked(tokens);
+        match self.rng.u8(..12) {
+            0 => text.replace(" the", "語"),
+            1 => text.replace(" the the the the", "\n\"q\"\\ src/a/b.rs"),
+            _ => text,
+        }
+    }
+
+    async fn change_route(&mut self) {
+        let window = WINDOWS[self.rng.usize(..WINDOWS.len())];
+        let mut route = route(self.rig.api, window);
+        route.model = format!("model{}", self.rng.u32(..));
+        // The host may have the window wrong, or not know it.
+        route.window = [Some(window), Some(window), Some(window), Some(window * 4), None][self.rng.usize(..5)];
+        route.max_output = Some(window / [16, 16, 8, 3][self.rng.usize(..4)]);
+        let system = [10, 10, window / 5, window / 2, window * 4 / 5][self.rng.usize(..5)];
+        let mut header = Header::new(route).system(words(system as usize));
+        self.lead = system;
+        if self.chance(2) {
+            header = header.model_tools(ModelTool::ALL).instructions("The standing rule.");
+            self.lead += 330;
+        }
+        let provider = &mut self.rig.setup.provider;
+        provider.window = window;
+        provider.density = [1.0, 1.0, 1.0, 0.8, 1.3, 2.0][self.rng.usize(..6)];
+        (provider.gives_figures, provider.reports_usage) = (self.rng.u8(..4) > 0, self.rng.u8(..4) > 0);
+        self.rig.model.script().provider = *provider;
+        self.rig.session.set_header(header.clone()).await.unwrap();
+        self.rig.setup.header = header;
+    }
+
+    fn change_summarizer(&mut self) {
+        let (model, window) = (self.rig.model.clone(), self.window());
+        model.script().delay = Duration::from_secs([0, 0, 1, 30][self.rng.usize(..4)]);
+        model.script().provider.window = if self.chance(5) { window / 2 } else { window };
+        match self.rng.u8(..12) {
+            0 => model.fails(unavailable()),
+            1 => model.fails(SummaryError::Truncated),
+            2 => model.fails(SummaryError::ToolCall),
+            3 => model.says("JUNK: I cannot help."),
+            4 => model.says(words(window as usize)),
+            5 => model.writes(Model::echo),
+            _ => model.writes(|call| Ok(Summary::new(words(call.request.max_output().unwrap() as usize / 3 + 40)))),
+        }
+    }
+
+    async fn give(&mut self, turn: &Turn, message: Message) {
+        self.given.push(message.clone());
+        turn.append(message).await.unwrap();
+    }
+
+    async fn turn(&mut self) {
+        self.between_turns().await;
+        self.request = self.text();
+        let images = (0..if self.chance(20) { self.rng.usize(1..12) } else { 0 }).map(|_| image(self.rig.api, "AAAA"));
+        let content: Value = [json!({ "type": "text", "text": self.request })].into_iter().chain(images).collect();
+        let message = Message::from_value(&json!({ "role": "user", "content": content })).unwrap();
+        self.given.push(message.clone());
+        let turn = self.rig.turn(message).await;
+        for _ in 0..self.rng.usize(1..20) {
+            self.meddle(&turn).await;
+            let Some(request) = self.step(&turn).await else { return self.change_route().await };
+            if !self.answer(&turn, &request).await {
+                break;
+            }
+        }
+        if self.chance(8) {
+            self.rig.reopen().await;
+        }
+    }
+
+    async fn between_turns(&mut self) {
+        let session = self.rig.session.clone();
+        match self.rng.u8(..12) {
+            0 => self.change_route().await,
+            1 => drop(session.compact_command("", &never()).await.unwrap()),
+            2 => drop(session.undo(self.rng.bool()).await),
+            3 => {
+                let text = format!("pin{}y", self.rng.u32(..)) + &words(self.rng.usize(..self.window() as usize / 8));
+                self.pins.extend(session.pin_text(&text).await.map(|pin| (pin, text)));
+            }
+            4 => drop(session.pin_message(self.rng.u64(..=self.log.len() as u64)).await),
+            5 => {
+                for (pin, _) in session.view().await.unwrap().pins() {
+                    session.unpin(pin).await.unwrap();
+                }
+                self.pins.clear();
+            }
+            _ => {}
+        }
+    }
+
+    /// What can happen between two steps.
+    async fn meddle(&mut self, turn: &Turn) {
+        let session = self.rig.session.clone();
+        tokio::time::advance(Duration::from_millis(self.rng.u64(..3000))).await;
+        match self.rng.u8(..60) {
+            0..=4 => self.change_summarizer(),
+            5 | 6 => {
+                self.request = self.text();
+                self.given.push(Message::user(&self.request));
+                session.steer(&*self.request).await.unwrap();
+            }
+            7 | 8 => {
+                let message = Message::user(self.text());
+                self.given.push(message.clone());
+                session.inject(message).await.unwrap();
+            }
+            9 => {
+                let id = format!("c{}", self.rng.u8(..4));
+                let stray = Message::tool_result(self.rig.api, &id, self.text());
+                self.give(turn, stray).await;
+            }
+            10 => session.mark_safe_point().await.unwrap(),
+            11 => session.cancel().await,
+            12 | 13 => drop(tokio::time::timeout(Duration::from_millis(500), turn.pre_step()).await),
+            14 => drop(session.compact_region(self.rng.usize(..6)..=self.rng.usize(..20), &never()).await),
+            _ => {}
+        }
+    }
+
+    /// Checks the promise. There is no request only if what is fixed leaves no room.
+    async fn step(&mut self, turn: &Turn) -> Option<Request> {
+        self.steps += 1;
+        let (provider, outcome) = (self.rig.setup.provider, self.rig.try_step(turn).await);
+        let view = self.rig.session.view().await.unwrap();
+        let pinned: u64 = view
+            .pins()
+            .map(|(_, pin)| count(&pin.text()) + 20 + 1600 * pin.json().matches("AAAA").count() as u64)
+            .sum();
+        let cap = self.rig.setup.header.route().max_output.unwrap();
+        let room = ((provider.window - cap) as f64 / provider.density.max(1.0)) as i64 - (self.lead + pinned) as i64;
+        let request = match outcome {
+            Ok(request) => request,
+            Err(Error::NoRoom { .. } | Error::Backend(_)) if room < 300 + provider.window as i64 / 50 => return None,
+            Err(error) => panic!("stuck with room for {room}: {error}\n{}", self.account().await),
+        };
+        let texts: String = request.messages().iter().map(Message::text).collect();
+        assert!(!request.is_over() && !texts.contains("JUNK"));
+        assert!(self.pins.iter().all(|(_, pin)| texts.contains(pin)), "a pin was lost");
+        assert_eq!(texts.matches("The standing rule.").count(), request.tools().count().min(1));
+        if (count(&self.request) as i64) < room / 4 - 100 {
+            assert!(texts.contains(&self.request), "lost the request with room for {room}\n{}", self.account().await);
+        }
+        Some(request)
+    }
+
+    /// What led up to a failure.
+    async fn account(&self) -> String {
+        let mut events = self.rig.events().await;
+        events.retain(|event| event.kind.name() != "replacement");
+        let recent: String = events
+            .iter()
+            .rev()
+            .take(30)
+            .rev()
+            .map(|event| format!("\n{} {:.200}", event.seq, format!("{:?}", event.kind)))
+            .collect();
+        format!(
+            "{:?}, a request of {}\n{:?}{recent}",
+            self.rig.setup.provider,
+            count(&self.request),
+            self.rig.session.status().await
+        )
+    }
+
+    /// Logs a reply and its results. Returns whether the turn goes on.
+    async fn answer(&mut self, turn: &Turn, request: &Request) -> bool {
+        let (api, calls) = (
+            self.rig.api,
+            if self.chance(30) { self.rng.usize(10..80) } else { [0, 1, 1, 1, 1, 1, 2, 3][self.rng.usize(..8)] },
+        );
+        let ids: Vec<String> = (0..calls).map(|index| format!("c{index}")).collect();
+        let calls: Vec<_> = ids.iter().map(|id| self.call(id)).collect();
+        let mut reply = if calls.is_empty() { Message::assistant(self.text()) } else { calling(api, &calls) };
+        if self.chance(3) {
+            let mut value: Value = serde_json::from_str(reply.json()).unwrap();
+            value["reasoning_content"] = self.text().into();
+            reply = if api == Api::OpenAi {
+                Message::from_value(&value).unwrap()
+            } else {
+                with_thinking(&reply, request, &self.text())
+            };
+        }
+        // A summary may land, or the user speak, while the model is answering.
+        if self.chance(20) {
+            self.rig.session.settle().await;
+        }
+        self.given.push(reply.clone());
+        self.rig.reply(turn, reply.clone()).await;
+        for call in reply.calls() {
+            let ours = turn.dispatch(&call).await.unwrap();
+            let result = ours.unwrap_or_else(|| Message::tool_result(api, &call.id, self.text()));
+            if !self.chance(25) {
+                self.give(turn, result).await;
+            }
+        }
+        !calls.is_empty()
+    }
+
+    fn call<'a>(&mut self, id: &'a str) -> (&'a str, &'static str, Value) {
+        let path = format!("/repo/src/file{}.rs", self.rng.u8(..6));
+        let (name, arguments) = match self.rng.u8(..40) {
+            0 => ("compact_now", json!({})),
+            1 => ("recall_read", json!({ "seq": self.rng.u64(..=self.log.len() as u64) })),
+            2 | 3 => ("todo_write", json!({ "todos": [{ "content": self.text(), "status": "completed" }] })),
+            4..=10 => ("edit", json!({ "path": path, "old": self.text(), "new": "x" })),
+            11..=24 => ("read_file", json!({ "path": path })),
+            _ => ("bash", json!({ "command": "make" })),
+        };
+        (id, name, arguments)
+    }
+
+    /// The log only grows, holds all that was handed in, and folds to the live state.
+    async fn check_log(&mut self) {
+        self.rig.session.status().await.unwrap();
+        let (live, events) = (self.rig.session.view().await.unwrap(), self.rig.events().await);
+        let events = &events[..live.status().next_seq as usize];
+        assert!(events.starts_with(&self.log));
+        for event in &events[self.log.len()..] {
+            self.replayed.apply(&Event::decode(&event.encode()).unwrap()).unwrap();
+        }
+        assert!(self.replayed == live, "a replay differs from the live state");
+        let loaded = store::load(&*self.rig.setup.store, self.rig.session.id()).await.unwrap();
+        assert!(
+            loaded == live || loaded.status().next_seq > live.status().next_seq,
+            "a reload differs from the live state"
+        );
+        let logged =
+            events.iter().filter(|event| event.kind.name() == "message").filter_map(|event| Some(event.message()?.1));
+        assert!(logged.eq(&self.given));
+        self.log = events.to_vec();
+    }
+}
