@@ -98,7 +98,7 @@ fn is_overflow(status: u16, wording: &Wording, sizes: &Sizes) -> bool {
         return wording.says_input_is_long();
     }
     if wording.names_tokens() {
-        return wording.names_excess() || sizes.are_over();
+        return !wording.names_token_setting() && (wording.names_excess() || sizes.are_over());
     }
     !wording.names_other_measure()
         && (wording.says_input_is_long() || wording.names_input_length() && wording.names_excess())
@@ -109,7 +109,7 @@ fn is_retryable(status: u16, wording: &Wording, states_wait: bool) -> bool {
         return false;
     }
     match status {
-        401 | 402 | 404 | 501 | 505 => false,
+        300..400 | 401 | 402 | 404 | 501 | 505 => false,
         408 | 409 | 425 | 429 | 498 | 500.. => true,
         400.. => wording.names_rate() || wording.names_outage(),
         // The request was accepted, so a failure that does not blame it is the server's.

@@ -118,8 +118,15 @@ fn is_settled(first: Meaning, second: Meaning) -> bool {
 }
 
 fn number(word: &str) -> Option<u64> {
-    let (digits, scale) = word.strip_suffix('k').map_or((word, 1), |digits| (digits, 1000));
-    digits.replace(',', "").parse::<u64>().ok()?.checked_mul(scale)
+    let (_, [digits, suffix]) = pattern!(r"^([0-9,]{1,15}(?:\.[0-9]+)?)([km]?)$").captures(word)?.extract();
+    let scale = match suffix {
+        "k" => 1e3,
+        "m" => 1e6,
+        _ => 1.0,
+    };
+    let number = digits.replace(',', "").parse::<f64>().ok()? * scale;
+    // A fraction is a version or a price.
+    ((number - number.round()).abs() < 1e-6).then_some(number.round() as u64)
 }
 
 fn meaning(before: &[&str], after: &[&str], more_follow: bool) -> Meaning {

@@ -12,6 +12,8 @@ const CHINESE: &[(&[&str], &str)] = &[
     (&["输入", "提示词", "消息", "对话"], "input"),
     (&["输出", "生成"], "output"),
     (&["长度"], "length"),
+    (&["数量", "总数"], "count"),
+    (&["太多", "过多"], "too many"),
     (&["窗口"], "window"),
     (&["超长", "过长", "太长"], "too long"),
     (&["超过", "超出", "超限", "大于"], "exceeds"),
@@ -113,6 +115,11 @@ impl Wording {
             .is_match(&self.0)
     }
 
+    /// Whether it is about a setting that is also counted in tokens.
+    pub(super) fn names_token_setting(&self) -> bool {
+        pattern!(r"\bstop (sequence|parameter|word|token)|logit bias|logprobs").is_match(&self.0)
+    }
+
     pub(super) fn names_excess(&self) -> bool {
         pattern!(
             r"exceed|too (long|large|big|many)|(longer|larger|greater|bigger|more|less|fewer|shorter) than|overflow",
@@ -139,11 +146,13 @@ impl Wording {
     pub(super) fn names_funds(&self) -> bool {
         let funds = pattern!(
             r"insufficient (\w+ )?(quota|balance|credit|fund)|\bcredits\b|credit (balance|limit)|balance is|recharge",
-            r"|arrear|payment required|spend(ing)? (limit|cap)|hard limit|budget (has been )?exceeded|monthly",
+            r"|arrear|payment required|spend(ing)? (limit|cap)|hard limit|monthly|extra usage",
+            r"|account\b.{0,60}(not active|suspended|deactivated|disabled)",
         );
         // Google says the same of its limits per minute.
         let current_quota = self.0.contains("current quota") && !self.0.contains("resource exhausted");
-        current_quota || funds.is_match(&self.0) && !self.0.contains("context budget")
+        let budget = pattern!(r"budget (has been )?exceeded").is_match(&self.0) && !self.names_window();
+        current_quota || budget || funds.is_match(&self.0)
     }
 
     /// Whether this one request is larger than a whole period's allowance.
