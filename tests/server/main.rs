@@ -1,0 +1,10 @@
+//! The example server, run as a process against a mock model on loopback.
+#![cfg(all(feature = "cli", unix))]
+
+mod compaction;
+mod llama;
+mod model;
+mod process;
+mod refusals;
+mod server;
+mod turns;

@@ -1,0 +1,95 @@
+//! Stopping, crashing, and two servers on one database.
+
+use std::io::Write;
+
+use futures_util::StreamExt;
+use serde_json::{Value, json};
+
+use crate::{
+    model::Model,
+    server::{Server, eventually, named},
+};
+
+#[tokio::test]
+async fn a_signal_ends_turns_summaries_and_streams_cleanly() {
+    for signal in ["INT", "TERM"] {
+        let (model, folder) = (Model::start().await, tempfile::tempdir().unwrap());
+        let store = folder.path().join("a.db");
+        let options = ["--store", store.to_str().unwrap(), "--window", "6000"];
+        let mut server = Server::start(&model.url, &options).await;
+        server.talk("a", 1).await;
+        server.talk("b", 5).await;
+        let stop = async {
+            model.holding().await;
+            model.holding().await;
+            server.signal(signal).await;
+        };
+        let (events, turn, summary, ()) = tokio::join!(
+            server.events("a", None).await.collect::<Vec<_>>(),
+            server.send("a", "hold"),
+            server.ask("POST /sessions/b/compact", json!({ "focus": "hold" })),
+            stop
+        );
+        assert_eq!((turn.0, &summary.1["code"]), (503, &json!("cancelled")));
+        assert_eq!(events.last().unwrap().fields, json!({ "outcome": "ended" }));
+        assert!(server.exit().await.success() && !server.log().contains("WARN"), "{}", server.log());
+
+        let server = Server::start(&model.url, &options).await;
+        assert_eq!(server.get("/sessions/b").await["compacting"], false);
+        assert!(server.history("a").await.starts_with(&events));
+    }
+}
+
+#[tokio::test]
+async fn a_killed_server_loses_no_message() {
+    let (model, folder) = (Model::start().await, tempfile::tempdir().unwrap());
+    let store = folder.path().join("a.db");
+    let options = ["--store", store.to_str().unwrap()];
+    let mut server = Server::start(&model.url, &options).await;
+    tokio::select! {
+        reply = server.say("a", "hold") => panic!("it was not held: {reply}"),
+        () = model.holding() => {}
+    }
+    server.signal("KILL").await;
+    server.exit().await;
+
+    let server = Server::start(&model.url, &options).await;
+    server.say("a", "Hello").await;
+    assert!(model.last_step().contains(r#""content":"hold""#));
+    assert_eq!(named(&server.history("a").await, "turn/end")[0]["outcome"], "interrupted");
+}
+
+#[tokio::test]
+async fn servers_on_one_postgresql_hand_a_session_over() {
+    let Ok(url) = std::env::var("FOLDLOG_POSTGRES") else {
+        return writeln!(std::io::stderr(), "left out: two servers on PostgreSQL (FOLDLOG_POSTGRES is not set)")
+            .unwrap();
+    };
+    let (model, options) = (Model::start().await, ["--store", url.as_str()]);
+    let start = || Server::start(&model.url, &options);
+    let (mut first, mut second, third) = tokio::join!(start(), start(), start());
+    let id = &format!("server-test-{:x}", fastrand::u64(..));
+    let refused_for = async |server: &Server, owner: &Server| {
+        let (status, answer) = server.send(id, "Refused").await;
+        assert!(status == 409 && answer["owner"].as_str().unwrap().contains(&owner.pid()), "{answer}");
+    };
+
+    first.say(id, "One").await;
+    refused_for(&second, &first).await;
+    assert_eq!(second.ask(&format!("DELETE /sessions/{id}"), Value::Null).await.0, 409);
+    assert_eq!(second.get(&format!("/sessions/{id}")).await, first.get(&format!("/sessions/{id}")).await);
+
+    // A clean stop gives the session up at once, and a crash when the lease lapses.
+    first.signal("TERM").await;
+    assert!(first.exit().await.success());
+    second.say(id, "Two").await;
+    refused_for(&third, &second).await;
+    second.signal("KILL").await;
+    second.exit().await;
+    eventually(async || (third.send(id, "Three").await.0 == 200).then_some(())).await;
+
+    let last = model.last_step();
+    assert!(["One", "Two", "Three"].iter().all(|text| last.matches(&format!("\"{text}\"")).count() == 1), "{last}");
+    assert!(!last.contains("Refused"));
+    third.ok(&format!("DELETE /sessions/{id}"), Value::Null).await;
+}
