@@ -30,17 +30,21 @@ enum Kind {
 }
 
 impl Kind {
-    /// No URL is taken for a path, because errors name paths and a URL may hold a password.
+    /// Errors name paths, so what may hold a password is not taken for one: any URL, a mistyped one for
+    /// PostgreSQL, or libpq's `key=value` form.
     fn of(location: &str) -> Result<Self, StoreError> {
-        match location.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase()).as_deref() {
-            None => Ok(Self::Sqlite),
+        let location = location.to_ascii_lowercase();
+        match location.split_once(':') {
             #[cfg(feature = "postgres")]
-            Some("postgres" | "postgresql") => Ok(Self::Postgres),
+            Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres),
             #[cfg(not(feature = "postgres"))]
-            Some("postgres" | "postgresql") => {
+            Some(("postgres" | "postgresql", _)) => {
                 Err(StoreError::Location("this build of foldlog lacks the `postgres` feature".into()))
             }
-            Some(_) => Err(StoreError::Location("give the path of a file, or a postgres:// URL".into())),
+            _ if location.is_empty() || location.contains("://") || location.contains("password=") => {
+                Err(StoreError::Location("give the path of a file, or a postgres:// URL".into()))
+            }
+            _ => Ok(Self::Sqlite),
         }
     }
 }

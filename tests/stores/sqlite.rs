@@ -110,8 +110,10 @@ async fn a_location_that_cannot_be_used_says_why() {
     let (_folder, path) = scratch();
     let error = SqliteStore::open(path.join("store.db")).await.unwrap_err().to_string();
     assert!(error.contains(path.to_str().unwrap()) && error.contains("os error"), "{error}");
-    let error = store::open("mysql://me:hunter2@127.0.0.1/chats").await.err().unwrap();
-    assert!(matches!(&error, StoreError::Location(why) if !why.contains("hunter2")));
+    for location in ["mysql://me:hunter2@127.0.0.1/chats", "postgres:/me:hunter2@db", "user=me password=hunter2", ""] {
+        let error = store::open(location).await.err().unwrap();
+        assert!(matches!(&error, StoreError::Location(why) if !why.contains("hunter2")), "{error}");
+    }
 }
 
 #[tokio::test(start_paused = true)]
