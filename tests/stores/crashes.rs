@@ -30,7 +30,7 @@ async fn nothing_acknowledged_is_lost_to_a_kill(place: &Place) {
                 host.until(names.len(), News::is_acknowledgement).await;
             }
             tokio::time::sleep(Duration::from_micros(random.u64(..if kill % 5 == 2 { 30_000 } else { 200_000 }))).await;
-            reports.extend(host.kill());
+            reports.extend(host.kill().0);
 
             let store = store::open_read_only(&location).await.unwrap();
             for name in names.iter().map(id) {
@@ -63,7 +63,7 @@ async fn two_processes_on_one_sqlite_file_fence_each_other() {
         host.until(1, |news| *news == News::Fenced).await;
         host.until(1, News::is_acknowledgement).await;
     }
-    let reports = hosts.map(Process::kill).concat();
+    let reports = hosts.map(|host| host.kill().0).concat();
     assert_nothing_lost(&store::open(location).await.unwrap(), &id("chat"), &reports).await;
 }
 
@@ -95,9 +95,12 @@ async fn two_processes_contend_for_sessions_through_a_pause_a_restart_and_a_kill
         host.until(100, |news| news.is_acknowledgement() || is_refusal(news)).await;
     }
 
-    let mut reports = second.kill();
+    let second = second.kill();
     first.until(100, News::is_acknowledgement).await;
-    reports.extend(first.kill());
+    let first = first.kill();
+    let (reports, logged) = ([first.0, second.0].concat(), first.1 + &second.1);
+    assert!(logged.contains("a write failed") && logged.contains("tokio_postgres"));
+    assert!(!logged.contains(crate::cluster::PASSWORD) && !logged.contains("and so on"));
     assert!(reports.iter().any(|(_, news)| *news == News::Fenced));
     let store = store::open_read_only(&url).await.unwrap();
     for name in names.iter().map(id) {

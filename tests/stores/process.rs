@@ -49,7 +49,8 @@ pub type Reports = Vec<(String, News)>;
 pub struct Process {
     child: Child,
     reports: Arc<Mutex<Reports>>,
-    reader: Option<JoinHandle<()>>,
+    /// Returns the lines that were not reports.
+    reader: Option<JoinHandle<String>>,
 }
 
 impl Process {
@@ -62,9 +63,14 @@ impl Process {
         let (lines, reports) = (BufReader::new(child.stdout.take().unwrap()).lines(), Arc::<Mutex<Reports>>::default());
         let heard = reports.clone();
         let reader = thread::spawn(move || {
-            for line in lines.map(Result::unwrap).filter(|line| line.starts_with('[')) {
-                heard.lock().unwrap().push(serde_json::from_str(&line).unwrap());
+            let mut logged = String::new();
+            for line in lines.map(Result::unwrap) {
+                match line.starts_with('[') {
+                    true => heard.lock().unwrap().push(serde_json::from_str(&line).unwrap()),
+                    false => logged += &line,
+                }
             }
+            logged
         });
         Self { child, reports, reader: Some(reader) }
     }
@@ -92,12 +98,12 @@ impl Process {
         .await
     }
 
-    /// Sends SIGKILL, and returns all that the process had reported.
-    pub fn kill(mut self) -> Reports {
+    /// Sends SIGKILL, and returns all that the process had reported, and what it had logged.
+    pub fn kill(mut self) -> (Reports, String) {
         assert_eq!(self.child.try_wait().unwrap(), None, "the host has died");
         self.child.kill().unwrap();
-        self.reader.take().unwrap().join().unwrap();
-        std::mem::take(&mut self.reports.lock().unwrap())
+        let logged = self.reader.take().unwrap().join().unwrap();
+        (std::mem::take(&mut self.reports.lock().unwrap()), logged)
     }
 }
 
@@ -150,6 +156,7 @@ async fn host() {
         let _ = io::stdin().read_line(&mut String::new());
         process::exit(1)
     });
+    tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE).with_ansi(false).init();
     let Orders { location, sessions, pause } = serde_json::from_str(&orders).unwrap();
     let runtime = start(store::open(&location).await.unwrap()).await;
     join_all(sessions.iter().map(async |session| {

@@ -1,8 +1,10 @@
 //! Sessions of a real runtime on every store: reopening them, and keeping house.
 
+use std::sync::LazyLock;
+
 use foldlog::{
     Error, EventKind, Message, Seq,
-    limits::ID_BYTES,
+    limits::{ID_BYTES, MESSAGE_BYTES},
     store::{self, MemoryStore, StoreError},
 };
 
@@ -18,6 +20,7 @@ on_every_store!(
     a_copy_is_the_same_and_replaces_nothing,
     a_deleted_session_starts_afresh,
     ids_and_queries_are_only_data,
+    a_message_is_kept_up_to_the_limit_and_refused_past_it,
 );
 
 /// On PostgreSQL the second runtime is another owner, so this needs the lease to have been released.
@@ -126,4 +129,16 @@ async fn ids_and_queries_are_only_data(Place { store, .. }: &Place) {
         assert_eq!(runtime.session(name).await.err(), Some(Error::InvalidId));
     }
     assert_eq!(store.list(None, 100).await.unwrap().len(), texts.len());
+}
+
+async fn a_message_is_kept_up_to_the_limit_and_refused_past_it(Place { store, .. }: &Place) {
+    static MESSAGES: LazyLock<[Message; 2]> = LazyLock::new(|| {
+        let room = MESSAGE_BYTES.max - Message::user("").json().len();
+        [room, room + 1].map(|length| Message::user("x".repeat(length)))
+    });
+    let [largest, too_large] = &*MESSAGES;
+    let session = start(store.clone()).await.session("chat").await.unwrap();
+    assert_eq!(session.inject(too_large.clone()).await, Err(MESSAGE_BYTES.into()));
+    assert_eq!(session.inject(largest.clone()).await, Ok(0));
+    assert_eq!(log(store, session.id()).await.unwrap()[0].message().unwrap().1, largest);
 }
