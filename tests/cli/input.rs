@@ -1,0 +1,80 @@
+//! Transcripts as people save them, and files that are not transcripts.
+
+use std::fs::File;
+
+use foldlog::limits;
+use serde_json::json;
+
+use crate::support::*;
+
+#[test]
+fn a_fault_is_named_with_its_place_and_creates_no_store() {
+    let deep = format!(r#"[{{"role": "user", "content": "a", "x": {}{}}}]"#, "[".repeat(100_000), "]".repeat(100_000));
+    let cases: [(&[u8], &str); 13] = [
+        (b"", "holds no messages"),
+        (b"{\"messages\": []}", "holds no messages"),
+        (b"time,station\n", "line 1, column 2: not valid JSON"),
+        (b"\n{\"name\": \"gauge\"}", "line 2, column 1: not a transcript"),
+        (b"{\"messages\": 3}", "line 1, column 14: `messages` must be an array"),
+        (b"[\n{\"role\": \"user\", \"content\": \"Hel", "line 2, column 32: the file is cut off"),
+        (b"[{\"role\": \"user\", \"content\": \"a\"},\n {\"role\": \"robot\"}]", "message 1, at line 2, column 2:"),
+        (b"[{\"role\": \"user\", \"content\": 7}]", "message 0, at line 1, column 2:"),
+        (b"[{\"role\": \"tool\", \"content\": \"a\"}]", "tool_call_id"),
+        (b"[{\"role\": \"user\", \"content\": \"caf\xe9\"}]", "line 1, column 34: not UTF-8"),
+        (b"\xff\xfe[\0]\0", "save the file as UTF-8"),
+        (b"{\"type\": \"summary\"}\n{\"type\": \"user\"}\n", "line 2, column 1: the record needs a `message`"),
+        (deep.as_bytes(), "levels of JSON nesting"),
+    ];
+    let folder = Folder::new();
+    for (content, cause) in cases {
+        folder.write("chat.json", content);
+        assert_eq!(folder.run("replay chat.json --store log.db").fails(1, cause), "");
+        assert_eq!(folder.run("compact chat.json").fails(1, "chat.json: "), "");
+    }
+    folder.run("replay none.json").fails(1, "none.json");
+    assert_eq!(folder.files(), ["chat.json", "sample.json"]);
+}
+
+#[test]
+fn a_byte_order_mark_crlf_and_blank_lines_change_nothing() {
+    let messages = json!([said("user", "Hello"), said("assistant", "Hello to you")]);
+    let claude_code = list(&messages).iter().map(|message| json!({ "type": message["role"], "message": message }));
+    let blocks = |message: &serde_json::Value| json!([{ "type": "text", "text": message["content"] }]);
+    let harness = [
+        json!({ "type": "session" }),
+        json!({ "type": "user/message", "data": { "content": blocks(&messages[0]) } }),
+        json!({ "type": "assistant/message", "data": { "message": { "content": blocks(&messages[1]) } } }),
+    ];
+    let forms: [String; 4] = [
+        format!("{messages:#}"),
+        format!("{:#}", json!({ "messages": messages })),
+        claude_code.map(|record| format!("{record}\n")).collect(),
+        harness.map(|record| format!("{record}\n")).concat(),
+    ];
+    let folder = Folder::new();
+    for (number, clean) in forms.iter().enumerate() {
+        let saved = format!("\u{feff}\r\n{}\r\n", clean.replace('\n', "\r\n\r\n"));
+        let [clean, saved] = [("clean", clean), ("saved", &saved)].map(|(name, content)| {
+            let stored = format!("--store log.db --session {name}{number}");
+            folder.write("CHAT.JSON", content);
+            folder.run(&format!("replay CHAT.JSON --preset reference {stored}")).ok();
+            folder.run(&format!("export {stored}")).ok()
+        });
+        assert_eq!(saved, clean);
+        assert_eq!(parse(&saved)["messages"], messages);
+    }
+}
+
+#[test]
+fn what_is_past_a_limit_is_refused_by_its_name() {
+    let folder = Folder::with_store();
+    let past = |limit: limits::Limit| "x".repeat(limit.max + 1);
+    File::create(folder.path("huge.json")).unwrap().set_len(limits::TRANSCRIPT_BYTES.max as u64 + 1).unwrap();
+    folder.run("replay huge.json").fails(1, "bytes in a transcript");
+    folder.write("huge.toml", past(limits::SETTINGS_BYTES));
+    folder.run("replay sample.json --config huge.toml").fails(1, "bytes of settings");
+    folder.run(&format!("search {STORED} {}", past(limits::QUERY_BYTES))).fails(1, "bytes in a query");
+    folder
+        .run(&format!("export --store log.db --session {}", past(limits::ID_BYTES)))
+        .fails(2, "bytes in a session id");
+}
