@@ -78,9 +78,10 @@ struct Browser {
 impl Browser {
     fn start() -> Option<Self> {
         if !env::var("FOLDLOG_BROWSER").is_ok_and(|value| value == "1") {
-            eprintln!("left out: the page in a browser, because FOLDLOG_BROWSER is not 1");
+            left_out("the page in a browser, because FOLDLOG_BROWSER is not 1");
             return None;
         }
+        #[allow(deprecated, reason = "reqwest wants a provider even for plain HTTP")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let mut driver =
             Command::new("chromedriver").arg("--port=0").stdout(Stdio::piped()).spawn().expect("chromedriver");

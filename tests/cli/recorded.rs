@@ -24,7 +24,7 @@ fn large_transcripts_fit_and_come_back_whole() {
 
 fn sweep(wanted: fn(u64) -> bool) {
     let Some(shared) = env::var_os("FOLDLOG_SHARED") else {
-        return eprintln!("left out: recorded transcripts, because FOLDLOG_SHARED is not set");
+        return left_out("recorded transcripts, because FOLDLOG_SHARED is not set");
     };
     let mut files = transcripts(&Path::new(&shared).canonicalize().unwrap().join("transcripts"));
     files.retain(|file| wanted(file.metadata().unwrap().len()));

@@ -72,6 +72,10 @@ fn compare_runs_both_presets_and_labels_its_estimates() {
         assert!(0 < cached && cached < sent && cost > sent - cached, "{side}");
     }
     assert_eq!(report["compare"]["reference"]["maskings"], 0);
+    // Four characters a token is too few for the sample's tables of numbers.
+    let over =
+        ["default", "reference"].map(|preset| number(&report["compare"][preset]["estimated"]["steps_over_window"]));
+    assert!(over[0] == 0 && over[1] > 0, "{over:?}");
     let table = folder.run(&format!("{REPLAY_SAMPLE} --compare")).ok();
     assert!(table.contains("reference") && table.contains("Cost with caching (estimate)"), "{table}");
 }

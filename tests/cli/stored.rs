@@ -142,3 +142,22 @@ fn a_file_that_is_no_store_or_a_newer_one_is_left_untouched() {
         assert_eq!(folder.files(), ["log.db", "sample.json"]);
     }
 }
+
+#[test]
+fn a_url_selects_postgresql() {
+    let Ok(url) = std::env::var("FOLDLOG_POSTGRES") else {
+        return left_out("the command on PostgreSQL, because FOLDLOG_POSTGRES is not set");
+    };
+    let (folder, id) = (Folder::new(), format!("cli-{:x}", fastrand::u64(..)));
+    let run = |command: &str| folder.run_with(&format!("{command} --session {id} --store"), &[&url]);
+    run(REPLAY_SAMPLE).ok();
+    run(REPLAY_SAMPLE).fails(1, "already has messages");
+    for command in READERS {
+        run(command).ok();
+    }
+    run("copy --to log.db").ok();
+    run("delete").ok();
+    run("export").fails(3, &id);
+    let copied = folder.run(&format!("export --store log.db --session {id}")).json();
+    assert_eq!(copied["messages"], parse(SAMPLE)["messages"]);
+}

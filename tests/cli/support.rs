@@ -165,3 +165,8 @@ pub fn anthropic() -> Value {
     let tools = json!([{ "name": "check", "input_schema": { "type": "object" } }]);
     json!({ "model": "small", "system": "Be brief.", "temperature": 0.5, "tools": tools, "messages": messages })
 }
+
+/// Says what was not tested. It goes past the harness, which hides what a passing test prints.
+pub fn left_out(what: &str) {
+    writeln!(std::io::stderr(), "left out: {what}").unwrap();
+}

@@ -16,6 +16,8 @@ pub struct Estimate {
     /// The part of them that repeats the start of the request before.
     pub cached_tokens: u64,
     pub max_prompt_tokens: u64,
+    /// Steps whose prompt and output cap exceed the window, whatever the preset's own meter said.
+    pub steps_over_window: u64,
     /// Steps and summaries, in the unit of the settings' prices.
     pub cost: u64,
 }
@@ -43,6 +45,8 @@ impl Estimator {
         }
         self.sums.tokens_sent += self.size();
         self.sums.max_prompt_tokens = self.sums.max_prompt_tokens.max(self.size());
+        let needed = self.size() + request.max_output().unwrap_or(0);
+        self.sums.steps_over_window += u64::from(request.route().window.is_some_and(|window| needed > window));
     }
 
     /// Adds the summaries. One with no usage, such as a digest, is priced as a model's call would be:

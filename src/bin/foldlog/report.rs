@@ -131,6 +131,7 @@ pub fn print_comparison(reports: &[Report]) -> Result<()> {
         row("Summaries", |report, _| report.compactions),
         row("Maskings and prunings", |report, _| report.maskings + report.prunings),
         row("Largest prompt (estimate)", |_, estimate| estimate.max_prompt_tokens),
+        row("Steps over the window (estimate)", |_, estimate| estimate.steps_over_window),
         row("Tokens sent (estimate)", |_, estimate| estimate.tokens_sent),
         row("  of them cached (estimate)", |_, estimate| estimate.cached_tokens),
         row("Cost with caching (estimate)", |_, estimate| estimate.cost),
