@@ -4,6 +4,8 @@
 pub const MESSAGE_BYTES: Limit = Limit::new("bytes in a message", 64 << 20);
 /// Bytes in a transcript file.
 pub const TRANSCRIPT_BYTES: Limit = Limit::new("bytes in a transcript", 256 << 20);
+/// Messages, tools, fields or log records in a transcript. Each takes more memory than its text.
+pub const TRANSCRIPT_ENTRIES: Limit = Limit::new("entries in a transcript", 1_000_000);
 /// Bytes in one event of a provider's stream, or in a reply that is not streamed.
 pub const STREAM_EVENT_BYTES: Limit = Limit::new("bytes in a stream event", 4 << 20);
 /// Bytes in a whole stream, in which each token comes with a few hundred bytes of framing.

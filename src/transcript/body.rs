@@ -2,7 +2,10 @@
 
 use serde_json::value::RawValue;
 
-use super::{Form, Transcript, TranscriptError, source::Source};
+use super::{
+    Form, Transcript, TranscriptError,
+    source::{Source, counted},
+};
 use crate::{
     Api, Message, MessageError, Role,
     json::{self, Object, Text},
@@ -15,7 +18,7 @@ const NOT_A_TRANSCRIPT: &str = "not a transcript: expected a request body with `
 pub(super) fn read(source: Source, value: &RawValue, body: Option<Object>) -> Result<Transcript, TranscriptError> {
     let mut transcript = Transcript::new(Form::Array, None);
     let messages = match body.as_ref().and_then(|body| body.get("messages")) {
-        Some(list) => json::array(list).ok_or_else(|| source.fault(list, "`messages` must be an array"))?,
+        Some(list) => json::array(counted(list)?).ok_or_else(|| source.fault(list, "`messages` must be an array"))?,
         None => json::array(value).ok_or_else(|| source.fault(value, NOT_A_TRANSCRIPT))?,
     };
     for (index, json) in messages.into_iter().enumerate() {
@@ -40,7 +43,7 @@ fn read_fields(source: Source, body: Object, transcript: &mut Transcript) -> Res
         transcript.system_field = Some(message);
     }
     if let Some(tools) = body.get("tools") {
-        let tools = json::array(tools).ok_or_else(|| source.fault(tools, "`tools` must be an array"))?;
+        let tools = json::array(counted(tools)?).ok_or_else(|| source.fault(tools, "`tools` must be an array"))?;
         for (index, json) in tools.into_iter().enumerate() {
             transcript.tools.push(tool(json).map_err(|error| source.fault(json, format!("tool {index}: {error}")))?);
         }

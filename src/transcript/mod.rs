@@ -7,7 +7,7 @@ mod source;
 
 use std::fmt;
 
-use self::source::Source;
+use self::source::{Source, counted};
 use crate::{
     Api, Header, Message, Request, Role, Route,
     json::{self, Object, Raw, Text},
@@ -62,7 +62,7 @@ enum Form {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum TranscriptError {
-    /// The file is too large.
+    /// The file is too large, or has too many entries.
     #[error(transparent)]
     Limit(#[from] Limit),
     /// The file is empty, or is a transcript of nothing.
@@ -92,7 +92,7 @@ impl Transcript {
         limits::TRANSCRIPT_BYTES.check(bytes.len())?;
         let source = Source::new(bytes)?;
         let mut values = source.values();
-        let first = values.next().ok_or(TranscriptError::Empty)??;
+        let first = counted(values.next().ok_or(TranscriptError::Empty)??)?;
         let object = first.get().starts_with('{').then(|| Object::parse(first)).flatten();
         let record = object.as_ref().filter(|object| object.get("messages").is_none());
         let transcript = match record.and_then(|record| record.string("type")) {

@@ -1,11 +1,15 @@
 //! The text of a transcript, and places in it.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
+use serde::{
+    Deserializer as _,
+    de::{IgnoredAny, MapAccess, SeqAccess, Visitor},
+};
 use serde_json::{Deserializer, value::RawValue};
 
 use super::TranscriptError;
-use crate::json::Object;
+use crate::{json::Object, limits};
 
 #[derive(Clone, Copy)]
 pub(super) struct Source<'a>(&'a str);
@@ -29,8 +33,10 @@ impl<'a> Source<'a> {
         self,
         mut read: impl FnMut(&str, &Object, &'a RawValue) -> Result<(), Cause>,
     ) -> Result<(), TranscriptError> {
-        self.values().try_for_each(|value| {
+        self.values().zip(1..).try_for_each(|(value, count)| {
             let value = value?;
+            limits::TRANSCRIPT_ENTRIES.check(count)?;
+            limits::MESSAGE_BYTES.check(value.get().len()).map_err(|limit| self.fault(value, limit))?;
             let record = Object::parse(value).unwrap_or_default();
             let kind = record.string("type");
             let kind =
@@ -52,6 +58,28 @@ impl<'a> Source<'a> {
         let offset = value.get().as_ptr().addr().wrapping_sub(self.0.as_ptr().addr());
         self.0.as_bytes().get(..offset).unwrap_or_default()
     }
+}
+
+/// Refuses an array or an object with too many entries, before any memory is taken for them.
+pub(super) fn counted(value: &RawValue) -> Result<&RawValue, TranscriptError> {
+    struct Entries;
+    impl<'de> Visitor<'de> for Entries {
+        type Value = usize;
+
+        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+            f.write_str("an array or an object")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<usize, A::Error> {
+            Ok(std::iter::from_fn(|| items.next_element::<IgnoredAny>().ok()?).count())
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<usize, A::Error> {
+            Ok(std::iter::from_fn(|| fields.next_entry::<IgnoredAny, IgnoredAny>().ok()?).count())
+        }
+    }
+    limits::TRANSCRIPT_ENTRIES.check(value.deserialize_any(Entries).unwrap_or(0))?;
+    Ok(value)
 }
 
 /// What is wrong with a record.

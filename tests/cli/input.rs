@@ -71,6 +71,14 @@ fn what_is_past_a_limit_is_refused_by_its_name() {
     let past = |limit: limits::Limit| "x".repeat(limit.max + 1);
     File::create(folder.path("huge.json")).unwrap().set_len(limits::TRANSCRIPT_BYTES.max as u64 + 1).unwrap();
     folder.run("replay huge.json").fails(1, "bytes in a transcript");
+    let (zeros, fields) =
+        ("0,".repeat(limits::TRANSCRIPT_ENTRIES.max), "\"\":0,".repeat(limits::TRANSCRIPT_ENTRIES.max));
+    for wide in [format!("[{zeros}0]"), format!("{{\"messages\": [{zeros}0]}}"), format!("{{{fields}\"a\":0}}")] {
+        folder.write("wide.json", wide);
+        folder.run("replay wide.json").fails(1, "entries in a transcript");
+    }
+    folder.write("long.jsonl", json!({ "type": "user", "text": past(limits::MESSAGE_BYTES) }).to_string());
+    folder.run("replay long.jsonl").fails(1, "bytes in a message");
     folder.write("huge.toml", past(limits::SETTINGS_BYTES));
     folder.run("replay sample.json --config huge.toml").fails(1, "bytes of settings");
     folder.run(&format!("search {STORED} {}", past(limits::QUERY_BYTES))).fails(1, "bytes in a query");
