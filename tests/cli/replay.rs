@@ -7,13 +7,13 @@ use crate::support::*;
 #[test]
 fn the_sample_shows_maskings_and_compactions() {
     let folder = Folder::new();
-    let report = folder.run(&format!("{REPLAY_SAMPLE} --json")).json();
+    let report = folder.run("replay sample.json --window 6000 --json").json();
     assert_eq!(report["steps"], steps(&parse(SAMPLE)).len());
     assert_eq!(report["failed_steps"], 0);
     assert!(number(&report["maskings"]) > 0 && number(&report["compactions"]) > 0, "{report}");
-    assert!((2000..=4000 - 4000 / 16).contains(&number(&report["max_prompt_tokens"])), "{report}");
+    assert!((3000..=6000 - 6000 / 16).contains(&number(&report["max_prompt_tokens"])), "{report}");
 
-    let ran = folder.run(REPLAY_SAMPLE);
+    let ran = folder.run("replay sample.json --window 6000");
     assert_eq!(ran.err, "", "progress is only for a terminal");
     let table = ran.ok();
     assert!(table.contains("masking") && table.contains("digest built by code"), "{table}");
