@@ -100,12 +100,13 @@ async fn leases_are_renewed_together_while_their_owner_lives_and_lapse_after() {
 async fn a_locked_session_fails_alone_and_goes_on_afterwards() {
     let Some(Schema { url, .. }) = &Schema::new().await else { return };
     let (store, db) = (open(url, |options| options.timeout(Duration::from_secs(4))).await, connect(url).await);
-    let chats = [id("free"), id("locked"), id("also free")];
+    let chats = [id("free"), id("locked"), id("also free"), id("taken")];
     let epochs = try_join_all(chats.iter().map(|chat| store.acquire(chat))).await.unwrap();
+    store.acquire(&chats[3]).await.unwrap();
     db.batch_execute("BEGIN; SELECT FROM foldlog_sessions WHERE id = 'locked' FOR UPDATE").await.unwrap();
     let events = notes(0..2);
     let outcomes = join_all(chats.iter().zip(&epochs).map(|(chat, epoch)| store.append(chat, *epoch, &events, None)));
-    assert_eq!(outcomes.await, [Ok(()), Err(StoreError::Locked), Ok(())]);
+    assert_eq!(outcomes.await, [Ok(()), Err(StoreError::Locked), Ok(()), Err(StoreError::Fenced)]);
     db.batch_execute("ROLLBACK").await.unwrap();
     assert_eq!(store.append(&chats[1], epochs[1], &events, None).await, Ok(()));
 }

@@ -43,8 +43,8 @@ struct Append {
     batch: Batch,
 }
 
-/// An append, and where to say whether it passed. No answer means that its group failed.
-type Job = (Arc<Append>, oneshot::Sender<Result<bool, StoreError>>);
+/// An append, and where to say whether it passed and how many were in its group.
+type Job = (Arc<Append>, oneshot::Sender<(Result<bool, StoreError>, usize)>);
 
 /// Its task ends when it is dropped.
 pub(super) struct Writer {
@@ -63,11 +63,15 @@ impl Writer {
         let append = Arc::new(Append { id: id.clone(), epoch, batch });
         let (reply, answer) = oneshot::channel();
         let _ = self.jobs.send((append.clone(), reply));
-        let Ok(passed) = answer.await else {
-            // The cause may have been another's, such as a locked row. If the group was committed after
-            // all, the count refuses this, so a refusal here does not show that nothing was written.
-            let passed = commit(db, self.lease, slice::from_ref(&append)).await?;
-            return if passed.is_empty() { Err(StoreError::unavailable("a commit went unanswered")) } else { Ok(()) };
+        let passed = match answer.await.map_err(|_| StoreError::unavailable("its writer stopped"))? {
+            // The cause may have been another's, such as a locked row.
+            (Err(first), 2..) => match commit(db, self.lease, slice::from_ref(&append)).await {
+                Ok(passed) if !passed.is_empty() => Ok(true),
+                // The group may have been committed after all, whatever is said of this attempt.
+                _ if matches!(first, StoreError::Unavailable(_)) => Err(first),
+                refused => refused.map(|_| false),
+            },
+            (passed, _) => passed,
         };
         if passed? {
             return Ok(());
@@ -86,10 +90,9 @@ async fn write_groups(db: Db, lease: Duration, mut queue: mpsc::UnboundedReceive
             continue;
         }
         let passed = commit(&db, lease, &appends).await;
-        if passed.is_ok() || appends.len() == 1 {
-            for (reply, n) in replies.into_iter().zip(1..) {
-                let _ = reply.send(passed.as_ref().map(|passed| passed.contains(&n)).map_err(Clone::clone));
-            }
+        for (reply, n) in replies.into_iter().zip(1..) {
+            let passed = passed.as_ref().map(|passed| passed.contains(&n)).map_err(Clone::clone);
+            let _ = reply.send((passed, appends.len()));
         }
     }
 }
