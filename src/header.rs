@@ -134,10 +134,17 @@ impl Header {
     }
 
     /// Offers the model these tools of foldlog's, after the host's own. The host hands their calls
-    /// to [`Turn::dispatch`](crate::Turn::dispatch).
+    /// to [`Turn::dispatch`](crate::Turn::dispatch). One that the header already defines is not
+    /// added, because providers refuse two tools of one name.
     #[must_use]
     pub fn model_tools(mut self, tools: &[ModelTool]) -> Self {
-        self.model_tools = tools.iter().map(|tool| Text(json::raw(&tool.definition(self.route.api)))).collect();
+        let name = |tool: &Text| {
+            let tool = Object::parse(&tool.0)?;
+            tool.get("function").and_then(Object::parse).as_ref().unwrap_or(&tool).string("name")
+        };
+        let defined: Vec<_> = self.tools.iter().filter_map(name).collect();
+        let new = tools.iter().filter(|tool| !defined.iter().any(|name| name == tool.name()));
+        self.model_tools = new.map(|tool| Text(json::raw(&tool.definition(self.route.api)))).collect();
         self
     }
 

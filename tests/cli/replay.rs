@@ -104,3 +104,18 @@ fn export_shows_no_repair_under_either_preset() {
         assert_eq!(surface["messages"][2]["tool_call_id"], "a");
     }
 }
+
+#[test]
+fn recall_tools_that_a_transcript_has_are_not_defined_twice() {
+    let folder = Folder::new();
+    for (form, mut body) in [("openai", parse(SAMPLE)), ("anthropic", anthropic())] {
+        let own = list(&body["tools"]).len();
+        for round in ["first", "second"] {
+            let stored = format!("--store log.db --session {form}-{round}");
+            folder.write("chat.json", body.to_string());
+            folder.run(&format!("replay chat.json {stored}")).ok();
+            body = folder.run(&format!("export {stored} --surface")).json();
+            assert_eq!(list(&body["tools"]).len(), own + 2);
+        }
+    }
+}
