@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use foldlog::limits;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -39,7 +39,7 @@ fn a_fault_is_named_with_its_place_and_creates_no_store() {
 fn a_byte_order_mark_crlf_and_blank_lines_change_nothing() {
     let messages = json!([said("user", "Hello"), said("assistant", "Hello to you")]);
     let claude_code = list(&messages).iter().map(|message| json!({ "type": message["role"], "message": message }));
-    let blocks = |message: &serde_json::Value| json!([{ "type": "text", "text": message["content"] }]);
+    let blocks = |message: &Value| json!([{ "type": "text", "text": message["content"] }]);
     let harness = [
         json!({ "type": "session" }),
         json!({ "type": "user/message", "data": { "content": blocks(&messages[0]) } }),
@@ -85,4 +85,49 @@ fn what_is_past_a_limit_is_refused_by_its_name() {
     folder
         .run(&format!("export --store log.db --session {}", past(limits::ID_BYTES)))
         .fails(2, "bytes in a session id");
+}
+
+/// The body that a log of these records is read as.
+fn body_of(records: &[Value]) -> Value {
+    let folder = Folder::new();
+    folder.write("chat.jsonl", records.iter().map(|record| format!("{record}\n")).collect::<String>());
+    folder.run(&format!("replay chat.jsonl {STORED}")).ok();
+    folder.run(&format!("export {STORED}")).json()
+}
+
+#[test]
+fn a_claude_code_log_is_joined_into_messages_without_its_side_chains_and_summaries() {
+    let calls = ["a", "b"].map(|id| json!({ "type": "tool_use", "id": id, "name": "run", "input": {} }));
+    let results = ["a", "b"].map(|id| json!({ "type": "tool_result", "tool_use_id": id, "content": "done" }));
+    let reply = |block| json!({ "type": "assistant", "message": { "id": "1", "model": "m", "role": "assistant", "content": [block] } });
+    let answer = |block| json!({ "type": "user", "message": { "role": "user", "content": [block] } });
+    let body = body_of(&[
+        json!({ "type": "user", "message": said("user", "Go") }),
+        reply(&calls[0]),
+        answer(&results[0]),
+        json!({ "type": "user", "isSidechain": true, "message": said("user", "A subagent's task") }),
+        reply(&calls[1]),
+        answer(&results[1]),
+        json!({ "type": "user", "isCompactSummary": true, "message": said("user", "A summary") }),
+    ]);
+    let joined = [json!({ "role": "assistant", "content": calls }), json!({ "role": "user", "content": results })];
+    assert_eq!(body["messages"], json!([said("user", "Go"), joined[0], joined[1]]));
+    assert_eq!(body["model"], "m");
+}
+
+#[test]
+fn a_harness_log_becomes_openai_messages_without_its_checkpoints() {
+    let text = |text| json!([{ "type": "text", "text": text }]);
+    let block = |kind, block| json!({ "type": kind, "data": { "message": { "content": [block] } } });
+    let body = body_of(&[
+        json!({ "type": "session" }),
+        json!({ "type": "user/message", "data": { "content": text("Go") } }),
+        json!({ "type": "request/header", "data": { "header": { "system": "Be brief.", "tools": [{ "name": "run" }] } } }),
+        block("assistant/message", json!({ "type": "tool-call", "id": "a", "name": "run", "arguments": "{}" })),
+        block("tool/result", json!({ "type": "tool-result", "toolCallId": "a", "content": text("done") })),
+        json!({ "type": "user/message", "surfaceOp": { "op": "replace" }, "data": { "content": text("A summary") } }),
+    ]);
+    let messages = [said("system", "Be brief."), said("user", "Go"), call("a", "run"), result("a", "done")];
+    assert_eq!(body["messages"], json!(messages));
+    assert_eq!(body["tools"], json!([{ "type": "function", "function": { "name": "run" } }]));
 }
