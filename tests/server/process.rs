@@ -61,10 +61,7 @@ async fn a_killed_server_loses_no_message() {
 
 #[tokio::test]
 async fn servers_on_one_postgresql_hand_a_session_over() {
-    let Ok(url) = std::env::var("FOLDLOG_POSTGRES") else {
-        return writeln!(std::io::stderr(), "left out: two servers on PostgreSQL (FOLDLOG_POSTGRES is not set)")
-            .unwrap();
-    };
+    let Some(url) = postgres() else { return };
     let (model, options) = (Model::start().await, ["--store", url.as_str()]);
     let start = || Server::start(&model.url, &options);
     let (mut first, mut second, third) = tokio::join!(start(), start(), start());
@@ -92,4 +89,26 @@ async fn servers_on_one_postgresql_hand_a_session_over() {
     assert!(["One", "Two", "Three"].iter().all(|text| last.matches(&format!("\"{text}\"")).count() == 1), "{last}");
     assert!(!last.contains("Refused"));
     third.ok(&format!("DELETE /sessions/{id}"), Value::Null).await;
+}
+
+#[tokio::test]
+async fn an_idle_session_moves_to_another_server_and_its_events_follow() {
+    let Some(url) = postgres() else { return };
+    let (model, options) = (Model::start().await, ["--store", url.as_str(), "--idle-seconds", "1"]);
+    let (first, second) = tokio::join!(Server::start(&model.url, &options), Server::start(&model.url, &options));
+    let id = &format!("server-test-{:x}", fastrand::u64(..));
+    first.say(id, "One").await;
+    let events = first.events(id, None).await;
+    eventually(async || (second.send(id, "Two").await.0 == 200).then_some(())).await;
+    assert!(events.any(async |event| event.fields.to_string().contains("Heard: Two")).await);
+    second.ok(&format!("DELETE /sessions/{id}"), Value::Null).await;
+}
+
+#[allow(clippy::explicit_write, reason = "the harness hides what `eprintln!` prints")]
+fn postgres() -> Option<String> {
+    let url = std::env::var("FOLDLOG_POSTGRES").ok();
+    if url.is_none() {
+        writeln!(std::io::stderr(), "left out: servers on PostgreSQL (FOLDLOG_POSTGRES is not set)").unwrap();
+    }
+    url
 }
