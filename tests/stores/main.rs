@@ -11,6 +11,7 @@ mod outages;
 #[cfg(all(unix, feature = "postgres"))]
 mod postgres;
 mod process;
+mod samples;
 mod sessions;
 mod sqlite;
 mod support;

@@ -1,0 +1,188 @@
+//! A store of each version of the format, as that version wrote it. Every later release must open them whole.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use foldlog::{
+    Api, CancellationToken, Event, Header, Message, ModelTool, Preset, ProviderError, Pruner, Route, Runtime, Settings,
+    ToolCall, Usage,
+    store::{self, Store},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    host::{WINDOW, assert_in_step, builder, compact, start, words},
+    support::{id, log, scratch},
+};
+
+/// The kinds of event in version 1. Later versions may have more.
+const KINDS: usize = 20;
+
+fn folder() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stores/samples")
+}
+
+/// The samples of one kind, each with the events that it was written with.
+fn samples(extension: &str) -> Vec<(PathBuf, Vec<Value>)> {
+    let files = fs::read_dir(folder()).unwrap().map(|entry| entry.unwrap().path());
+    let with_events = |path: PathBuf| {
+        let lines = fs::read_to_string(path.with_extension("jsonl")).unwrap();
+        (path, lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect())
+    };
+    let samples: Vec<_> = files.filter(|path| path.extension().unwrap() == extension).map(with_events).collect();
+    assert!(!samples.is_empty());
+    samples
+}
+
+/// Whether `now` says all that `then` did. It may have fields that were added since.
+fn keeps(now: &Value, then: &Value) -> bool {
+    match (now, then) {
+        (Value::Object(now), Value::Object(then)) => {
+            then.iter().all(|(key, then)| now.get(key).is_some_and(|now| keeps(now, then)))
+        }
+        (Value::Array(now), Value::Array(then)) => {
+            now.len() == then.len() && now.iter().zip(then).all(|(now, then)| keeps(now, then))
+        }
+        _ => now == then,
+    }
+}
+
+async fn assert_opens_whole(location: &str, written: &[Value]) {
+    let (reader, name) = (store::open_read_only(location).await.unwrap(), id("sample"));
+    let events = log(&reader, &name).await.unwrap();
+    assert_eq!(events.len(), written.len());
+    for (event, written) in events.iter().zip(written) {
+        assert!(keeps(&serde_json::to_value(event).unwrap(), written), "event {} reads differently", event.seq);
+    }
+    assert!(kinds(&events) >= KINDS);
+    // A snapshot that is taken as current and disagrees with today's fold fails this. Raise its version.
+    store::verify(&reader, &name).await.unwrap();
+
+    let runtime = start(store::open(location).await.unwrap()).await;
+    let session = runtime.session(name).await.unwrap();
+    session.undo(true).await.unwrap();
+    let turn = session.begin_turn(words("more").repeat(4)).await.unwrap();
+    assert!(!turn.pre_step().await.unwrap().is_over());
+    turn.append(Message::assistant("Done.")).await.unwrap();
+    turn.end().await.unwrap();
+    compact(&session).await;
+    assert_in_step(&session, &reader).await;
+}
+
+fn kinds(events: &[Event]) -> usize {
+    events.iter().map(|event| event.kind.name()).collect::<BTreeSet<_>>().len()
+}
+
+#[tokio::test]
+async fn every_sqlite_sample_opens_whole() {
+    for (sample, written) in samples("sqlite") {
+        let (_folder, path) = scratch();
+        fs::write(&path, fs::read(sample).unwrap()).unwrap();
+        assert_opens_whole(path.to_str().unwrap(), &written).await;
+    }
+}
+
+#[cfg(all(unix, feature = "postgres"))]
+#[tokio::test]
+async fn every_postgres_sample_opens_whole() {
+    for (sample, written) in samples("sql") {
+        let Some(schema) = crate::cluster::Schema::new().await else { return };
+        crate::cluster::connect(&schema.url).await.batch_execute(&fs::read_to_string(sample).unwrap()).await.unwrap();
+        assert_opens_whole(&schema.url, &written).await;
+    }
+}
+
+/// What a new sample would hold is checked on every run, so that it can be written when it is needed.
+#[tokio::test]
+async fn a_new_sample_would_hold_every_kind_of_event() {
+    assert_eq!(kinds(&log(&sample().await, &id("sample")).await.unwrap()), KINDS);
+}
+
+#[cfg(all(unix, feature = "postgres"))]
+#[tokio::test]
+#[ignore = "writes the sample of a new version: see docs/storage.md"]
+async fn write() {
+    use std::{env, process::Command};
+
+    use foldlog::store::{PostgresOptions, PostgresStore, SqliteStore};
+
+    let Ok(version) = env::var("FOLDLOG_SAMPLE") else {
+        return crate::support::left_out("writing a sample, because FOLDLOG_SAMPLE does not name one");
+    };
+    let schema = crate::cluster::Schema::new().await.expect("run this under .ci/postgres");
+    let (source, name, path) = (sample().await, id("sample"), folder().join(version));
+    fs::create_dir_all(folder()).unwrap();
+    store::copy(&source, &SqliteStore::open(path.with_extension("sqlite")).await.unwrap(), &name).await.unwrap();
+
+    let options = schema.url.parse::<PostgresOptions>().unwrap().owner("sample");
+    store::copy(&source, &PostgresStore::open_with(options).await.unwrap(), &name).await.unwrap();
+    let mut dump = Command::new(Path::new(&env::var("FOLDLOG_POSTGRES_BIN").unwrap()).join("pg_dump"));
+    let dump = crate::support::run(dump.args(["--inserts", "--no-owner", "-n", &schema.name, &schema.url]));
+    // What is left runs in any schema, and needs no psql.
+    let framing = ["--", "\\", "SET ", "SELECT pg_catalog.set_config", "CREATE SCHEMA"];
+    let sql = dump.lines().filter(|line| !line.is_empty() && !framing.iter().any(|start| line.starts_with(start)));
+    let sql: String = sql.map(|line| line.replace(&format!("{}.", schema.name), "") + "\n").collect();
+    fs::write(path.with_extension("sql"), sql).unwrap();
+
+    let events = log(&source, &name).await.unwrap();
+    let lines: String = events.iter().map(|event| serde_json::to_string(event).unwrap() + "\n").collect();
+    fs::write(path.with_extension("jsonl"), lines).unwrap();
+}
+
+/// A store with a session that has been through everything.
+async fn sample() -> Arc<dyn Store> {
+    let (store, cancel) = (store::MemoryStore::new(), CancellationToken::new());
+    let (mut settings, mut pruner) = (Settings::preset(Preset::Default), Pruner::default());
+    (pruner.threshold_chars, pruner.head_chars, pruner.tail_chars) = (600, 200, 100);
+    (settings.pruner, settings.background) = (Some(pruner), false);
+    let header = Header::new(Route::new(Api::Anthropic, "test", "model").window(WINDOW).max_output(200))
+        .system("Be brief.")
+        .tool(r#"{"name": "read", "input_schema": {"type": "object"}}"#)
+        .unwrap()
+        .model_tools(&[ModelTool::CompactNow])
+        .instructions("Écris en français.");
+    let calling = |call: &str, name: &str, input: Value| {
+        let thinking = json!({"type": "thinking", "thinking": "One step more.", "signature": "c2lnbmVk"});
+        let call = json!({"type": "tool_use", "id": call, "name": name, "input": input});
+        Message::from_value(&json!({"role": "assistant", "content": [thinking, call], "unknown": 1})).unwrap()
+    };
+
+    let runtime = builder(store.clone()).settings(settings.clone()).start().await.unwrap();
+    let session = runtime.session("sample").await.unwrap();
+    session.set_header(header).await.unwrap();
+    let turn = session.begin_turn(words("你好")).await.unwrap();
+    session.pin_message(turn.id() + 1).await.unwrap();
+    let pin = session.pin_text("Keep the tests green.").await.unwrap();
+    turn.pre_step().await.unwrap();
+    let read = calling("1", "read", json!({"path": "src/lib.rs"}));
+    turn.append_reply(read, Some(Usage::new(400, 20))).await.unwrap();
+    turn.append(Message::tool_result(Api::Anthropic, "1", words("file").repeat(3))).await.unwrap();
+    let todos = json!({"todos": [{"content": "Read the file", "status": "completed"}]});
+    turn.append(calling("2", "todo_write", todos)).await.unwrap();
+    turn.append(Message::tool_error(Api::Anthropic, "2", words("noted"))).await.unwrap();
+    session.inject(words("context")).await.unwrap();
+    session.prune().await.unwrap();
+    session.unpin(pin).await.unwrap();
+    turn.append(calling("3", "compact_now", json!({}))).await.unwrap();
+    let answer = turn.dispatch(&ToolCall::new("3", "compact_now", "{}")).await.unwrap().unwrap();
+    turn.append(answer).await.unwrap();
+    session.undo(false).await.unwrap();
+    turn.request_error(&ProviderError::classify(400, "prompt is too long: 3100 tokens > 3000 maximum")).await.unwrap();
+
+    // Another runtime, with the digest as its summarizer, finds the turn open.
+    let runtime = Runtime::builder().store(store).settings(settings).counter(|text: &str| text.len() as u64 / 4);
+    let runtime = runtime.start().await.unwrap();
+    let session = runtime.session("sample").await.unwrap();
+    let turn = session.resume_turn().await.unwrap();
+    turn.append(Message::assistant(words("answer").repeat(3))).await.unwrap();
+    session.steer("Thanks.").await.unwrap();
+    turn.append(Message::assistant("Done.")).await.unwrap();
+    session.compact_command("", &cancel).await.unwrap();
+    turn.end().await.unwrap();
+    session.compact_command("the file", &cancel).await.unwrap().compaction.unwrap();
+    runtime.store().clone()
+}
