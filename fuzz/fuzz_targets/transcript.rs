@@ -1,0 +1,17 @@
+//! The transcript readers, and whatever reads the messages that they accept.
+
+#![no_main]
+
+use foldlog::{Message, Transcript};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let Ok(transcript) = Transcript::parse(bytes) else { return };
+    for message in transcript.entries().iter().map(|entry| &entry.message) {
+        let _ = (message.text(), message.calls(), message.to_plain_text());
+        assert_eq!(Message::parse(message.json()).as_ref(), Ok(message));
+    }
+
+    let text = String::from_utf8_lossy(bytes);
+    let saved_on_windows = format!("\u{feff}{}\r\n", text.trim_start_matches('\u{feff}').replace('\n', "\r\n"));
+    assert_eq!(Transcript::parse(saved_on_windows.as_bytes()).unwrap().entries(), transcript.entries());
+});
