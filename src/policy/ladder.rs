@@ -8,6 +8,7 @@ use std::{collections::HashSet, ops::Range};
 use super::{
     mask::Batch,
     rewrite::Plan,
+    shorten,
     span::{self, Keep},
     survey::{Survey, tune},
 };
@@ -212,20 +213,16 @@ impl Climb {
             return Some(Move::Rewrite(Plan::Mask(squeeze)));
         }
         // 6. Shorten the largest pieces, what is unread and the request last.
-        if take(&mut self.shortened, 3) {
+        let hopeless = self.folded < 2 && shorten::is_hopeless(survey, *need, *room);
+        if !hopeless && take(&mut self.shortened, 3) {
             return Some(Move::Rewrite(Plan::Shorten { need: *need, room: *room }));
         }
         // 7. There are too many pieces for even their markers to fit. Fold them all, and shorten again.
-        if take(&mut self.folded, 2) {
-            self.shortened = 0;
+        if take(&mut self.folded, 3) {
+            let keep = if self.folded < 3 { Keep::Request } else { Keep::LatestWords };
             let (span, digest) = (0..state.surface.len(), outlook.model == Model::Resting || self.folded > 1);
-            return Some(Move::Summarize(Order {
-                trigger: Trigger::Pressure,
-                span,
-                keep: Keep::LatestWords,
-                forced: true,
-                digest,
-            }));
+            self.shortened = 0;
+            return Some(Move::Summarize(Order { trigger: Trigger::Pressure, span, keep, forced: true, digest }));
         }
         None
     }

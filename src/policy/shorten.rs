@@ -40,34 +40,69 @@ struct Share {
     allowed: u64,
 }
 
-/// Copies of the nodes that must be cut for the surface to lose `need` of its tokens and fit `room`.
-pub(super) fn to_fit(state: &State, need: u64, room: u64, pricer: &Pricer) -> BTreeMap<usize, Item> {
-    let mut shares = shares(&Survey::of(state));
-    let mut need = need;
-    let mut cut = |kinds: &[Kind], floor: u64, at_once: bool, need: &mut u64| {
-        let mut chosen: Vec<&mut Share> = shares.iter_mut().filter(|share| kinds.contains(&share.kind)).collect();
-        let freed = |level: u64| chosen.iter().map(|share| share.allowed.saturating_sub(level)).sum::<u64>();
-        let (mut level, mut above) = (floor, chosen.iter().map(|share| share.allowed).max().unwrap_or(0));
+/// How much of each piece may stay.
+struct Allotment {
+    shares: Vec<Share>,
+    /// What is still to be freed.
+    need: u64,
+}
+
+impl Allotment {
+    /// Frees what it can at no cost to a request of ordinary size.
+    fn sparing_the_request(survey: &Survey, need: u64, room: u64) -> Self {
+        let mut this = Self { shares: shares(survey), need };
         // Old text is not worth cutting to spare what is new, if that must be cut all the same.
-        if *need == 0 || (kinds == [Kind::Read] && freed(floor) < *need) {
+        if this.above(&[Kind::Read], 4 * FLOOR) >= need {
+            this.cut(&[Kind::Read], 4 * FLOOR, need);
+        }
+        // A request stays for the whole turn, so it is cut once and by enough. It is spared up to half the
+        // room, and in a crowded window up to somewhat over a quarter of the window.
+        let spared = (room / 2).max(survey.state.unscale(survey.state.window().unwrap_or(0)) / 7 * 2).max(FLOOR);
+        if this.need > 0 {
+            this.cut(&[Kind::EarlierRequest, Kind::Request, Kind::Reasoning], spared, u64::MAX);
+        }
+        // A turn that is steered again and again must not crowd out its own results.
+        this.cut(&[Kind::EarlierRequest], FLOOR, this.above(&[Kind::EarlierRequest], 0).saturating_sub(room / 4).min(this.need));
+        this.cut(&[Kind::Read, Kind::New], FLOOR, this.need);
+        this.cut(&[Kind::Reasoning], FLOOR, this.need);
+        this
+    }
+
+    /// What cutting these pieces down to `level` would free.
+    fn above(&self, kinds: &[Kind], level: u64) -> u64 {
+        self.shares.iter().filter(|share| kinds.contains(&share.kind)).map(|share| share.allowed.saturating_sub(level)).sum()
+    }
+
+    /// Cuts these pieces to the highest level that frees `wanted`, and never below `floor`.
+    fn cut(&mut self, kinds: &[Kind], floor: u64, wanted: u64) {
+        if wanted == 0 {
             return;
         }
-        while !at_once && level + 1 < above {
-            let middle = level.midpoint(above);
-            if freed(middle) >= *need { level = middle } else { above = middle }
+        let (mut level, mut too_high) = (floor, self.above(kinds, 0));
+        while level + 1 < too_high {
+            let middle = level.midpoint(too_high);
+            if self.above(kinds, middle) >= wanted { level = middle } else { too_high = middle }
         }
-        *need = need.saturating_sub(freed(level));
-        chosen.iter_mut().for_each(|share| share.allowed = share.allowed.min(level));
-    };
-    // A request stays for the whole turn, so it is cut once and by enough. It is spared up to half the
-    // room, and in a crowded window up to somewhat over a quarter of the window.
-    let spared = (room / 2).max(state.unscale(state.window().unwrap_or(0)) / 7 * 2).max(FLOOR);
-    cut(&[Kind::Read], 4 * FLOOR, false, &mut need);
-    cut(&[Kind::EarlierRequest, Kind::Request, Kind::Reasoning], spared, true, &mut need);
-    cut(&[Kind::Read, Kind::EarlierRequest, Kind::New], FLOOR, false, &mut need);
-    cut(&[Kind::Reasoning], FLOOR, false, &mut need);
-    cut(&[Kind::Request], FLOOR, false, &mut need);
+        self.need = self.need.saturating_sub(self.above(kinds, level));
+        for share in self.shares.iter_mut().filter(|share| kinds.contains(&share.kind)) {
+            share.allowed = share.allowed.min(level);
+        }
+    }
+}
 
+/// Whether there are so many pieces that their markers alone would crowd out a request that fits.
+pub(super) fn is_hopeless(survey: &Survey, need: u64, room: u64) -> bool {
+    let allotment = Allotment::sparing_the_request(survey, need, room);
+    allotment.need > 0 && allotment.above(&[Kind::EarlierRequest, Kind::Request], 0) + 2 * FLOOR <= room
+}
+
+/// Copies of the nodes that must be cut for the surface to lose `need` of its tokens and fit `room`.
+pub(super) fn to_fit(state: &State, need: u64, room: u64, pricer: &Pricer) -> BTreeMap<usize, Item> {
+    let mut allotment = Allotment::sparing_the_request(&Survey::of(state), need, room);
+    allotment.cut(&[Kind::EarlierRequest], FLOOR, allotment.need);
+    allotment.cut(&[Kind::Request], FLOOR, allotment.need);
+
+    let mut shares = allotment.shares;
     shares.retain(|share| share.allowed < share.tokens);
     let copies = shares.chunk_by(|one, other| one.position == other.position).filter_map(|shares| {
         let node = &state.surface[shares[0].position];

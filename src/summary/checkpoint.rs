@@ -97,7 +97,8 @@ impl Open {
             Preset::Default => checkpoint(now, &stays, &blocks.concat(), pricer),
         };
         // The last rung folds to be rid of pieces, and shortens afterwards.
-        if shadowed_tokens == 0 || (item.tokens >= shadowed_tokens && self.keep != Keep::LatestWords) {
+        let folds_all = self.trigger.is_automatic() && self.span.end == self.then.surface.len();
+        if shadowed_tokens == 0 || (item.tokens >= shadowed_tokens && !(folds_all && is_digest)) {
             return Err(SummaryError::NotSmaller.into());
         }
 
@@ -113,7 +114,7 @@ impl Open {
             digest: is_digest,
             usage,
         });
-        let rungs = [(self.keep == Keep::LatestWords, Remedy::FoldedAll), (stands_in, Remedy::Digest)];
+        let rungs = [(folds_all, Remedy::FoldedAll), (stands_in, Remedy::Digest)];
         let mut events: Vec<_> =
             rungs.into_iter().filter(|(used, _)| *used).map(|(_, rung)| EventKind::Remedy(rung)).collect();
         let summary_seq = now.next + events.len() as Seq;

@@ -68,18 +68,20 @@ async fn s07_a_result_larger_than_the_window_is_shortened_and_kept_whole_in_the_
     }
 }
 
+/// A reply with this many calls, and their results.
+fn parallel(api: Api, calls: usize) -> Vec<Message> {
+    let ids: Vec<String> = (0..calls).map(|index| format!("p{index}")).collect();
+    let reply = calling(api, &ids.iter().map(|id| (&**id, "look", json!({}))).collect::<Vec<_>>());
+    [reply].into_iter().chain(ids.iter().map(|id| Message::tool_result(api, id, words(400)))).collect()
+}
+
 #[tokio::test(start_paused = true)]
 async fn oversized_items_of_every_kind_fit() {
     for api in FORMS {
         let user = |content: Value| Message::from_value(&json!({ "role": "user", "content": content })).unwrap();
-        let parallel = |calls: usize| {
-            let ids: Vec<String> = (0..calls).map(|index| format!("p{index}")).collect();
-            let reply = calling(api, &ids.iter().map(|id| (&**id, "look", json!({}))).collect::<Vec<_>>());
-            [reply].into_iter().chain(ids.iter().map(|id| Message::tool_result(api, id, words(400)))).collect()
-        };
         let kinds: [Vec<Message>; 6] = [
-            parallel(60),
-            parallel(900),
+            parallel(api, 60),
+            parallel(api, 900),
             vec![
                 calling(api, &[("w", "write", json!({ "path": "a.txt", "text": words(30_000) }))]),
                 Message::tool_result(api, "w", "ok"),
@@ -98,6 +100,22 @@ async fn oversized_items_of_every_kind_fit() {
             assert!(sent.contains("recall_read") && sent.contains("The request."), "kind {kind}");
             assert_eq!(rig.refused, 0, "kind {kind}");
         }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_markers_of_many_results_never_crowd_out_the_request() {
+    for calls in [20, 45, 60, 200] {
+        let mut rig = Setup::sized(Api::OpenAi, 3000).start().await;
+        let (first, latest) = (rig.next_marked(400), rig.next_marked(400));
+        let turn = rig.turn(&*first).await;
+        rig.session.steer(&*latest).await.unwrap();
+        for message in parallel(rig.api, calls) {
+            turn.append(message).await.unwrap();
+        }
+        let sent = rig.step(&turn).await;
+        assert!(sent.contains(&first) && sent.contains(&latest), "{calls} calls");
+        assert_eq!(rig.remedies(|remedy| *remedy == Remedy::FoldedAll).await, usize::from(calls > 45));
     }
 }
 

@@ -233,11 +233,11 @@ impl World {
     /// What led up to a failure.
     async fn account(&self) -> String {
         let mut events = self.rig.events().await;
-        events.retain(|event| event.kind.name() != "replacement");
+        events.retain(|event| event.kind.name() != "replacement" && event.message().is_none_or(|(_, message)| message.answers().count() == 0));
         let recent: String = events
             .iter()
             .rev()
-            .take(30)
+            .take(16)
             .rev()
             .map(|event| format!("\n{} {:.200}", event.seq, format!("{:?}", event.kind)))
             .collect();
