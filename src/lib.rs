@@ -1,4 +1,30 @@
 //! Keeps long AI-agent conversations inside the model's context window.
+//!
+//! ```
+#![doc = include_str!("../examples/host.rs")]
+//! ```
+//!
+//! Each [`Session`] is an append-only log of [`Event`]s. What the model is sent, the *surface*, is
+//! derived from that log: old tool results are masked and old history is folded into a summary, and
+//! the originals stay in the log. The host owns the agent loop and its own calls to the model.
+//!
+//! | To | See |
+//! |---|---|
+//! | start a runtime | [`Runtime::builder`], [`Settings`] |
+//! | run a conversation | [`Session`], [`Turn`], [`Header`], [`Message`], [`Request`] |
+//! | keep logs in SQLite or PostgreSQL | [`store`] |
+//! | summarize with a model, and read its errors | [`provider`] |
+//! | let the model compact and recall | [`ModelTool`], [`Turn::dispatch`] |
+//! | have a say in compaction | [`Hooks`], [`Backend`], [`Session::pin_text`], [`Session::undo`] |
+//! | watch | [`Session::subscribe`], [`Session::status`], [`SessionView`] |
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `http` | Summarizers for OpenAI-compatible and Anthropic APIs. |
+//! | `postgres` | The PostgreSQL store. |
+//! | `cli` (default) | The `foldlog` command, and both of the above. |
 
 #[path = "../actors/mod.rs"]
 mod actors;
@@ -65,3 +91,10 @@ pub use self::{
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
+
+/// Has the examples in the manual compiled and run.
+#[cfg(all(doctest, feature = "http"))]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/embedding.md")]
+#[doc = include_str!("../docs/model-tools.md")]
+struct Manual;
