@@ -108,7 +108,9 @@ async fn history(runtime: Runtime) -> Outcome<Vec<Value>> {
         let start = Instant::now();
         let mut times = converse(&mut agent, MEASURED, Duration::ZERO).await?;
         let mean = quantile_ms(&mut [start.elapsed() / MEASURED as u32], 0.5);
-        rows.push(json!({ "messages": messages, "mean_step_ms": mean, "median_pre_step_ms": quantile_ms(&mut times, 0.5) }));
+        rows.push(
+            json!({ "messages": messages, "mean_step_ms": mean, "median_pre_step_ms": quantile_ms(&mut times, 0.5) }),
+        );
     }
     runtime.shutdown().await;
     Ok(rows)

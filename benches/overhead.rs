@@ -92,7 +92,9 @@ impl Bench {
         let each = resident_bytes().saturating_sub(before) / sessions;
         runtime.shutdown().await;
         let text_bytes: usize = (0..messages).map(|number| text(number).len()).sum();
-        Ok(json!({ "sessions": sessions, "messages": messages, "text_bytes_per_session": text_bytes, "rss_bytes_per_session": each }))
+        Ok(
+            json!({ "sessions": sessions, "messages": messages, "text_bytes_per_session": text_bytes, "rss_bytes_per_session": each }),
+        )
     }
 
     /// A step is two appends, the check of pressure and the request.
@@ -102,7 +104,8 @@ impl Bench {
             let (runtime, mut times) = (self.runtime(&format!("step{messages}"), true).await?, Vec::new());
             for round in rounds(messages) {
                 let mut agent = Self::filled(&runtime, round, messages).await?;
-                let texts: Vec<_> = (messages..messages + 20).step_by(2).map(|number| (text(number), text(number + 1))).collect();
+                let texts: Vec<_> =
+                    (messages..messages + 20).step_by(2).map(|number| (text(number), text(number + 1))).collect();
                 let start = Instant::now();
                 for (one, other) in texts {
                     agent.append(one).await?;

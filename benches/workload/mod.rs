@@ -68,7 +68,8 @@ impl Agent {
             }
             9 => Message::assistant(text),
             place if place % 2 == 1 => {
-                let function = json!({ "name": "read_file", "arguments": format!(r#"{{"path":"src/file_{number}.rs"}}"#) });
+                let function =
+                    json!({ "name": "read_file", "arguments": format!(r#"{{"path":"src/file_{number}.rs"}}"#) });
                 let call = json!({ "id": format!("call_{number}"), "type": "function", "function": function });
                 Message::from_value(&json!({ "role": "assistant", "content": text, "tool_calls": [call] }))?
             }

@@ -62,7 +62,11 @@ impl Allotment {
             this.cut(&[Kind::EarlierRequest, Kind::Request, Kind::Reasoning], spared, u64::MAX);
         }
         // A turn that is steered again and again must not crowd out its own results.
-        this.cut(&[Kind::EarlierRequest], FLOOR, this.above(&[Kind::EarlierRequest], 0).saturating_sub(room / 4).min(this.need));
+        this.cut(
+            &[Kind::EarlierRequest],
+            FLOOR,
+            this.above(&[Kind::EarlierRequest], 0).saturating_sub(room / 4).min(this.need),
+        );
         this.cut(&[Kind::Read, Kind::New], FLOOR, this.need);
         this.cut(&[Kind::Reasoning], FLOOR, this.need);
         this
@@ -70,7 +74,11 @@ impl Allotment {
 
     /// What cutting these pieces down to `level` would free.
     fn above(&self, kinds: &[Kind], level: u64) -> u64 {
-        self.shares.iter().filter(|share| kinds.contains(&share.kind)).map(|share| share.allowed.saturating_sub(level)).sum()
+        self.shares
+            .iter()
+            .filter(|share| kinds.contains(&share.kind))
+            .map(|share| share.allowed.saturating_sub(level))
+            .sum()
     }
 
     /// Cuts these pieces to the highest level that frees `wanted`, and never below `floor`.

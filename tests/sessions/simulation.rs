@@ -233,7 +233,10 @@ impl World {
     /// What led up to a failure.
     async fn account(&self) -> String {
         let mut events = self.rig.events().await;
-        events.retain(|event| event.kind.name() != "replacement" && event.message().is_none_or(|(_, message)| message.answers().count() == 0));
+        events.retain(|event| {
+            event.kind.name() != "replacement"
+                && event.message().is_none_or(|(_, message)| message.answers().count() == 0)
+        });
         let recent: String = events
             .iter()
             .rev()
