@@ -52,7 +52,7 @@ static PATCHED: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?m)^(?:\*\*\* (?:Add|Update) File: |\+\+\+ (?:b/)?)(\S+)"));
 /// A command that prints a file, up to the end of that command.
 static PRINTS: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"(?:^|[;&\n])\s*(?:cat|nl|sed|head|tail|bat)\s([^|;&<>\n]*)"));
+    LazyLock::new(|| pattern(r"(?:^|[;&\n])\s*(?:cat|nl|sed|head|tail|bat|git diff|git show)\s([^|;&<>\n]*)"));
 static FILE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[\w@~./+-]*[\w-]\.[[:alpha:]][[:alnum:]]*$"));
 /// A file's name with an extension, inside at least one folder.
 static PATH: LazyLock<Regex> =
@@ -90,14 +90,14 @@ pub(crate) fn used_by(call: &ToolCall, settings: &Settings) -> Option<FileUse> {
         let commands = ["command", "cmd"].into_iter().flat_map(|field| strings(&arguments[field]));
         let operands = commands.flat_map(|command| PRINTS.captures_iter(command)).filter_map(|found| found.get(1));
         let words = operands
-            .flat_map(|operands| operands.as_str().split_whitespace())
+            .flat_map(|operands| operands.as_str().split([' ', '\t', ':']))
             .map(|word| word.trim_matches(['\'', '"']));
         (false, words.filter(|word| FILE.is_match(word)).map(String::from).collect())
     } else {
         return None;
     };
     let paths: Vec<String> = paths.into_iter().filter(|path| path.len() <= PATH_BYTES).collect();
-    (!paths.is_empty()).then(|| FileUse { edits, paths, call: crc32fast::hash(call.arguments.as_bytes()) })
+    (!paths.is_empty()).then(|| FileUse { edits, paths })
 }
 
 fn strings(value: &Value) -> Vec<&str> {
@@ -107,6 +107,20 @@ fn strings(value: &Value) -> Vec<&str> {
         Value::Object(fields) => fields.values().flat_map(strings).collect(),
         _ => Vec::new(),
     }
+}
+
+/// A line of a file, as far as is needed to know it again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Line {
+    checksum: u32,
+    pub(crate) bytes: u32,
+}
+
+/// The lines of a view or an edit, without the numbers and marks that tools put before them.
+pub(crate) fn lines_in(text: &str) -> Box<[Line]> {
+    let is_margin = |letter: char| letter.is_ascii_digit() || letter.is_whitespace() || "+-:|→".contains(letter);
+    let lines = text.lines().map(|line| line.trim_start_matches(is_margin)).filter(|line| !line.is_empty());
+    lines.map(|line| Line { checksum: crc32fast::hash(line.as_bytes()), bytes: line.len() as u32 }).collect()
 }
 
 /// The file paths in a text, in order.

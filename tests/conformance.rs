@@ -1,8 +1,9 @@
 //! Every case recorded from DeepSeek Harness, run through the runtime under the `reference` preset.
 
+mod common;
+
 use std::{
     collections::{HashMap, VecDeque},
-    io::Write,
     path::Path,
     sync::{Arc, Mutex},
 };
@@ -20,7 +21,7 @@ use tokio::task::JoinHandle;
 #[tokio::test]
 async fn every_shared_case_passes() {
     let Some(shared) = std::env::var_os("FOLDLOG_SHARED") else {
-        return writeln!(std::io::stderr(), "left out: the conformance cases (FOLDLOG_SHARED is not set)").unwrap();
+        return common::left_out("the conformance cases, because FOLDLOG_SHARED is not set");
     };
     let (mut cases, mut wrong) = (0, Vec::new());
     for entry in std::fs::read_dir(Path::new(&shared).join("conformance")).unwrap() {

@@ -1,6 +1,8 @@
 //! The error classifier, on the shared list of provider errors and on wordings that are not in it.
 
-use std::{io::Write, path::Path, time::Duration};
+mod common;
+
+use std::{path::Path, time::Duration};
 
 use foldlog::ProviderError;
 use serde::Deserialize;
@@ -35,8 +37,7 @@ fn check(cases: impl IntoIterator<Item = Case>) {
 #[test]
 fn every_shared_error_is_classified() {
     let Some(shared) = std::env::var_os("FOLDLOG_SHARED") else {
-        return writeln!(std::io::stderr(), "left out: the shared provider errors (FOLDLOG_SHARED is not set)")
-            .unwrap();
+        return common::left_out("the shared provider errors, because FOLDLOG_SHARED is not set");
     };
     let list = std::fs::read_to_string(Path::new(&shared).join("providers/provider-errors.json")).unwrap();
     let cases: Vec<Case> = serde_json::from_str(&list).unwrap();

@@ -33,7 +33,7 @@ impl Subscription {
             self.page = self.link.shared.store.read(&self.link.slot.id, self.next, PAGE).await?.into_iter();
             match self.page.len() {
                 0 if closed => return Err(Error::ShutDown),
-                0 => drop(self.link.shared.closed.run_until_cancelled(head.changed()).await),
+                0 => _ = self.link.shared.closed.run_until_cancelled(head.changed()).await,
                 _ => {}
             }
         }

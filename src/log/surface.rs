@@ -1,11 +1,11 @@
 //! The nodes that a model is sent, with running totals.
 
-use std::{collections::HashSet, ops::Deref, sync::Arc};
+use std::{collections::HashSet, ops::Deref, sync::{Arc, OnceLock}};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Rewrite, Seq, Source, Summarized};
-use crate::{Message, Role, message::Piece, render};
+use crate::{Message, Role, files::{self, Line}, message::Piece, render};
 
 /// A message with its size, which is counted once.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,6 +30,18 @@ pub(crate) struct Detail {
     /// The whole paths that a ledger in the message lists, the most useful first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) ledger: Vec<String>,
+    #[serde(skip)]
+    lines: LineCache,
+}
+
+/// The lines of each call or result, found when they are first needed. It is no part of the state.
+#[derive(Clone, Debug, Default)]
+struct LineCache(OnceLock<Vec<Box<[Line]>>>);
+
+impl PartialEq for LineCache {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -47,8 +59,6 @@ pub(crate) struct ToolPart {
 pub(crate) struct FileUse {
     pub(crate) edits: bool,
     pub(crate) paths: Vec<String>,
-    /// A checksum of the call, which is the same when a view is repeated.
-    pub(crate) call: u32,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -58,6 +68,14 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 impl Item {
     pub(crate) fn tools(&self) -> &[ToolPart] {
         self.detail.as_ref().map_or(&[], |detail| &detail.tools)
+    }
+
+    /// The lines of one call or result. A masked one has none.
+    pub(crate) fn lines(&self, part: usize) -> &[Line] {
+        let is_whole = |detail: &&Detail| detail.tools.get(part).is_some_and(|part| !part.masked);
+        let Some(detail) = self.detail.as_deref().filter(is_whole) else { return &[] };
+        let find = || self.message.tool_parts().map(|part| files::lines_in(&part.to_plain_text())).collect();
+        detail.lines.0.get_or_init(find).get(part).map_or(&[], |lines| lines)
     }
 
     pub(crate) fn ledger(&self) -> &[String] {

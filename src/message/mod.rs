@@ -197,6 +197,11 @@ impl Message {
         parts::read(self.raw()).expect("checked when the message was made").parts
     }
 
+    /// Its calls or its results.
+    pub(crate) fn tool_parts(&self) -> impl Iterator<Item = Part> {
+        self.parts().into_iter().filter(|part| matches!(part, Part::Call(_) | Part::Result { .. }))
+    }
+
     pub(crate) fn call_ids(&self) -> &[Box<str>] {
         if self.role() == Role::Assistant { &self.0.view.ids } else { &[] }
     }

@@ -11,6 +11,7 @@ use super::{
     shorten,
     span::{self, Keep},
     survey::{Survey, tune},
+    working_set::Use,
 };
 use crate::{Error, Node, Remedy, Role, Settings, Trigger, log::State, settings::Policy};
 
@@ -134,18 +135,16 @@ impl Climb {
             return Some(Move::Rewrite(Plan::Prune(step.survey.newest)));
         }
 
-        let relieves = pressed && batch.gain() >= step.excess() + step.least_batch / 2;
-        let due = if relieves { Some(batch.clone()) } else { batch.due(&step.survey, policy.prices, step.least_batch) };
+        let relief = batch.best_buy(&step.survey, step.excess() + (step.window as f64 * tune("REL", 0.05)) as u64).filter(|_| pressed);
+        let relieves = relief.is_some();
+        let due = relief.or_else(|| batch.due(&step.survey, policy.prices, step.least_batch));
         let trigger = if state.safe_point_is_due(policy.settings) {
             Some(Trigger::SafePoint)
         } else if pressed && !relieves {
             Some(Trigger::Pressure)
         } else {
             // A summary breaks the cache too, so it takes the place of a batch that is due anyway.
-            (due.is_some()
-                && outlook.model == Model::Ready
-                && step.residue() >= (step.window as f64 * tune("RES", 0.1)) as u64)
-                .then_some(Trigger::Cost)
+            (due.as_ref().is_some_and(|due| due.reread(&step.survey) as f64 >= tune("DEEP", 0.0) * step.survey.working_budget(policy) as f64) && outlook.model == Model::Ready && step.summary_pays()).then_some(Trigger::Cost)
         };
         if let Some(trigger) = trigger {
             let frees = step.frees(step.tail, Keep::WorkingSet);
@@ -241,7 +240,7 @@ struct Step<'a> {
     least_batch: u64,
     /// Where the tail begins.
     tail: usize,
-    working_set: Vec<super::survey::Use>,
+    working_set: Vec<Use>,
     /// All that could be masked outside the tail and the working set.
     batch: Batch,
 }
@@ -320,13 +319,19 @@ impl<'a> Step<'a> {
         self.batch.gain_where(|place| stays[place.node])
     }
 
-    /// What masking would leave of old tool use. Plain conversation is not counted, so that it is
-    /// never summarized just to save money.
-    fn residue(&self) -> u64 {
-        let stays = self.stays(self.tail, Keep::WorkingSet);
+    /// Rent or buy again, for what masking leaves of old tool use. Plain conversation is not counted,
+    /// so that it is never summarized just to save money.
+    fn summary_pays(&self) -> bool {
+        let (stays, prices) = (self.stays(self.tail, Keep::WorkingSet), self.policy.prices);
         let tool_use: u64 =
             span::leaving(self.state, &stays).filter(|node| !node.item.tools().is_empty()).map(Node::sent_tokens).sum();
-        tool_use.saturating_sub(self.batch.gain_where(|place| !stays[place.node]))
+        let residue = tool_use.saturating_sub(self.batch.gain_where(|place| !stays[place.node]));
+        let since = self.survey.nodes().first().filter(|node| node.summary.is_some()).map_or(0, |node| node.original);
+        let steps = self.survey.nodes().iter().filter(|node| node.role() == Role::Assistant && node.original > since);
+        // It grew from nothing, so on average half of it was there.
+        let rent = residue as f64 / 2.0 * steps.count() as f64 * prices.cached;
+        let price = self.state.estimate() as f64 * prices.cached + span::usual_checkpoint(self.state) as f64 * prices.output;
+        rent >= tune("KS", 1.0) * price || residue as f64 >= tune("RES", 0.1) * self.window as f64
     }
 }
 

@@ -92,6 +92,18 @@ impl Batch {
         best.map(|(_, first)| Self(self.0[first..].to_vec()))
     }
 
+    /// The end of the batch that frees at least `least`, and the most for each token that must be read again.
+    pub(super) fn best_buy(&self, survey: &Survey, least: u64) -> Option<Self> {
+        let ends = (0..self.0.len()).map(|first| Self(self.0[first..].to_vec())).filter(|end| end.gain() >= least);
+        let price = |end: &Self| (end.reread(survey) as f64 + tune("BB", 1e9)) / end.gain() as f64;
+        ends.min_by(|one, other| price(one).total_cmp(&price(other)))
+    }
+
+    /// What the provider would read again, uncached.
+    pub(super) fn reread(&self, survey: &Survey) -> u64 {
+        self.places().next().map_or(0, |first| survey.tokens(first.node..survey.nodes().len()).saturating_sub(self.gain()))
+    }
+
     /// The masked copies, by position. The last placeholder lists the paths that would be lost.
     pub(super) fn apply(&self, state: &State, pricer: &Pricer) -> BTreeMap<usize, Item> {
         let (nodes, pairing) = (&state.surface, crate::pairing::Pairing::of(&state.surface));
@@ -99,12 +111,7 @@ impl Batch {
         for places in self.0.chunk_by(|(one, _), (other, _)| one.node == other.node) {
             let position = places[0].0.node;
             let node = &nodes[position];
-            let tools: Vec<Part> = node
-                .message()
-                .parts()
-                .into_iter()
-                .filter(|part| matches!(part, Part::Call(_) | Part::Result { .. }))
-                .collect();
+            let tools: Vec<Part> = node.message().tool_parts().collect();
             let mask = |message: Message, (place, _): &(Place, u64)| match &tools[place.part] {
                 Part::Call(call) => {
                     message.with_arguments(place.part, &masked_arguments(&call.arguments, node.original))
@@ -126,7 +133,7 @@ impl Batch {
 
         let staying = nodes.iter().enumerate().map(|(position, node)| masked.get(&position).unwrap_or(node.message()));
         let ledger =
-            Ledger::of(state, masked.keys().map(|position| &nodes[*position]), staying, tune("ML", 0.01), pricer);
+            Ledger::of(state, masked.keys().map(|position| &nodes[*position]), staying, tune("ML", 0.01).min(tune("MLC", 1e9) / state.window().unwrap_or(1) as f64), pricer);
         let holder = self.places().filter(|place| nodes[place.node].role() == Role::Tool).last();
         let mut items = BTreeMap::new();
         for (position, mut message) in masked {

@@ -9,6 +9,7 @@ pub(crate) mod rewrite;
 mod shorten;
 pub(crate) mod span;
 mod survey;
+mod working_set;
 
 pub(crate) use self::{ledger::Ledger, survey::tune};
 use crate::{Preset, Settings, log::State, settings::Policy};

@@ -152,7 +152,7 @@ fn checkpoint(state: &State, stays: &[bool], summary: &str, pricer: &Pricer) -> 
         state,
         nodes(false),
         nodes(true).map(Node::message).chain([&so_far]),
-        crate::policy::tune("CL", 0.02),
+        crate::policy::tune("CL", 0.02).min(crate::policy::tune("CLC", 1e9) / state.window().unwrap_or(1) as f64),
         pricer,
     );
     if ledger.paths.is_empty() {

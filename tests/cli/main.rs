@@ -1,6 +1,8 @@
 //! The `foldlog` command, run as a user runs it.
 
 mod browser;
+#[path = "../common/mod.rs"]
+mod common;
 mod compact;
 mod input;
 mod manners;

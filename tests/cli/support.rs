@@ -11,6 +11,8 @@ use std::{
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+pub use crate::common::left_out;
+
 pub const SAMPLE: &str = include_str!("../../examples/sample.json");
 /// Replays the sample in a window that it outgrows several times.
 pub const REPLAY_SAMPLE: &str = "replay sample.json --window 4000";
@@ -164,9 +166,4 @@ pub fn anthropic() -> Value {
     messages.push(said("assistant", "All are fine."));
     let tools = json!([{ "name": "check", "input_schema": { "type": "object" } }]);
     json!({ "model": "small", "system": "Be brief.", "temperature": 0.5, "tools": tools, "messages": messages })
-}
-
-/// Says what was not tested. It goes past the harness, which hides what a passing test prints.
-pub fn left_out(what: &str) {
-    writeln!(std::io::stderr(), "left out: {what}").unwrap();
 }

@@ -2,6 +2,8 @@
 #![cfg(feature = "http")]
 
 mod client;
+#[path = "../common/mod.rs"]
+mod common;
 mod mock;
 mod replies;
 mod requests;

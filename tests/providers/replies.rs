@@ -1,6 +1,6 @@
 //! Which replies count as a summary, and how the others fail.
 
-use std::{io::Write, path::Path, time::Duration};
+use std::{path::Path, time::Duration};
 
 use axum::{body::Body, http::StatusCode};
 use foldlog::{
@@ -27,7 +27,7 @@ fn provider_error(outcome: Result<Summary, SummaryError>) -> ProviderError {
 #[tokio::test]
 async fn recorded_replies_are_read() {
     let Some(shared) = std::env::var_os("FOLDLOG_SHARED") else {
-        return writeln!(std::io::stderr(), "left out: recorded replies (FOLDLOG_SHARED is not set)").unwrap();
+        return crate::common::left_out("recorded replies, because FOLDLOG_SHARED is not set");
     };
     let recorded = |name| std::fs::read_to_string(Path::new(&shared).join("providers/recorded").join(name)).unwrap();
     for (api, name, cached) in [(OpenAi, "chat-stream.sse", 3), (Anthropic, "messages-stream.sse", 11)] {

@@ -1,6 +1,8 @@
 //! The example server, run as a process against a mock model on loopback.
 #![cfg(all(feature = "cli", unix))]
 
+#[path = "../common/mod.rs"]
+mod common;
 mod compaction;
 mod llama;
 mod model;

@@ -1,7 +1,5 @@
 //! Stopping, crashing, and two servers on one database.
 
-use std::io::Write;
-
 use futures_util::StreamExt;
 use serde_json::{Value, json};
 
@@ -108,7 +106,7 @@ async fn an_idle_session_moves_to_another_server_and_its_events_follow() {
 fn postgres() -> Option<String> {
     let url = std::env::var("FOLDLOG_POSTGRES").ok();
     if url.is_none() {
-        writeln!(std::io::stderr(), "left out: servers on PostgreSQL (FOLDLOG_POSTGRES is not set)").unwrap();
+        crate::common::left_out("servers on PostgreSQL, because FOLDLOG_POSTGRES is not set");
     }
     url
 }

@@ -2,6 +2,8 @@
 
 #[cfg(all(unix, feature = "postgres"))]
 mod cluster;
+#[path = "../common/mod.rs"]
+mod common;
 mod contract;
 mod crashes;
 mod damage;

@@ -1,6 +1,6 @@
 //! Stores to test, and events to put in them.
 
-use std::{any::Any, io::Write, ops::Range, path::PathBuf, process::Command, sync::Arc, time::Duration};
+use std::{any::Any, ops::Range, path::PathBuf, process::Command, sync::Arc, time::Duration};
 
 use foldlog::{
     Event, Seq, SessionId,
@@ -9,6 +9,8 @@ use foldlog::{
 use futures_util::TryStreamExt;
 use serde_json::{Value, json};
 use tempfile::TempDir;
+
+pub use crate::common::left_out;
 
 /// An empty store, which is removed when this is dropped.
 pub struct Place {
@@ -92,11 +94,6 @@ macro_rules! on_every_database {
     };
 }
 pub(crate) use on_every_database;
-
-/// Says what a test left out, past the harness's capture.
-pub fn left_out(what: &str) {
-    writeln!(std::io::stderr(), "left out: {what}").unwrap();
-}
 
 /// A folder, and a path in it where there is no file yet.
 pub fn scratch() -> (TempDir, PathBuf) {
