@@ -1,11 +1,20 @@
 //! The nodes that a model is sent, with running totals.
 
-use std::{collections::HashSet, ops::Deref, sync::{Arc, OnceLock}};
+use std::{
+    collections::HashSet,
+    ops::Deref,
+    sync::{Arc, OnceLock},
+};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Rewrite, Seq, Source, Summarized};
-use crate::{Message, Role, files::{self, Line}, message::Piece, render};
+use crate::{
+    Message, Role,
+    files::{self, Line},
+    message::Piece,
+    render,
+};
 
 /// A message with its size, which is counted once.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use super::{
     rewrite::Plan,
     shorten,
     span::{self, Keep},
-    survey::{Survey, tune},
+    survey::Survey,
     working_set::Use,
 };
 use crate::{Error, Node, Remedy, Role, Settings, Trigger, log::State, settings::Policy};
@@ -106,7 +106,7 @@ impl Climb {
             return Move::Land;
         }
         let stirred = state.is_pressed() || state.safe_point_is_due(settings) || state.cache_is_cold();
-        let least_batch = state.unscale((window as f64 * tune("MIN", 0.1)) as u64);
+        let least_batch = state.unscale(window / 10);
         if fits && (state.is_held() || (!stirred && state.surface.sent_tokens() < least_batch)) {
             return Move::Send;
         }
@@ -135,16 +135,17 @@ impl Climb {
             return Some(Move::Rewrite(Plan::Prune(step.survey.newest)));
         }
 
-        let relief = batch.best_buy(&step.survey, step.excess() + (step.window as f64 * tune("REL", 0.05)) as u64).filter(|_| pressed);
-        let relieves = relief.is_some();
-        let due = relief.or_else(|| batch.due(&step.survey, policy.prices, step.least_batch));
+        let relieves = pressed && batch.gain() >= step.excess() + step.least_batch / 2;
+        let due = if relieves { Some(batch.clone()) } else { batch.due(&step.survey, policy.prices, step.least_batch) };
         let trigger = if state.safe_point_is_due(policy.settings) {
             Some(Trigger::SafePoint)
         } else if pressed && !relieves {
             Some(Trigger::Pressure)
         } else {
-            // A summary breaks the cache too, so it takes the place of a batch that is due anyway.
-            (due.as_ref().is_some_and(|due| due.reread(&step.survey) as f64 >= tune("DEEP", 0.0) * step.survey.working_budget(policy) as f64) && outlook.model == Model::Ready && step.summary_pays()).then_some(Trigger::Cost)
+            // A summary breaks the cache too, so it takes the place of a batch that would break much of it.
+            let reread = due.as_ref().map(|due| due.reread(&step.survey));
+            let deep = reread.is_some_and(|reread| reread >= step.survey.working_budget(policy).usual / 2);
+            (deep && outlook.model == Model::Ready && step.summary_pays()).then_some(Trigger::Cost)
         };
         if let Some(trigger) = trigger {
             let frees = step.frees(step.tail, Keep::WorkingSet);
@@ -328,10 +329,11 @@ impl<'a> Step<'a> {
         let residue = tool_use.saturating_sub(self.batch.gain_where(|place| !stays[place.node]));
         let since = self.survey.nodes().first().filter(|node| node.summary.is_some()).map_or(0, |node| node.original);
         let steps = self.survey.nodes().iter().filter(|node| node.role() == Role::Assistant && node.original > since);
-        // It grew from nothing, so on average half of it was there.
-        let rent = residue as f64 / 2.0 * steps.count() as f64 * prices.cached;
-        let price = self.state.estimate() as f64 * prices.cached + span::usual_checkpoint(self.state) as f64 * prices.output;
-        rent >= tune("KS", 1.0) * price || residue as f64 >= tune("RES", 0.1) * self.window as f64
+        // The session is taken to go on for as long again.
+        let rent = residue as f64 * steps.count() as f64 * prices.cached;
+        let price =
+            self.state.estimate() as f64 * prices.cached + span::usual_checkpoint(self.state) as f64 * prices.output;
+        rent >= price
     }
 }
 

@@ -13,14 +13,25 @@ pub(crate) struct Ledger {
     pub(crate) text: String,
 }
 
+/// The most that a ledger may take. Like the files in use, paths do not multiply with the window.
+#[derive(Clone, Copy)]
+pub(crate) struct Allowance {
+    tokens: u64,
+    percent_of_window: u64,
+}
+
 impl Ledger {
-    /// The paths in `leaving` that are not in `staying`, in at most `share` of the window. Those that
+    /// Each batch of masking leaves one behind, so these are short.
+    pub(crate) const OF_BATCH: Allowance = Allowance { tokens: 250, percent_of_window: 1 };
+    pub(crate) const OF_CHECKPOINT: Allowance = Allowance { tokens: 900, percent_of_window: 2 };
+
+    /// The paths in `leaving` that are not in `staying`, as far as `allowance` goes. Those that
     /// the model or the user named come before those that a tool only listed, and the latest first.
     pub(crate) fn of<'a>(
         state: &State,
         leaving: impl DoubleEndedIterator<Item = &'a Node>,
         staying: impl Iterator<Item = &'a Message>,
-        share: f64,
+        allowance: Allowance,
         pricer: &Pricer,
     ) -> Self {
         let mut visible = HashSet::new();
@@ -37,10 +48,7 @@ impl Ledger {
         };
         for node in leaving.rev() {
             let listed = node.item.ledger();
-            listed
-                .iter()
-                .enumerate()
-                .for_each(|(place, path)| note(path, 1 + place * super::survey::tune("LR", 1.0) as usize));
+            listed.iter().zip(1..).for_each(|(path, rank)| note(path, rank));
             for part in node.message().parts() {
                 let (text, named) = (part.to_plain_text(), !matches!(part, Part::Result { .. }));
                 let paths: Vec<&str> = files::paths_in(&text).collect();
@@ -51,7 +59,8 @@ impl Ledger {
         }
         let mut ranked: Vec<(String, usize)> = lost.into_values().collect();
         ranked.sort_by_key(|(_, rank)| *rank);
-        let budget = state.unscale((state.window().unwrap_or(0) as f64 * share) as u64);
+        let budget =
+            state.unscale(allowance.tokens.min(state.window().unwrap_or(0) / 100 * allowance.percent_of_window));
         Self::within(ranked.into_iter().map(|(path, _)| path).collect(), budget, pricer)
     }
 

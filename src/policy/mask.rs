@@ -6,10 +6,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value;
 
-use super::{
-    Ledger,
-    survey::{Survey, tune},
-};
+use super::{Ledger, survey::Survey};
 use crate::{
     Item, Message, Prices, Role, Seq,
     count::Pricer,
@@ -25,6 +22,9 @@ const RESULT_LEFT: u64 = 24;
 const ARGUMENTS_LEFT: u64 = 64;
 /// A string argument up to this many code points is a name or a command, and stays.
 const SHORT_ARGUMENT: usize = 160;
+/// How many times over the rent must cover the price. What is masked may be wanted again, and the
+/// session may end before the saving comes in.
+const MARGIN: f64 = 3.0;
 
 /// Parts to mask, in the surface's order, and the tokens that each would free.
 #[derive(Clone, Debug, Default)]
@@ -81,27 +81,20 @@ impl Batch {
             while let Some((_, gain)) = self.0[..left].last().filter(|(place, _)| place.node == position) {
                 (left, freed, rent) = (left - 1, freed + gain, rent + (gain * steps) as f64 * prices.cached);
             }
-            let profit = rent - tune("K", 2.0) * after.saturating_sub(freed) as f64 * (prices.input - prices.cached);
+            let profit = rent - MARGIN * after.saturating_sub(freed) as f64 * (prices.input - prices.cached);
             if left < before && freed >= least && profit >= best.map_or(0.0, |(profit, _)| profit) {
                 best = Some((profit, left));
             }
-            steps += u64::from(
-                node.role() == Role::Assistant && (tune("SINCE", 1.0) == 0.0 || node.original > survey.state.edited),
-            );
+            steps += u64::from(node.role() == Role::Assistant && node.original > survey.state.edited);
         }
         best.map(|(_, first)| Self(self.0[first..].to_vec()))
     }
 
-    /// The end of the batch that frees at least `least`, and the most for each token that must be read again.
-    pub(super) fn best_buy(&self, survey: &Survey, least: u64) -> Option<Self> {
-        let ends = (0..self.0.len()).map(|first| Self(self.0[first..].to_vec())).filter(|end| end.gain() >= least);
-        let price = |end: &Self| (end.reread(survey) as f64 + tune("BB", 1e9)) / end.gain() as f64;
-        ends.min_by(|one, other| price(one).total_cmp(&price(other)))
-    }
-
     /// What the provider would read again, uncached.
     pub(super) fn reread(&self, survey: &Survey) -> u64 {
-        self.places().next().map_or(0, |first| survey.tokens(first.node..survey.nodes().len()).saturating_sub(self.gain()))
+        self.places()
+            .next()
+            .map_or(0, |first| survey.tokens(first.node..survey.nodes().len()).saturating_sub(self.gain()))
     }
 
     /// The masked copies, by position. The last placeholder lists the paths that would be lost.
@@ -133,7 +126,7 @@ impl Batch {
 
         let staying = nodes.iter().enumerate().map(|(position, node)| masked.get(&position).unwrap_or(node.message()));
         let ledger =
-            Ledger::of(state, masked.keys().map(|position| &nodes[*position]), staying, tune("ML", 0.01).min(tune("MLC", 1e9) / state.window().unwrap_or(1) as f64), pricer);
+            Ledger::of(state, masked.keys().map(|position| &nodes[*position]), staying, Ledger::OF_BATCH, pricer);
         let holder = self.places().filter(|place| nodes[place.node].role() == Role::Tool).last();
         let mut items = BTreeMap::new();
         for (position, mut message) in masked {

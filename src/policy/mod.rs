@@ -11,7 +11,7 @@ pub(crate) mod span;
 mod survey;
 mod working_set;
 
-pub(crate) use self::{ledger::Ledger, survey::tune};
+pub(crate) use self::ledger::Ledger;
 use crate::{Preset, Settings, log::State, settings::Policy};
 
 impl State {

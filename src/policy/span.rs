@@ -123,7 +123,7 @@ pub(crate) fn staying(state: &State, settings: &Settings, span: &Range<usize>, k
         let room = state
             .estimate_within(state.limit().unwrap_or(u64::MAX))
             .saturating_sub(state.fixed() + taken + 2 * usual_checkpoint(state));
-        for used in survey.working_set(span.end, survey.working_budget(&state.policy(settings)).min(room)) {
+        for used in survey.working_set(span.end, survey.working_budget(&state.policy(settings)).at_most(room)) {
             stays[survey.group(used.call.node)].fill(true);
         }
     }

@@ -55,8 +55,3 @@ impl<'a> Survey<'a> {
         self.nodes()[place.node].item.piece_tokens(Piece::Tool(place.part))
     }
 }
-
-pub(crate) fn tune(name: &str, default: f64) -> f64 {
-    static ALL: std::sync::LazyLock<Vec<(String, f64)>> = std::sync::LazyLock::new(|| std::env::vars().filter_map(|(k, v)| Some((k, v.parse().ok()?))).collect());
-    ALL.iter().find(|(k, _)| k == name).map_or(default, |(_, v)| *v)
-}

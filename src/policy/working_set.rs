@@ -2,11 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::survey::{Survey, tune};
+use super::survey::Survey;
 use crate::{Role, files, pairing::Place, settings::Policy};
 
 /// A view with less than this share of its text to itself has been superseded.
 const LEAST_NOVELTY: f64 = 0.1;
+/// Up to this staleness, about ten steps, a file is still being worked on.
+const IN_HAND: f64 = 20.0;
 
 /// A call that shows or changes a file, and its result.
 pub(super) struct Use {
@@ -14,47 +16,63 @@ pub(super) struct Use {
     pub(super) result: Place,
 }
 
+/// The tokens that the working set may take.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Budget {
+    pub(super) usual: u64,
+    /// With a file in hand that is too large for the usual budget. Without it the next edit would be blind.
+    stretched: u64,
+}
+
+impl Budget {
+    pub(super) fn at_most(self, tokens: u64) -> Self {
+        Self { usual: self.usual.min(tokens), stretched: self.stretched.min(tokens) }
+    }
+
+    fn spend(&mut self, tokens: u64, in_hand: bool) -> bool {
+        let fits = tokens <= if in_hand { self.stretched } else { self.usual };
+        if fits {
+            *self = Self { usual: self.usual.saturating_sub(tokens), stretched: self.stretched - tokens };
+        }
+        fits
+    }
+}
+
 impl Survey<'_> {
-    /// The most that the working set may take. An agent's files do not grow with its window, so the
-    /// setting is a number of tokens; a small window must still leave most of its room to new work.
-    pub(super) fn working_budget(&self, policy: &Policy) -> u64 {
+    /// An agent's files do not grow with its window, so the setting is a number of tokens. A small
+    /// window must still leave most of its room to new work.
+    pub(super) fn working_budget(&self, policy: &Policy) -> Budget {
         let state = self.state;
+        if !policy.settings.masking {
+            return Budget::default();
+        }
         let room = state.estimate_within(state.threshold().unwrap_or(u64::MAX)).saturating_sub(state.fixed());
-        let budget = state.unscale(policy.settings.working_set_tokens.max((state.window().unwrap_or(0) as f64 * tune("WSW", 0.0)) as u64)).min((room as f64 * tune("WS", 0.4)) as u64);
-        if policy.settings.masking { budget } else { 0 }
+        let usual = state.unscale(policy.settings.working_set_tokens).min(room / 5 * 2);
+        Budget { usual, stretched: usual.saturating_mul(2).min(room / 5 * 3) }
     }
 
     /// The best of the views and edits before `end` that fit `budget`, best first.
     ///
     /// One is the less likely to be needed the older it is, the longer its file has lain untouched,
     /// and the more of its lines a later one repeats.
-    pub(super) fn working_set(&self, end: usize, mut budget: u64) -> Vec<Use> {
+    pub(super) fn working_set(&self, end: usize, mut budget: Budget) -> Vec<Use> {
         let (mut touched, mut later_lines, mut ranked) = (HashMap::new(), HashSet::new(), Vec::new());
         let replies = self.nodes().iter().enumerate().rev().filter(|(_, node)| node.role() == Role::Assistant);
-        for (age, (node, reply)) in (1..).zip(replies) {
+        for (age, (node, reply)) in (1u32..).zip(replies) {
             for (part, (tool, result)) in reply.item.tools().iter().zip(self.pairing.partners(node)).enumerate().rev() {
                 let (Some(files), Some(result)) = (&tool.files, *result) else { continue };
                 let untouched = files.paths.iter().map(|path| *touched.entry(files::key(path)).or_insert(age)).min();
                 let used = Use { call: Place { node, part }, result };
                 let shown = if files.edits { used.call } else { used.result };
                 let novelty = novelty(self.nodes()[shown.node].item.lines(shown.part), &mut later_lines);
-                if result.node < end && novelty >= tune("NOV", LEAST_NOVELTY) {
-                    let tokens = self.tokens_of(&used);
-                    let staleness = (age as f64 * tune("AGE", 1.0) + f64::from(untouched.unwrap_or(age))) / novelty * (tokens as f64).powf(tune("SZ", 0.0));
-                    ranked.push((staleness, tokens, used));
+                if result.node < end && novelty >= LEAST_NOVELTY {
+                    ranked.push((f64::from(age + untouched.unwrap_or(age)) / novelty, used));
                 }
             }
         }
-        ranked.sort_by(|(one, ..), (other, ..)| one.total_cmp(other));
-        let room = self.state.estimate_within(self.state.threshold().unwrap_or(u64::MAX)).saturating_sub(self.state.fixed());
-        let mut hard = ((room as f64 * tune("WSH", 0.6)) as u64).min((budget as f64 * tune("HB", 2.0)) as u64).max(budget);
-        ranked.retain(|(stale, tokens, _)| {
-            let fits = *tokens <= budget || (*tokens <= hard && (budget as f64 >= *tokens as f64 * tune("OV", 1.0) || *stale / (*tokens as f64).powf(tune("SZ", 0.0)) <= tune("HOT", 0.0)));
-            let fits = fits && *stale <= tune("ST", 1e18);
-            if fits { budget = budget.saturating_sub(*tokens); hard = hard.saturating_sub(*tokens); }
-            fits
-        });
-        ranked.into_iter().map(|(.., used)| used).collect()
+        ranked.sort_by(|(one, _), (other, _)| one.total_cmp(other));
+        ranked.retain(|(staleness, used)| budget.spend(self.tokens_of(used), *staleness <= IN_HAND));
+        ranked.into_iter().map(|(_, used)| used).collect()
     }
 
     /// What keeping a use takes: the call, the result, and its share of the reply's other words.

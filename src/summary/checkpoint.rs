@@ -148,13 +148,8 @@ fn checkpoint(state: &State, stays: &[bool], summary: &str, pricer: &Pricer) -> 
         text += &format!("\n[The todo list at that point]\n{}", inert(&todo::to_text(items)));
     }
     let so_far = Message::user(&text);
-    let ledger = Ledger::of(
-        state,
-        nodes(false),
-        nodes(true).map(Node::message).chain([&so_far]),
-        crate::policy::tune("CL", 0.02).min(crate::policy::tune("CLC", 1e9) / state.window().unwrap_or(1) as f64),
-        pricer,
-    );
+    let ledger =
+        Ledger::of(state, nodes(false), nodes(true).map(Node::message).chain([&so_far]), Ledger::OF_CHECKPOINT, pricer);
     if ledger.paths.is_empty() {
         return pricer.item(so_far);
     }

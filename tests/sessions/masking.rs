@@ -67,6 +67,39 @@ async fn the_file_in_use_and_the_paths_outlive_masking_and_summaries() {
     }
 }
 
+/// Source text whose lines are all its own.
+fn source(name: &str, lines: usize) -> String {
+    (0..lines).map(|line| format!("let {name}_{line} = compute({line});\n")).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_view_that_a_later_one_repeats_is_masked_and_a_diff_is_kept() {
+    let mut rig = Setup::sized(Api::OpenAi, 64_000).start().await;
+    let (turn, path) = (rig.turn("Fix it.").await, json!({ "path": "/repo/src/main.rs" }));
+    rig.use_tool(&turn, "read_file", path.clone(), &source("shared", 100)).await;
+    rig.use_tool(&turn, "read_file", path, &(source("shared", 100) + &source("added", 5))).await;
+    rig.use_tool(&turn, "bash", json!({ "command": "git diff src/lib.rs" }), &source("changed", 100)).await;
+    rig.use_tool(&turn, "bash", json!({ "command": "make" }), &source("printed", 100)).await;
+    churn(&mut rig, &turn, 60).await;
+    let sent = rig.step(&turn).await;
+    let counts = ["shared_50", "added_4", "changed_50", "printed_50"].map(|name| sent.matches(name).count());
+    assert_eq!(counts, [1, 1, 1, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_file_too_large_for_the_working_set_stays_only_while_it_is_in_hand() {
+    let mut rig = Setup::sized(Api::OpenAi, 32_000).with(|settings| settings.working_set_tokens = 4000).start().await;
+    let turn = rig.turn("Fix it.").await;
+    rig.use_tool(&turn, "read_file", json!({ "path": "/repo/src/main.rs" }), &source("large", 600)).await;
+    for _ in 0..7 {
+        rig.use_tool(&turn, "bash", json!({ "command": "make" }), &words(3500)).await;
+    }
+    let sent = rig.step(&turn).await;
+    assert!(sent.contains("Removed by the system") && sent.contains("large_300"));
+    churn(&mut rig, &turn, 40).await;
+    assert!(!rig.step(&turn).await.contains("large_300"));
+}
+
 #[tokio::test(start_paused = true)]
 async fn long_arguments_are_masked_and_short_ones_and_failures_stay() {
     let mut rig = Setup::sized(Api::OpenAi, 32_000).start().await;
