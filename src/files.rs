@@ -97,7 +97,7 @@ pub(crate) fn used_by(call: &ToolCall, settings: &Settings) -> Option<FileUse> {
         return None;
     };
     let paths: Vec<String> = paths.into_iter().filter(|path| path.len() <= PATH_BYTES).collect();
-    (!paths.is_empty()).then(|| FileUse { edits, paths })
+    (!paths.is_empty()).then_some(FileUse { edits, paths })
 }
 
 fn strings(value: &Value) -> Vec<&str> {

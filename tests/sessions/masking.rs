@@ -74,13 +74,13 @@ fn source(name: &str, lines: usize) -> String {
 
 #[tokio::test(start_paused = true)]
 async fn a_view_that_a_later_one_repeats_is_masked_and_a_diff_is_kept() {
-    let mut rig = Setup::sized(Api::OpenAi, 64_000).start().await;
+    let mut rig = Setup::sized(Api::OpenAi, 64_000).with(|settings| settings.prices.cached = 0.0).start().await;
     let (turn, path) = (rig.turn("Fix it.").await, json!({ "path": "/repo/src/main.rs" }));
     rig.use_tool(&turn, "read_file", path.clone(), &source("shared", 100)).await;
     rig.use_tool(&turn, "read_file", path, &(source("shared", 100) + &source("added", 5))).await;
     rig.use_tool(&turn, "bash", json!({ "command": "git diff src/lib.rs" }), &source("changed", 100)).await;
     rig.use_tool(&turn, "bash", json!({ "command": "make" }), &source("printed", 100)).await;
-    churn(&mut rig, &turn, 60).await;
+    churn(&mut rig, &turn, 70).await;
     let sent = rig.step(&turn).await;
     let counts = ["shared_50", "added_4", "changed_50", "printed_50"].map(|name| sent.matches(name).count());
     assert_eq!(counts, [1, 1, 1, 0]);

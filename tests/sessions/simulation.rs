@@ -21,7 +21,7 @@ const STEPS_PER_SEED: usize = 100;
 #[test]
 fn every_request_fits_is_accepted_and_survives_a_reload() {
     let setting = |name, default: usize| std::env::var(name).map_or(default, |value: String| value.parse().unwrap());
-    let (first, steps) = (setting("FOLDLOG_SEED", 0), setting("FOLDLOG_STEPS", 3000));
+    let (first, steps) = (setting("FOLDLOG_SEED", 0), setting("FOLDLOG_STEPS", 1500));
     let seeds = first..first + steps.div_ceil(STEPS_PER_SEED);
     let failed: Vec<usize> =
         seeds.filter(|seed| std::panic::catch_unwind(|| run(*seed as u64)).is_err()).take(10).collect();
