@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Preset, Remedy, Usage,
     log::{Answered, State},
+    policy::ladder::LEAST_ROOM,
     render,
 };
 
@@ -41,15 +42,27 @@ struct Sample {
 
 impl Meter {
     /// Takes in a reply. `with_reply` is the estimate once it is on the surface.
-    pub(crate) fn observe(&mut self, usage: Option<&Usage>, sent: Answered, with_reply: u64, window: Option<u64>) {
+    pub(crate) fn observe(
+        &mut self,
+        usage: Option<&Usage>,
+        sent: Answered,
+        with_reply: u64,
+        window: Option<u64>,
+        cap: u64,
+    ) {
         let total = usage.map_or(0, |usage| usage.prompt_tokens.saturating_add(usage.completion_tokens));
         self.correction = total.saturating_sub(with_reply);
         let Some(reported) = usage.map(|usage| usage.prompt_tokens).filter(|tokens| *tokens > 0) else { return };
         self.truncating = self.is_truncated(sent.estimate, reported);
-        if !self.truncating {
-            let reported = reported.min(window.unwrap_or(u64::MAX));
-            self.sample = Some(Sample { estimate: sent.estimate, reported, current: !sent.stale, inferred: false });
+        if self.truncating {
+            return;
         }
+        let (reported, density) = (reported.min(window.unwrap_or(u64::MAX)), self.density(Preset::Default));
+        self.sample = Some(Sample { estimate: sent.estimate, reported, current: !sent.stale, inferred: false });
+        // A guess was made in the tokens of its day, and this request has shown what fits at the least.
+        let change = self.density(Preset::Default) / density;
+        let rescaled = |guess: u64| (guess.saturating_sub(cap) as f64 * change).round() as u64;
+        self.guessed_window = self.guessed_window.map(|guess| rescaled(guess).max(reported).saturating_add(cap));
     }
 
     /// What to tell the host about this usage, if it is the first to show truncation.
@@ -115,16 +128,22 @@ impl Meter {
     pub(crate) fn scale(&self, preset: Preset, estimate: u64) -> u64 {
         (estimate as f64 * self.density(preset)).ceil() as u64
     }
-
-    /// What the last report had beyond the scaled estimate, as it stands now or after an edit.
-    fn offset(&self, edited: bool) -> i64 {
-        let Some(sample) = self.sample else { return 0 };
-        let offset = (sample.reported as f64 - self.scale(Preset::Default, sample.estimate) as f64) as i64;
-        if sample.current && !edited && !self.truncating { offset } else { offset.clamp(0, TEMPLATE_TOKENS as i64) }
-    }
 }
 
 impl State {
+    /// What the last report had beyond the scaled estimate, as it stands now or after an edit.
+    fn offset(&self, edited: bool) -> i64 {
+        let Some(sample) = self.meter.sample else { return 0 };
+        let offset = (sample.reported as f64 - self.meter.scale(Preset::Default, sample.estimate) as f64) as i64;
+        if sample.current && !edited && !self.meter.truncating {
+            return offset;
+        }
+        // It may be the tokenizer's and not the template's, so it alone never rules out every request.
+        let least = self.meter.scale(Preset::Default, self.floor() + LEAST_ROOM);
+        let spare = self.limit().map_or(u64::MAX, |limit| limit.saturating_sub(least));
+        offset.clamp(0, TEMPLATE_TOKENS.min(spare / 2) as i64)
+    }
+
     /// The estimate of all that comes before the surface.
     pub(crate) fn fixed(&self) -> u64 {
         let pins: u64 = self.pins.iter().filter(|pin| pin.quoted).map(|pin| pin.item.tokens).sum();
@@ -144,19 +163,19 @@ impl State {
         match self.preset() {
             Preset::Reference => self.estimate().saturating_add(self.meter.correction),
             Preset::Default => {
-                self.meter.scale(Preset::Default, self.estimate()).saturating_add_signed(self.meter.offset(false))
+                self.meter.scale(Preset::Default, self.estimate()).saturating_add_signed(self.offset(false))
             }
         }
     }
 
     /// The tokens in a request of this estimate that does not extend the last one.
     pub(crate) fn tokens_after_edit(&self, estimate: u64) -> u64 {
-        self.meter.scale(self.preset(), estimate).saturating_add_signed(self.meter.offset(true))
+        self.meter.scale(self.preset(), estimate).saturating_add_signed(self.offset(true))
     }
 
     /// The largest estimate that comes to at most `tokens`, once the surface has been edited.
     pub(crate) fn estimate_within(&self, tokens: u64) -> u64 {
-        self.unscale(tokens.saturating_add_signed(-self.meter.offset(true)))
+        self.unscale(tokens.saturating_add_signed(-self.offset(true)))
     }
 
     /// The estimate of a part of a request that has this many tokens.
@@ -169,8 +188,17 @@ impl State {
         self.header.as_ref()?.route.window.into_iter().chain(self.meter.stated_window).min()
     }
 
+    /// A guess is never so small that it leaves no room: only the provider can say that.
     pub(crate) fn window(&self) -> Option<u64> {
-        self.stated_window().into_iter().chain(self.meter.guessed_window).min()
+        let guess = self.meter.guessed_window.map(|guess| guess.max(self.least_window(guess)));
+        self.stated_window().into_iter().chain(guess).min()
+    }
+
+    /// The smallest window that holds a request, beside the output cap of `window`.
+    pub(crate) fn least_window(&self, window: u64) -> u64 {
+        let cap = self.header.as_ref().and_then(|header| header.route.cap(Some(window))).unwrap_or(0);
+        let least = self.meter.scale(self.preset(), self.floor() + 2 * LEAST_ROOM).saturating_add(cap);
+        least.saturating_add(least.div_ceil(99))
     }
 
     pub(crate) fn cap(&self) -> Option<u64> {

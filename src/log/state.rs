@@ -178,7 +178,7 @@ impl State {
         self.surface.push(node);
         if is_reply {
             (self.overflow_retries, self.safe_point) = (0, false);
-            self.meter.observe(usage, sent, self.estimate(), self.window());
+            self.meter.observe(usage, sent, self.estimate(), self.stated_window(), self.cap().unwrap_or(0));
         }
     }
 

@@ -16,7 +16,7 @@ use super::{
 use crate::{Error, Node, Remedy, Role, Settings, Trigger, log::State, settings::Policy};
 
 /// Less room than this cannot hold even a shortened checkpoint and a shortened request.
-pub(super) const LEAST_ROOM: u64 = 96;
+pub(crate) const LEAST_ROOM: u64 = 96;
 
 /// What the log cannot tell: how things stand with the summarizer.
 #[derive(Clone, Copy, Debug)]

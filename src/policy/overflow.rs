@@ -1,6 +1,5 @@
 //! What a provider's refusal says about the window and the count.
 
-use super::ladder::LEAST_ROOM;
 use crate::{ProviderError, Remedy, log::State};
 
 /// What to log so that the refused request no longer fits, and the ladder has work to do.
@@ -24,11 +23,11 @@ pub(crate) fn lessons(state: &State, error: &ProviderError) -> Vec<Remedy> {
     if reported > tokens && stated.is_none_or(|limit| after.stated_window() == Some(limit)) {
         learn(&mut after, Remedy::Recounted { estimate: state.estimate(), reported });
     }
-    // With nothing to go on, try a window that is a quarter smaller, but never one with no room in it.
+    // With nothing to go on, try a window that is a quarter smaller, or has half the room if that is more.
     let unexplained = after.fits() && after.cap() == state.cap();
     if unexplained || (retries > 0 && stated.is_none()) || retries > 3 {
-        let least = after.meter.scale(after.preset(), after.floor() + 2 * LEAST_ROOM).saturating_add(cap);
-        let window = (after.tokens().saturating_add(cap) / 4 * 3).max(least.saturating_add(least / 10));
+        let refused = after.tokens().saturating_add(cap);
+        let window = (refused / 4 * 3).max(after.least_window(refused).midpoint(refused));
         if after.window().is_none_or(|current| window < current) {
             learn(&mut after, Remedy::WindowLearnt { window, stated: false });
         }

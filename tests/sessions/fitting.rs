@@ -54,6 +54,24 @@ async fn a_window_is_learnt_from_overflows_with_or_without_figures() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_crowded_window_is_found_however_little_the_provider_says() {
+    // The window, the system prompt, the provider's density, and whether its refusals have figures.
+    let cases = [(12_000, 10_500, 1.0, false), (12_000, 4000, 2.0, false), (1500, 300, 2.0, true)];
+    for (window, system, density, gives_figures) in cases {
+        let mut route = route(Api::OpenAi, window);
+        route.window = None;
+        let setup = Setup::sized(Api::OpenAi, window).header(|_| Header::new(route).system(words(system)));
+        let setup = setup.provider(|provider| (provider.density, provider.gives_figures) = (density, gives_figures));
+        let mut rig = setup.start().await;
+        let turn = rig.turn("Read it.").await;
+        turn.append(Message::assistant(words(window as usize * 2))).await.unwrap();
+        for _ in 0..5 {
+            assert!(rig.use_tool(&turn, "look", json!({}), &words(window as usize)).await.contains("Read it."));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn s07_a_result_larger_than_the_window_is_shortened_and_kept_whole_in_the_log() {
     for api in FORMS {
         let mut rig = Setup::new(api).start().await;
