@@ -128,20 +128,44 @@ impl Meter {
     pub(crate) fn scale(&self, preset: Preset, estimate: u64) -> u64 {
         (estimate as f64 * self.density(preset)).ceil() as u64
     }
+
+    /// What the last report had beyond the scaled estimate.
+    fn surplus(&self) -> i64 {
+        self.sample
+            .map_or(0, |sample| (sample.reported as f64 - self.scale(Preset::Default, sample.estimate) as f64) as i64)
+    }
+
+    /// As much of that as a template could account for.
+    fn template(&self) -> u64 {
+        self.surplus().clamp(0, TEMPLATE_TOKENS as i64) as u64
+    }
+
+    /// Whether the last report is of a prefix of the next request.
+    fn is_current(&self) -> bool {
+        self.sample.is_some_and(|sample| sample.current) && !self.truncating
+    }
 }
 
 impl State {
-    /// What the last report had beyond the scaled estimate, as it stands now or after an edit.
+    /// What is added to the scaled estimate, as the surface stands now or after an edit.
     fn offset(&self, edited: bool) -> i64 {
-        let Some(sample) = self.meter.sample else { return 0 };
-        let offset = (sample.reported as f64 - self.meter.scale(Preset::Default, sample.estimate) as f64) as i64;
-        if sample.current && !edited && !self.meter.truncating {
-            return offset;
+        if self.meter.is_current() && !edited {
+            return self.meter.surplus();
         }
         // It may be the tokenizer's and not the template's, so it alone never rules out every request.
         let least = self.meter.scale(Preset::Default, self.floor() + LEAST_ROOM);
         let spare = self.limit().map_or(u64::MAX, |limit| limit.saturating_sub(least));
-        offset.clamp(0, TEMPLATE_TOKENS.min(spare / 2) as i64)
+        self.meter.template().min(spare / 2) as i64
+    }
+
+    /// How much of the estimate must go for the request to fit.
+    pub(crate) fn need(&self) -> u64 {
+        let limit = self.limit().unwrap_or(u64::MAX);
+        let within = match self.meter.is_current() {
+            true => self.unscale(limit.saturating_sub(self.meter.template())),
+            false => self.estimate_within(limit),
+        };
+        self.estimate().saturating_sub(within)
     }
 
     /// The estimate of all that comes before the surface.
@@ -197,7 +221,8 @@ impl State {
     /// The smallest window that holds a request, beside the output cap of `window`.
     pub(crate) fn least_window(&self, window: u64) -> u64 {
         let cap = self.header.as_ref().and_then(|header| header.route.cap(Some(window))).unwrap_or(0);
-        let least = self.meter.scale(self.preset(), self.floor() + 2 * LEAST_ROOM).saturating_add(cap);
+        let least = self.meter.scale(self.preset(), self.floor() + 2 * LEAST_ROOM);
+        let least = least.saturating_add(self.meter.template()).saturating_add(cap);
         least.saturating_add(least.div_ceil(99))
     }
 

@@ -261,7 +261,7 @@ impl<'a> Step<'a> {
         let working_set = survey.working_set(tail, survey.working_budget(&policy));
         let spared: HashSet<_> = working_set.iter().flat_map(|used| [used.call, used.result]).collect();
         let batch = if settings.masking { Batch::before(&survey, tail, &spared) } else { Batch::default() };
-        let need = state.estimate().saturating_sub(ceiling);
+        let need = state.need();
         Self {
             state,
             policy,

@@ -72,6 +72,17 @@ async fn a_crowded_window_is_found_however_little_the_provider_says() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_request_that_the_last_usage_puts_over_the_window_is_not_sent() {
+    let setup = Setup::sized(Api::OpenAi, 3000).header(|header| header.system(words(1250)));
+    let mut rig = setup.provider(|provider| provider.density = 2.0).start().await;
+    let turn = rig.turn("Read it.").await;
+    for _ in 0..20 {
+        rig.use_tool(&turn, "look", json!({}), &words(10)).await;
+        assert!(!turn.pre_step().await.unwrap().is_over());
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn s07_a_result_larger_than_the_window_is_shortened_and_kept_whole_in_the_log() {
     for api in FORMS {
         let mut rig = Setup::new(api).start().await;

@@ -221,7 +221,8 @@ impl World {
             Err(error) => panic!("stuck with room for {room}: {error}\n{}", self.account().await),
         };
         let texts: String = request.messages().iter().map(Message::text).collect();
-        assert!(!request.is_over() && !texts.contains("JUNK"));
+        assert!(!request.is_over(), "over the window\n{}", self.account().await);
+        assert!(!texts.contains("JUNK"), "a refusal was kept\n{}", self.account().await);
         assert!(self.pins.iter().all(|(_, pin)| texts.contains(pin)), "a pin was lost");
         assert_eq!(texts.matches("The standing rule.").count(), request.tools().count().min(1));
         if (count(&self.request) as i64) < room / 4 - 100 {
