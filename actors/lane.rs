@@ -44,8 +44,7 @@ pub(super) struct Seat {
 }
 
 impl Lane {
-    pub(super) fn new(summarizer: Arc<dyn Summarizer>, bound: usize) -> Arc<Self> {
-        let profile = summarizer.profile();
+    pub(super) fn new(summarizer: Arc<dyn Summarizer>, profile: Profile, bound: usize) -> Arc<Self> {
         let workers: Vec<_> = (0..profile.concurrency.max(1)).map(|_| Worker::new()).collect();
         let queue =
             Queue { free: (0..workers.len()).collect(), waiting: VecDeque::new(), paused_until: Instant::now() }.into();

@@ -14,10 +14,7 @@ use super::{
     pressure,
 };
 use crate::{
-    Error, EventKind, Header, Request, Role, Seq, Source, TurnOutcome,
-    count::Pricer,
-    intake::Arrival,
-    log::{Answered, State},
+    Error, EventKind, Header, Request, Role, Seq, Source, TurnOutcome, count::Pricer, intake::Arrival, log::State,
     render::Renderer,
 };
 
@@ -194,6 +191,7 @@ impl Live {
         if state.turn.is_some() {
             return Err(Error::Busy);
         }
+        self.link.memo().sent = None;
         // If an earlier attempt got its message into the log, this turn goes on with that.
         let arrival = arrival.filter(|arrival| self.already_written(arrival).is_none());
         let start = vec![EventKind::TurnStart { resumed: arrival.is_none() }];
@@ -236,7 +234,7 @@ impl Live {
         let state = self.journal.state();
         let (seq, source, message) = (state.next + before.len() as Seq, arrival.source, arrival.message.clone());
         let sent = self.link.memo().sent.filter(|_| message.role() == Role::Assistant);
-        let answered = sent.map(|(changed, estimate)| Answered { estimate, stale: changed != state.changed });
+        let answered = sent.map(|(changed, estimate)| state.answered(changed, estimate));
         let slow = self.link.shared.pricer.is_slow(message.json().len());
         let events =
             self.journal.decide(slow, move |state, pricer| arrival.decide(state, before, answered, pricer)).await?;

@@ -124,12 +124,24 @@ impl Header {
         Ok(self)
     }
 
-    /// Adds a tool, given the JSON of its definition in the route's form.
+    /// Adds a tool, given the JSON of its definition in the route's form. One in the other form, or
+    /// with the name of an earlier one, is refused, as the provider would refuse it.
     pub fn tool(mut self, definition: &str) -> Result<Self, MessageError> {
-        let definition = json::compact(definition)?;
-        Object::parse(&definition)
-            .ok_or_else(|| MessageError::Shape("a tool definition must be a JSON object".into()))?;
-        self.tools.push(Text(definition));
+        let refuse = |problem: &str| Err(MessageError::Shape(format!("a tool definition {problem}")));
+        let tool = Text(json::compact(definition)?);
+        let Some(fields) = Object::parse(&tool.0) else { return refuse("must be a JSON object") };
+        let foreign = if self.route.api == Api::Anthropic { "function" } else { "input_schema" };
+        if fields.get(foreign).is_some() {
+            return refuse(&format!("with `{foreign}` is not in the route's form"));
+        }
+        if let Some(name) = tool_name(&tool) {
+            let is_namesake = |other: &Text| other.0.get().contains(&name) && tool_name(other).as_ref() == Some(&name);
+            if self.tools.iter().any(is_namesake) {
+                return refuse(&format!("repeats the name `{name}`"));
+            }
+            self.model_tools.retain(|other| !is_namesake(other));
+        }
+        self.tools.push(tool);
         Ok(self)
     }
 
@@ -138,11 +150,7 @@ impl Header {
     /// added, because providers refuse two tools of one name.
     #[must_use]
     pub fn model_tools(mut self, tools: &[ModelTool]) -> Self {
-        let name = |tool: &Text| {
-            let tool = Object::parse(&tool.0)?;
-            tool.get("function").and_then(Object::parse).as_ref().unwrap_or(&tool).string("name")
-        };
-        let defined: Vec<_> = self.tools.iter().filter_map(name).collect();
+        let defined: Vec<_> = self.tools.iter().filter_map(tool_name).collect();
         let new = tools.iter().filter(|tool| !defined.iter().any(|name| name == tool.name()));
         self.model_tools = new.map(|tool| Text(json::raw(&tool.definition(self.route.api)))).collect();
         self
@@ -176,6 +184,11 @@ impl Header {
         let messages = self.system.iter().chain(&self.instructions).map(|message| message.json().len());
         messages.chain(self.all_tools().map(|tool| tool.0.get().len())).sum()
     }
+}
+
+fn tool_name(tool: &Text) -> Option<String> {
+    let tool = Object::parse(&tool.0)?;
+    tool.get("function").and_then(Object::parse).as_ref().unwrap_or(&tool).string("name")
 }
 
 impl fmt::Debug for Header {

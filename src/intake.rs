@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    Api, Error, EventKind, Header, Message, MessageError, Role, Source, Usage,
+    Api, Error, EventKind, Header, Message, MessageError, Node, Preset, Role, Seq, Source, Usage,
     count::Pricer,
     limits,
     log::{Answered, State},
@@ -83,6 +83,16 @@ impl State {
 
     pub(crate) fn has_header(&self, header: &Header, pricer: &Pricer) -> bool {
         self.header.as_deref() == Some(header) && self.lead.rules == pricer.settings.rules(&header.route)
+    }
+
+    /// How a reply stands to its request, which was made as of the event `changed` and had this `estimate`.
+    pub(crate) fn answered(&self, changed: Seq, estimate: u64) -> Answered {
+        let reorders = self.preset() == Preset::Default && self.turn.is_some();
+        let is_input =
+            |node: &&Node| matches!(node.source, Source::User | Source::Injected) && node.role() != Role::Tool;
+        let since = self.surface.iter().rev().take_while(|node| node.original > changed);
+        let overtaken = since.clone().take_while(|node| reorders && is_input(node)).count();
+        Answered { estimate, stale: self.edited > changed || since.count() > overtaken, overtaken }
     }
 
     /// The wire form of the calls and results on the surface, if there are any.

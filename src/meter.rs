@@ -17,6 +17,8 @@ use crate::{
 const TEMPLATE_TOKENS: u64 = 1000;
 /// No tokenizer is this much denser than another; past it, usage counts something else.
 const MAX_DENSITY: f64 = 4.0;
+/// How many replies a first guess at the window lasts. To find out whether it still holds costs one refusal.
+const GUESS_REPLIES: u32 = 8;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Meter {
@@ -24,9 +26,19 @@ pub(crate) struct Meter {
     correction: u64,
     sample: Option<Sample>,
     stated_window: Option<u64>,
-    guessed_window: Option<u64>,
+    guess: Option<Guess>,
+    /// How many guesses have run out. Each lasts twice as long as the one before.
+    guesses: u32,
     /// Whether the host has been told that the server truncates, and it still does.
     truncating: bool,
+}
+
+/// A window inferred from refusals that gave no figures. They may have been passing faults, so it expires.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Guess {
+    window: u64,
+    /// How many requests have been accepted under it.
+    replies: u32,
 }
 
 /// One request, as both sides counted it.
@@ -52,6 +64,7 @@ impl Meter {
     ) {
         let total = usage.map_or(0, |usage| usage.prompt_tokens.saturating_add(usage.completion_tokens));
         self.correction = total.saturating_sub(with_reply);
+        self.age_guess();
         let Some(reported) = usage.map(|usage| usage.prompt_tokens).filter(|tokens| *tokens > 0) else { return };
         self.truncating = self.is_truncated(sent.estimate, reported);
         if self.truncating {
@@ -61,8 +74,18 @@ impl Meter {
         self.sample = Some(Sample { estimate: sent.estimate, reported, current: !sent.stale, inferred: false });
         // A guess was made in the tokens of its day, and this request has shown what fits at the least.
         let change = self.density(Preset::Default) / density;
-        let rescaled = |guess: u64| (guess.saturating_sub(cap) as f64 * change).round() as u64;
-        self.guessed_window = self.guessed_window.map(|guess| rescaled(guess).max(reported).saturating_add(cap));
+        if let Some(Guess { window, .. }) = &mut self.guess {
+            let prompt = (window.saturating_sub(cap) as f64 * change).round() as u64;
+            *window = prompt.max(reported).saturating_add(cap);
+        }
+    }
+
+    fn age_guess(&mut self) {
+        let Some(guess) = &mut self.guess else { return };
+        guess.replies += 1;
+        if guess.replies >= GUESS_REPLIES << self.guesses.min(10) {
+            (self.guess, self.guesses) = (None, self.guesses.saturating_add(1));
+        }
     }
 
     /// What to tell the host about this usage, if it is the first to show truncation.
@@ -86,7 +109,7 @@ impl Meter {
     pub(crate) fn learn(&mut self, remedy: &Remedy) {
         match *remedy {
             Remedy::WindowLearnt { window, stated: true } => self.stated_window = Some(window),
-            Remedy::WindowLearnt { window, stated: false } => self.guessed_window = Some(window),
+            Remedy::WindowLearnt { window, stated: false } => self.guess = Some(Guess { window, replies: 0 }),
             Remedy::Recounted { estimate, reported } => {
                 self.sample = Some(Sample { estimate, reported, current: true, inferred: true })
             }
@@ -105,13 +128,14 @@ impl Meter {
         if !same_model {
             *self = Self::default();
         } else if !same_window {
-            (self.stated_window, self.guessed_window) = (None, None);
+            (self.stated_window, self.guess, self.guesses) = (None, None, 0);
         }
     }
 
-    /// A guess may rest on a passing fault, so it must not cramp a session for ever.
-    pub(crate) fn relax_guesses(&mut self) {
-        self.guessed_window = self.guessed_window.and_then(|window| window.checked_add(window.div_ceil(20)));
+    /// What was inferred from refusals must not cramp a session for ever. A guess that brought no
+    /// reply explained nothing, and an inferred count eases off.
+    pub(crate) fn end_turn(&mut self) {
+        self.guess.take_if(|guess| guess.replies == 0);
         if let Some(sample) = self.sample.as_mut().filter(|sample| sample.inferred) {
             sample.reported -= sample.reported.saturating_sub(sample.estimate).div_ceil(20);
         }
@@ -214,7 +238,7 @@ impl State {
 
     /// A guess is never so small that it leaves no room: only the provider can say that.
     pub(crate) fn window(&self) -> Option<u64> {
-        let guess = self.meter.guessed_window.map(|guess| guess.max(self.least_window(guess)));
+        let guess = self.meter.guess.map(|guess| guess.window.max(self.least_window(guess.window)));
         self.stated_window().into_iter().chain(guess).min()
     }
 

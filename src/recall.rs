@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use serde::Serialize;
 
-use crate::{Error, Event, EventKind, Message, Seq, Source, limits};
+use crate::{Error, Event, EventKind, Message, ModelTool, Seq, Source, ToolCall, limits, message::Part};
 
 /// Code points shown on each side of a match.
 const CONTEXT: usize = 80;
@@ -83,6 +83,8 @@ pub(crate) struct Search {
     query: String,
     limit: usize,
     found: Found,
+    /// The ids of the latest reply's calls of the recall tools.
+    recalls: Vec<String>,
 }
 
 impl Search {
@@ -91,14 +93,17 @@ impl Search {
         if query.trim().is_empty() {
             return Err(Error::EmptyText);
         }
-        Ok(Self { query: query.chars().flat_map(fold).collect(), limit, found: Found::default() })
+        Ok(Self { query: query.chars().flat_map(fold).collect(), limit, found: Found::default(), recalls: Vec::new() })
     }
 
     pub(crate) fn visit(&mut self, event: &Event) -> ControlFlow<()> {
         let Some((source, message)) = event.message() else { return ControlFlow::Continue(()) };
+        if source == Source::Model {
+            let is_recall = |call: &ToolCall| ModelTool::RECALL.iter().any(|tool| tool.name() == call.name);
+            self.recalls = message.calls().into_iter().filter(is_recall).map(|call| call.id).collect();
+        }
         let text = message.to_plain_text();
-        let folded = if text.is_ascii() { text.to_ascii_lowercase() } else { text.chars().flat_map(fold).collect() };
-        let Some(byte) = folded.find(&self.query) else { return ControlFlow::Continue(()) };
+        let Some(byte) = self.find(&text).filter(|_| !self.is_echo(message)) else { return ControlFlow::Continue(()) };
         if self.found.hits.len() == self.limit {
             self.found.next = Some(event.seq);
             return ControlFlow::Break(());
@@ -112,6 +117,19 @@ impl Search {
         let excerpt = text.chars().skip(offset).take(2 * CONTEXT + self.query.chars().count().min(CONTEXT)).collect();
         self.found.hits.push(Hit { seq: event.seq, source, offset, excerpt });
         ControlFlow::Continue(())
+    }
+
+    /// Where the query is in the folded text.
+    fn find(&self, text: &str) -> Option<usize> {
+        let folded = if text.is_ascii() { text.to_ascii_lowercase() } else { text.chars().flat_map(fold).collect() };
+        folded.find(&self.query)
+    }
+
+    /// Whether the match is only in calls of the recall tools or their answers, which repeat the log.
+    fn is_echo(&self, message: &Message) -> bool {
+        let recalls = |part: &Part| matches!(part, Part::Call(ToolCall { id, .. }) | Part::Result { id, .. } if self.recalls.contains(id));
+        let (echoes, own): (Vec<_>, Vec<_>) = message.parts().into_iter().partition(recalls);
+        !echoes.is_empty() && own.iter().all(|part| self.find(&part.to_plain_text()).is_none())
     }
 
     pub(crate) fn finish(self) -> Found {

@@ -15,6 +15,9 @@ use crate::{
 const STAND_IN: &str = "[Interrupted: this call returned no result.]";
 const STRAY: &str = "[A tool result whose call is not in this conversation]";
 const BRIDGE: &str = "Noted.";
+const BLANK: &str = "[An empty message.]";
+/// Anthropic requires a cap. All its models allow this one.
+const ANTHROPIC_CAP: u64 = 4096;
 /// Upper bounds on what a stand-in or the label of a stray result adds, and on what a bridge does.
 pub(crate) const STAND_IN_TOKENS: u64 = 20;
 pub(crate) const BRIDGE_TOKENS: u64 = 8;
@@ -45,9 +48,9 @@ impl Renderer {
         }
         self.covered = Some((state.surface.len(), state.edited));
         Ok(Request {
+            max_output: state.cap().or((header.route.api == Api::Anthropic).then_some(ANTHROPIC_CAP)),
             header,
             messages: self.messages.clone(),
-            max_output: state.cap(),
             tokens: state.tokens(),
             over: state.is_over(),
         })
@@ -86,10 +89,16 @@ impl Renderer {
                 Role::Tool => {
                     remainder(message, &pairing, position).into_iter().for_each(|rest| self.push(state, rest))
                 }
+                Role::User if message.is_blank() && !self.after_input => self.push(state, Message::user(BLANK)),
                 _ if message.is_blank() => {}
                 Role::Assistant => {
                     self.push(state, if node.unbound { message.without_thinking() } else { message.clone() });
                     sent_whole = self.push_results(state, nodes, &pairing, position);
+                }
+                // Anthropic has no system role among its messages.
+                Role::System if state.header.as_ref().is_some_and(|header| header.route.api == Api::Anthropic) => {
+                    let blocks: Vec<Raw> = message.content_blocks().into_iter().map(|(block, _)| block).collect();
+                    self.push(state, Message::of_blocks(&blocks));
                 }
                 Role::User | Role::System => self.push(state, message.clone()),
             }

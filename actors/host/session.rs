@@ -36,7 +36,8 @@ impl Session {
         self.request(|reply| SessionRequest::BeginTurn(Some(message.clone()), reply)).await
     }
 
-    /// Opens a turn that goes on with the user's last request, as after a crash.
+    /// Opens a turn that goes on with the user's last request, as after a crash. There is something to
+    /// go on with if [`Status::awaits_reply`] is set.
     pub async fn resume_turn(&self) -> Result<Turn, Error> {
         self.request(|reply| SessionRequest::BeginTurn(None, reply)).await
     }
@@ -52,7 +53,8 @@ impl Session {
         self.request(|reply| SessionRequest::Inject(message.clone(), reply)).await
     }
 
-    /// Adds more of the user's words, which become part of the current request.
+    /// Adds more of the user's words, which become part of the current request. Under the default
+    /// preset, a reply that was already under way goes before them.
     pub async fn steer(&self, message: impl Into<Message>) -> Result<Seq, Error> {
         let message = message.into();
         self.request(|reply| SessionRequest::Steer(message.clone(), reply)).await

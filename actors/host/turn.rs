@@ -129,11 +129,7 @@ impl Turn {
                 ))
             }
             Invocation::Search(SearchArguments { query, from }) => {
-                let mut found = session.search(&query, from.unwrap_or(0), HITS).await?;
-                // The call itself has the query in it, and is no find.
-                let asked = state.surface.latest_reply().map_or(Seq::MAX, |position| state.surface[position].original);
-                found.hits.retain(|hit| hit.seq < asked);
-                found.next.take_if(|next| *next >= asked);
+                let found = session.search(&query, from.unwrap_or(0), HITS).await?;
                 Ok(Ok(answers::found(&found, budget, &pricer)))
             }
             Invocation::Read(ReadArguments { seq, offset }) => {

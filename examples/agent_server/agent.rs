@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use foldlog::{
-    Turn,
+    Seq, Turn,
     provider::{Client, Reply, SendError},
 };
 
@@ -20,16 +20,14 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// Takes steps until the model replies without calling a tool. That reply is not logged yet.
-    pub async fn work(&self, turn: &Turn, before_step: impl Fn()) -> Result<Reply, Failure> {
+    /// Takes steps until the model replies without calling a tool. Returns that reply's seq and text.
+    pub async fn work(&self, turn: &Turn) -> Result<(Seq, String), Failure> {
         for _ in 0..MOST_STEPS {
-            before_step();
-            let reply = self.step(turn).await?;
-            let calls = reply.message.calls();
+            let Reply { message, usage, .. } = self.step(turn).await?;
+            let (seq, calls) = (turn.append_reply(message.clone(), usage).await?, message.calls());
             if calls.is_empty() {
-                return Ok(reply);
+                return Ok((seq, message.text()));
             }
-            turn.append_reply(reply.message, reply.usage).await?;
             for call in calls {
                 let result = turn.dispatch(&call).await?.unwrap_or_else(|| tools::run(&call));
                 turn.append(result).await?;

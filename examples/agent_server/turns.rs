@@ -1,9 +1,6 @@
 //! The open turns: a message begins one or steers it, and it outlives the request that began it.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
-};
+use std::sync::Arc;
 
 use dashmap::DashMap;
 use foldlog::{CancellationToken, Error, Seq, Session, SessionId, Turn};
@@ -24,8 +21,6 @@ pub struct Turns {
 struct Open {
     /// Held to begin, steer or end the turn, so that no message falls between two turns unanswered.
     gate: Arc<Mutex<()>>,
-    /// Whether the user has said more since the last step began.
-    steered: AtomicBool,
     cancel: CancellationToken,
     ended: CancellationToken,
 }
@@ -56,9 +51,7 @@ impl Turns {
             }
             let _gate = open.gate.lock().await;
             if !open.ended.is_cancelled() {
-                let seq = session.steer(text.as_str()).await?;
-                open.steered.store(true, Ordering::SeqCst);
-                return Ok(Sent::Steered { steered: seq });
+                return Ok(Sent::Steered { steered: session.steer(text.as_str()).await? });
             }
         }
     }
@@ -101,23 +94,17 @@ impl Turns {
 
     /// Works until the turn ends, and returns with the gate held.
     async fn finish(&self, turn: Turn, open: &Open) -> (Result<Sent, Failure>, OwnedMutexGuard<()>) {
-        let (reply, gate) = loop {
-            let work = self.agent.work(&turn, || open.steered.store(false, Ordering::SeqCst));
-            let reply = open.cancel.run_until_cancelled(work).await.unwrap_or_else(|| {
+        let (outcome, gate) = loop {
+            let outcome = open.cancel.run_until_cancelled(self.agent.work(&turn)).await.unwrap_or_else(|| {
                 Err(if self.stop.is_cancelled() { Error::ShutDown } else { Error::Cancelled }.into())
             });
             let gate = open.gate.clone().lock_owned().await;
-            // A last word that was written without the user's latest is asked for again.
-            if reply.is_err() || !open.steered.load(Ordering::SeqCst) {
-                break (reply, gate);
+            // The user may have said more while the model was answering.
+            if outcome.is_err() || !turn.session().status().await.is_ok_and(|status| status.awaits_reply) {
+                break (outcome, gate);
             }
         };
-        let logged = async {
-            let reply = reply?;
-            let text = reply.message.text();
-            Ok(Sent::Answered { seq: turn.append_reply(reply.message, reply.usage).await?, reply: text })
-        };
-        let (logged, ended) = (logged.await, turn.end().await);
-        (logged.and_then(|sent| Ok(ended.map(|()| sent)?)), gate)
+        let ended = turn.end().await;
+        (outcome.and_then(|(seq, reply)| Ok(ended.map(|()| Sent::Answered { seq, reply })?)), gate)
     }
 }

@@ -237,8 +237,10 @@ pub(crate) struct Rules {
 pub struct Answered {
     /// The request's size before calibration.
     pub(crate) estimate: u64,
-    /// Whether the surface changed between the request and the reply.
+    /// Whether what goes before the reply is no longer what the request had.
     pub(crate) stale: bool,
+    /// How many messages came in while the model was answering. The reply goes before them.
+    pub(crate) overtaken: usize,
 }
 
 /// Whose a message is.

@@ -22,6 +22,8 @@ pub(crate) struct State {
     pub(crate) turn: Option<Seq>,
     /// The user's own messages in the latest turn.
     pub(crate) request: Vec<Seq>,
+    /// Whether the user has spoken, or a tool was called, since the model last had its say.
+    pub(crate) awaits_reply: bool,
     /// The id of the compaction that holds the lock.
     pub(crate) lock: Option<Seq>,
     /// Its summary, between that event and the checkpoint.
@@ -64,10 +66,12 @@ impl State {
                 if !resumed {
                     self.request.clear();
                     self.overflow_retries = 0;
-                    self.meter.relax_guesses();
                 }
             }
-            EventKind::TurnEnd { .. } => ensure(self.turn.take().is_some(), "a turn ends that was not open")?,
+            EventKind::TurnEnd { .. } => {
+                ensure(self.turn.take().is_some(), "a turn ends that was not open")?;
+                self.meter.end_turn();
+            }
             EventKind::Message { source, item, usage, answered } => {
                 self.push(Node::new(seq, *source, item.clone()), usage.as_deref(), *answered);
             }
@@ -173,9 +177,17 @@ impl State {
         }
         self.changed = node.seq;
         let is_reply = node.role() == Role::Assistant;
-        let sent = answered.unwrap_or(Answered { estimate: self.estimate(), stale: false });
+        let sent = answered.unwrap_or(Answered { estimate: self.estimate(), stale: false, overtaken: 0 });
         node.unbound = sent.stale && node.message().is_signed();
-        self.surface.push(node);
+        let position = self.surface.len().saturating_sub(sent.overtaken);
+        self.awaits_reply = match node.source {
+            Source::Model => {
+                let unread = &self.surface[position..];
+                !node.message().call_ids().is_empty() || unread.iter().any(|node| node.source == Source::User)
+            }
+            source => self.awaits_reply || source == Source::User,
+        };
+        self.surface.insert(position, node);
         if is_reply {
             (self.overflow_retries, self.safe_point) = (0, false);
             self.meter.observe(usage, sent, self.estimate(), self.stated_window(), self.cap().unwrap_or(0));

@@ -186,7 +186,10 @@ impl Totals {
                 self.repairs += strays as u64 * (render::STAND_IN_TOKENS + render::BRIDGE_TOKENS);
                 self.needs_bridge = true;
             }
-            Role::User if std::mem::replace(&mut self.needs_bridge, true) => self.repairs += render::BRIDGE_TOKENS,
+            // A blank one gets a few words in its place, or is left out.
+            Role::User if std::mem::replace(&mut self.needs_bridge, true) || message.is_blank() => {
+                self.repairs += render::BRIDGE_TOKENS;
+            }
             Role::User | Role::System => {}
         }
     }
@@ -215,9 +218,19 @@ impl Surface {
         self.nodes.iter().rposition(|node| node.role() == Role::Assistant)
     }
 
-    pub(super) fn push(&mut self, node: Node) {
-        self.totals.add(&node);
-        self.nodes.push(node);
+    pub(super) fn insert(&mut self, position: usize, node: Node) {
+        if position == self.nodes.len() {
+            self.totals.add(&node);
+            self.nodes.push(node);
+        } else {
+            self.nodes.insert(position, node);
+            self.recount();
+        }
+    }
+
+    fn recount(&mut self) {
+        self.totals = Totals::default();
+        self.nodes.iter().for_each(|node| self.totals.add(node));
     }
 
     pub(super) fn replace(&mut self, position: usize, seq: Seq, rewrite: Rewrite, item: Item) {
@@ -236,8 +249,7 @@ impl Surface {
         let rest = self.nodes.split_off(position);
         self.nodes.extend(new.into_iter().chain(rest.into_iter().filter(|node| !leaves(node))));
         self.nodes.shrink_to_fit();
-        self.totals = Totals::default();
-        self.nodes.iter().for_each(|node| self.totals.add(node));
+        self.recount();
         self.unbind(position);
     }
 

@@ -87,6 +87,9 @@ pub struct Status {
     pub compacting: bool,
     /// Whether a turn is open.
     pub in_turn: bool,
+    /// Whether another step is due: the latest reply called a tool, or the user has said something
+    /// that it did not see.
+    pub awaits_reply: bool,
     /// The seq that the next event will have.
     pub next_seq: Seq,
 }
@@ -103,6 +106,7 @@ impl State {
             compactions: self.compactions,
             compacting: self.lock.is_some(),
             in_turn: self.turn.is_some(),
+            awaits_reply: self.awaits_reply,
             next_seq: self.next,
         }
     }

@@ -8,6 +8,7 @@ pub(crate) mod reference;
 pub(crate) mod rewrite;
 mod shorten;
 pub(crate) mod span;
+mod step;
 mod survey;
 mod working_set;
 

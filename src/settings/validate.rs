@@ -41,6 +41,18 @@ impl Settings {
         ratio("", "pinRatio", Some(self.pin_ratio))
     }
 
+    /// Checks that each provider named for summaries is one of `providers`, unless there are none at all.
+    pub(crate) fn check_summarizers(&self, providers: &[&str]) -> Checked {
+        let check = |at: &str, named: &Option<String>| {
+            let served = named.as_deref().is_none_or(|name| name.is_empty() || providers.contains(&name));
+            let reason = format!("must be the provider of a summarizer: {}", providers.join(", "));
+            require(served || providers.is_empty(), at, "summarizationProvider", &reason)
+        };
+        check("", &self.summarization_provider)?;
+        let mut entries = self.model_policies.iter().enumerate();
+        entries.try_for_each(|(index, entry)| check(&format!("modelPolicies[{index}]."), &entry.summarization_provider))
+    }
+
     fn check_policy(&self, at: &str, entry: &ModelPolicy) -> Checked {
         ratio(at, "thresholdRatio", entry.threshold_ratio)?;
         ratio(at, "retainRatio", entry.retain_ratio)?;

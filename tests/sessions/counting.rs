@@ -149,3 +149,29 @@ async fn no_overflow_retries_turns_recovery_off() {
     assert!(!turn.request_error(&overflow()).await.unwrap().retry);
     assert_eq!(rig.model.calls(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_overflow_that_was_a_passing_fault_is_forgotten() {
+    let mut rig = Setup::sized(Api::OpenAi, 128_000).start().await;
+    let session = rig.session.clone();
+    let window = async || session.status().await.unwrap().window.unwrap();
+    let refusal = ProviderError::classify(400, "context length exceeded");
+    rig.load(4, 500).await;
+
+    // The retry is accepted, and the guess runs out. It lasts longer when it has to be made again.
+    let turn = rig.turn("Go on.").await;
+    for replies in [8, 16] {
+        rig.step(&turn).await;
+        assert!(turn.request_error(&refusal).await.unwrap().retry);
+        for _ in 0..replies {
+            assert!(window().await < 20_000);
+            rig.use_tool(&turn, "look", json!({}), &words(200)).await;
+        }
+        assert_eq!(window().await, 128_000);
+    }
+
+    // No retry is accepted.
+    while turn.request_error(&refusal).await.unwrap().retry {}
+    turn.end().await.unwrap();
+    assert_eq!(window().await, 128_000);
+}

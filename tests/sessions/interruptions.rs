@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use foldlog::{Api, Error, EventKind, SummaryError, TurnOutcome, store::SqliteStore};
+use foldlog::{Api, Error, EventKind, Message, SummaryError, TurnOutcome, store::SqliteStore};
 
-use crate::rig::{Rig, Setup, markers_in, never};
+use crate::rig::{FORMS, Rig, Setup, markers_in, never};
 
 #[tokio::test(start_paused = true)]
 async fn s25_input_during_a_compaction_arrives_once_and_in_order() {
@@ -139,4 +139,35 @@ async fn under_the_reference_an_automatic_compaction_needs_the_whole_surface_unc
         assert_eq!(tokio::join!(compact, meanwhile).0.err(), automatic.then_some(Error::Changed));
         assert!(rig.surface().await.contains("Added meanwhile."));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_goes_before_the_words_that_it_did_not_see() {
+    for api in FORMS {
+        let mut rig = Setup::new(api).start().await;
+        let (session, turn) = (rig.session.clone(), rig.turn("First.").await);
+        let awaits_reply = async || session.status().await.unwrap().awaits_reply;
+        rig.step(&turn).await;
+        session.steer("Second.").await.unwrap();
+        rig.reply(&turn, Message::assistant("To the first.")).await;
+        assert!(awaits_reply().await);
+
+        let request = rig.try_step(&turn).await.unwrap();
+        let texts: Vec<_> = request.messages().iter().map(Message::text).collect();
+        assert_eq!(texts, ["First.", "To the first.", "Second."]);
+        session.inject("It is noon.").await.unwrap();
+        rig.reply(&turn, Message::assistant("To the second.")).await;
+        assert!(!awaits_reply().await);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reopened_session_says_whether_there_is_something_to_resume() {
+    let mut rig = Rig::new().await;
+    rig.chat("Hello.", "Hello.").await;
+    assert!(!rig.session.status().await.unwrap().awaits_reply);
+    let turn = rig.turn("Look.").await;
+    rig.use_tool(&turn, "look", serde_json::json!({}), "Nothing.").await;
+    rig.reopen().await;
+    assert!(rig.session.status().await.unwrap().awaits_reply);
 }

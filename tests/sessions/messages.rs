@@ -1,6 +1,7 @@
 //! Messages keep the provider's JSON.
 
 use foldlog::{Api, Message, MessageError, Preset, Role, limits};
+use serde_json::json;
 
 use crate::rig::Setup;
 
@@ -57,4 +58,43 @@ fn what_is_not_a_message_is_refused_with_the_cause() {
 #[test]
 fn a_mebibyte_of_spaces_is_counted() {
     assert!((4000..20_000).contains(&Preset::Default.count(&" ".repeat(1 << 20))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_anthropic_would_refuse_is_repaired() {
+    let route = foldlog::Route::new(Api::Anthropic, "fake", "any");
+    let rig = Setup::new(Api::Anthropic).header(|_| foldlog::Header::new(route)).start().await;
+    let turn = rig.turn(" ").await;
+    rig.session.inject(Message::system("It is noon.")).await.unwrap();
+    let messages = json!([
+        { "role": "user", "content": "[An empty message.]" },
+        { "role": "user", "content": [{ "type": "text", "text": "It is noon." }] },
+    ]);
+    let body = serde_json::to_value(turn.pre_step().await.unwrap()).unwrap();
+    assert_eq!((&body["messages"], &body["max_tokens"]), (&messages, &json!(4096)));
+}
+
+#[test]
+fn a_tool_that_a_provider_would_refuse_is_refused() {
+    let header = |api| foldlog::Header::new(foldlog::Route::new(api, "fake", "any"));
+    let openai = r#"{"type": "function", "function": {"name": "look"}}"#;
+    let anthropic = r#"{"name": "look", "input_schema": {}}"#;
+    for (api, own, foreign) in [(Api::OpenAi, openai, anthropic), (Api::Anthropic, anthropic, openai)] {
+        assert!(header(api).tool(foreign).unwrap_err().to_string().contains("not in the route's form"));
+        assert!(header(api).tool(own).unwrap().tool(own).unwrap_err().to_string().contains("repeats the name `look`"));
+    }
+}
+
+#[test]
+fn a_reply_is_taken_out_of_its_envelope() {
+    let message = json!({ "role": "assistant", "content": [{ "type": "text", "text": "Hello." }] });
+    let openai =
+        json!({ "choices": [{ "message": message, "finish_reason": "stop" }], "usage": { "prompt_tokens": 9 } });
+    let anthropic = json!({ "id": "m", "role": "assistant", "content": message["content"], "stop_reason": "stop", "usage": { "input_tokens": 9 } });
+    for (api, body) in [(Api::OpenAi, openai), (Api::Anthropic, anthropic)] {
+        let reply = foldlog::provider::Reply::parse(api, &body.to_string()).unwrap();
+        assert_eq!(reply.message.json(), message.to_string());
+        assert_eq!((reply.usage.unwrap().prompt_tokens, reply.finish_reason.unwrap()), (9, "stop".into()));
+        assert!(foldlog::provider::Reply::parse(api, "{}").is_err());
+    }
 }

@@ -257,3 +257,18 @@ async fn wrong_arguments_get_an_error_that_the_model_can_act_on() {
     }
     assert_eq!(rig.events().await, before);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_search_does_not_find_earlier_searches() {
+    for api in FORMS {
+        let rig = Setup::new(api).start().await;
+        let turn = rig.turn("The word is quince.").await;
+        for _ in 0..3 {
+            let reply = calling(api, &[("c", "recall_search", json!({ "query": "quince" }))]);
+            turn.append(reply.clone()).await.unwrap();
+            let result = turn.dispatch(&reply.calls()[0]).await.unwrap().unwrap();
+            assert_eq!(result.to_plain_text().matches("quince").count(), 1);
+            turn.append(result).await.unwrap();
+        }
+    }
+}

@@ -64,3 +64,12 @@ async fn a_model_policy_applies_to_its_route_alone() {
         assert!(rig.model.script().calls.iter().all(|call| call.request.max_output() == Some(400)));
     }
 }
+
+#[tokio::test]
+async fn a_summarization_provider_that_no_summarizer_serves_is_refused() {
+    let mut settings = Settings::default();
+    (settings.summarization_provider, settings.summarization_model) = (Some("typo".into()), Some("small".into()));
+    let started = foldlog::Runtime::builder().settings(settings).summarizer(crate::rig::Model::new(8000)).start().await;
+    let error = started.unwrap_err().to_string();
+    assert!(error.contains("summarizationProvider") && error.contains("fake"), "{error}");
+}

@@ -175,17 +175,19 @@ impl World {
         }
     }
 
+    async fn steer(&mut self) {
+        self.request = self.text();
+        self.given.push(Message::user(&self.request));
+        self.rig.session.steer(&*self.request).await.unwrap();
+    }
+
     /// What can happen between two steps.
     async fn meddle(&mut self, turn: &Turn) {
         let session = self.rig.session.clone();
         tokio::time::advance(Duration::from_millis(self.rng.u64(..3000))).await;
         match self.rng.u8(..60) {
             0..=4 => self.change_summarizer(),
-            5 | 6 => {
-                self.request = self.text();
-                self.given.push(Message::user(&self.request));
-                session.steer(&*self.request).await.unwrap();
-            }
+            5 | 6 => self.steer().await,
             7 | 8 => {
                 let message = Message::user(self.text());
                 self.given.push(message.clone());
@@ -274,6 +276,9 @@ impl World {
         // A summary may land, or the user speak, while the model is answering.
         if self.chance(20) {
             self.rig.session.settle().await;
+        }
+        if self.chance(30) {
+            self.steer().await;
         }
         self.given.push(reply.clone());
         self.rig.reply(turn, reply.clone()).await;

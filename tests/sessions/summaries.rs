@@ -98,7 +98,7 @@ async fn s20_the_wrappers_tags_in_a_text_are_only_text() {
 #[tokio::test(start_paused = true)]
 async fn a_summary_call_repeats_the_sessions_prefix() {
     for api in FORMS {
-        let tool = json!({ "name": "look", "input_schema": {} }).to_string();
+        let tool = json!({ "name": "look" }).to_string();
         let mut rig = Setup::new(api)
             .header(|header| header.system("Be brief.").instructions("Use tabs.").tool(&tool).unwrap())
             .start()

@@ -54,6 +54,7 @@ pub struct Report {
     /// How many of them are digests built by code.
     digests: u64,
     failed_compactions: u64,
+    first_compaction_failure: Option<String>,
     maskings: u64,
     prunings: u64,
     shortenings: u64,
@@ -80,6 +81,7 @@ impl Report {
             compactions: history.view.status().compactions,
             digests: summaries.filter(|summary| summary.digest).count() as u64,
             failed_compactions: history.edits.iter().filter(|edit| edit.error.is_some()).count() as u64,
+            first_compaction_failure: history.edits.iter().find_map(|edit| edit.error.clone()),
             maskings: history.count(Action::Rewrite(Rewrite::Masked)),
             prunings: history.count(Action::Rewrite(Rewrite::Pruned)),
             shortenings: history.count(Action::Rewrite(Rewrite::Shortened)),
@@ -129,6 +131,7 @@ pub fn print_comparison(reports: &[Report]) -> Result<()> {
         row("Steps", |report, _| report.tally.steps),
         row("Failed steps", |report, _| report.tally.failed_steps),
         row("Summaries", |report, _| report.compactions),
+        row("Failed summaries", |report, _| report.failed_compactions),
         row("Maskings and prunings", |report, _| report.maskings + report.prunings),
         row("Largest prompt (estimate)", |_, estimate| estimate.max_prompt_tokens),
         row("Steps over the window (estimate)", |_, estimate| estimate.steps_over_window),

@@ -76,6 +76,12 @@ impl Setup {
     fn settings(&self, preset: Preset) -> Settings {
         let mut settings = self.settings.clone();
         settings.preset = preset;
+        // The one URL stands for every provider.
+        let policies = settings.model_policies.iter_mut().map(|policy| &mut policy.summarization_provider);
+        for provider in policies.chain([&mut settings.summarization_provider]).flatten().filter(|name| !name.is_empty())
+        {
+            provider.clone_from(&self.route.provider);
+        }
         if preset == Preset::Reference {
             let most = (self.window() / 8).max(1);
             settings.pruner.get_or_insert_default();

@@ -6,9 +6,9 @@ use std::{
     time::{Duration, UNIX_EPOCH},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use foldlog::{
-    EventKind, Message, Role, SessionId, SessionView, Source,
+    Error, EventKind, Message, Role, SessionId, SessionView, Source,
     store::{self, SessionInfo, Store, StoreError},
 };
 use futures_util::TryStreamExt;
@@ -167,7 +167,7 @@ pub async fn verify(args: Verify) -> Result<()> {
     }
     if args.json {
         terminal::json(&json!({ "sessions": sessions, "events": events, "damaged": damaged }))?;
-    } else {
+    } else if sessions == 0 || sessions > damaged.len() as u64 {
         let whole = counted(sessions - damaged.len() as u64, "session");
         terminal::line(format!("Intact: {whole}, with {}.", counted(events, "event")))?;
     }
@@ -185,12 +185,18 @@ pub async fn delete(args: Stored) -> Result<()> {
 pub async fn fork(args: Fork) -> Result<()> {
     let (store, from, to) = (args.stored.writable().await?, args.stored.name(), &args.to);
     let events = store::fork(&*store, &args.stored.session, args.at, to).await;
+    let events = events.map_err(|error| match error {
+        Error::UnknownSeq(at) => anyhow!("the log ends before seq {at}"),
+        error => error.into(),
+    });
     let events = events.with_context(|| format!("cannot fork {from} as `{to}`"))?;
     terminal::line(format!("Forked {from} as `{to}`, with {}.", counted(events, "event")))
 }
 
 pub async fn copy(args: Copy) -> Result<()> {
     let (from, name) = (args.stored.existing().await?, args.stored.name());
+    // Checked first, so that a failure leaves no new store behind.
+    store::verify(&*from, &args.stored.session).await.context(format!("cannot copy {name}"))?;
     let to = store::open(&args.to).await?;
     let events = store::copy(&*from, &*to, &args.stored.session).await.context(format!("cannot copy {name}"))?;
     terminal::line(format!("Copied {name}, with {}.", counted(events, "event")))

@@ -12,14 +12,14 @@ use reqwest::{
     Response, Url,
     header::{self, HeaderMap, HeaderName, HeaderValue},
 };
-use serde_json::{Map, Value, value::RawValue};
+use serde_json::{Map, Value};
 
 use super::{answer, endpoint};
 use crate::{
-    Api, CapField, Message, ProviderError, Request, Usage,
-    json::{self, Object},
+    Api, CapField, ProviderError, Request,
     limits::{self, Limit},
     lock,
+    provider::Reply,
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
@@ -56,18 +56,6 @@ pub struct Client {
 struct Quirks {
     refused_cap_field: Option<CapField>,
     refuses_stream_options: bool,
-}
-
-/// A model's reply to a step.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Reply {
-    /// The assistant message as the provider wrote it, ready to append.
-    pub message: Message,
-    /// What the call used, if the provider said.
-    pub usage: Option<Usage>,
-    /// Why the model stopped, in the provider's word, such as `stop`, `length` or `tool_use`.
-    pub finish_reason: Option<String>,
 }
 
 /// Why a client cannot be set up. It never holds a key or a URL.
@@ -254,28 +242,11 @@ impl Client {
     }
 
     fn read_reply(&self, body: &str) -> Result<Reply, SendError> {
-        let malformed = |cause: &dyn fmt::Display| SendError::Malformed(cause.to_string());
-        let raw: &RawValue = serde_json::from_str(body).map_err(|error| malformed(&format!("not JSON: {error}")))?;
-        let whole = Object::parse(raw).unwrap_or_default();
-        let choice = whole.get("choices").and_then(json::array).and_then(|choices| Object::parse(choices.first()?));
-        let (message, finish_reason) = match (self.api, &choice) {
-            (Api::OpenAi, Some(choice)) => {
-                (choice.get("message").map(ToOwned::to_owned), choice.string("finish_reason"))
-            }
-            (Api::OpenAi, None) => (None, None),
-            (Api::Anthropic, _) => {
-                let message =
-                    |content| json::raw(&Object::default().with("role", "assistant").with("content", content));
-                (whole.get("content").map(message), whole.string("stop_reason"))
-            }
-        };
-        let failed = finish_reason.as_deref() == Some("error");
-        if failed || serde_json::from_str(body).is_ok_and(|whole| answer::is_error(&whole)) {
+        let is_error = |whole: Value| answer::is_error(&whole) || whole["choices"][0]["finish_reason"] == "error";
+        if serde_json::from_str(body).is_ok_and(is_error) {
             return Err(self.classify(200, body).into());
         }
-        let message = message.ok_or_else(|| malformed(&"it holds no message"))?;
-        let usage = whole.get("usage").and_then(|usage| Usage::from_json(&serde_json::from_str(usage.get()).ok()?));
-        Ok(Reply { message: Message::parse(message.get()).map_err(|error| malformed(&error))?, usage, finish_reason })
+        Reply::parse(self.api, body).map_err(|error| SendError::Malformed(error.to_string()))
     }
 }
 

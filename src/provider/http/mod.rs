@@ -10,6 +10,6 @@ mod summarizer;
 #[cfg(fuzzing)]
 pub use self::stream::fuzz_stream;
 pub use self::{
-    client::{Client, ConfigError, Reply, SendError},
+    client::{Client, ConfigError, SendError},
     summarizer::HttpSummarizer,
 };
