@@ -40,6 +40,12 @@ struct Share {
     allowed: u64,
 }
 
+impl Share {
+    fn is_request(&self) -> bool {
+        matches!(self.kind, Kind::Request | Kind::EarlierRequest)
+    }
+}
+
 /// How much of each piece may stay.
 struct Allotment {
     shares: Vec<Share>,
@@ -98,10 +104,17 @@ impl Allotment {
     }
 }
 
-/// Whether there are so many pieces that their markers alone would crowd out a request that fits.
+/// Whether there are so many pieces that their markers alone would crowd out a request whose words fit.
 pub(super) fn is_hopeless(survey: &Survey, need: u64, room: u64) -> bool {
     let allotment = Allotment::sparing_the_request(survey, need, room);
-    allotment.need > 0 && allotment.above(&[Kind::EarlierRequest, Kind::Request], 0) + 2 * FLOOR <= room
+    let (mut words, mut images) = (0, 0);
+    for share in allotment.shares.iter().filter(|share| share.is_request()) {
+        let parts = survey.nodes()[share.position].message().parts();
+        let media = parts.iter().filter(|part| matches!(part, Part::Block(Block::Media(_)))).count() as u64;
+        let without_images = share.allowed.min(share.tokens.saturating_sub(media * MEDIA_TOKENS) + 2 * FLOOR);
+        (words, images) = (words + without_images, images + share.allowed - without_images);
+    }
+    allotment.need > images && words + 2 * FLOOR <= room
 }
 
 /// Copies of the nodes that must be cut for the surface to lose `need` of its tokens and fit `room`.
@@ -161,16 +174,14 @@ impl Cutter<'_> {
             },
             Piece::Body => {
                 let own = self.parts.iter().filter(|part| matches!(part, Part::Block(_)));
-                self.blocks(message, share.piece, own.flat_map(Part::blocks).collect(), tokens)
+                self.blocks(message, share, own.flat_map(Part::blocks).collect(), tokens)
             }
             Piece::Tool(index) => match tools.nth(index) {
                 Some(Part::Call(call)) => message.with_arguments(
                     index,
                     &self.arguments(&call.arguments, tokens.saturating_sub(self.pricer.count(&call.name))),
                 ),
-                result => {
-                    self.blocks(message, share.piece, result.into_iter().flat_map(Part::blocks).collect(), tokens)
-                }
+                result => self.blocks(message, share, result.into_iter().flat_map(Part::blocks).collect(), tokens),
             },
         }
     }
@@ -184,11 +195,13 @@ impl Cutter<'_> {
     }
 
     /// Joins the text into one block and cuts it. The first images stay, as far as it leaves room.
-    fn blocks(&self, message: &Message, piece: Piece, blocks: Vec<&Block>, tokens: u64) -> Message {
+    /// The text may take half, and a request's words all that they need.
+    fn blocks(&self, message: &Message, share: &Share, blocks: Vec<&Block>, tokens: u64) -> Message {
         let (media, texts): (Vec<&Block>, Vec<&Block>) =
             blocks.into_iter().partition(|block| matches!(block, Block::Media(_)));
         let mut text = texts.iter().map(|block| block.to_plain_text()).collect::<Vec<_>>().join("\n");
-        let for_text = self.pricer.count(text::head(&text, tokens / 2, self.pricer)) + FLOOR;
+        let most = if share.is_request() { tokens } else { tokens / 2 };
+        let for_text = self.pricer.count(text::head(&text, most, self.pricer)) + FLOOR;
         let mut staying = (tokens.saturating_sub(for_text) / (MEDIA_TOKENS + FRAME)).min(media.len() as u64);
         if staying < media.len() as u64 {
             text += &format!(
@@ -199,7 +212,7 @@ impl Cutter<'_> {
             );
         }
         let mut text = Some(self.text(&text, tokens - staying * (MEDIA_TOKENS + FRAME)));
-        message.edit_blocks(piece, |block| match block {
+        message.edit_blocks(share.piece, |block| match block {
             Block::Media(_) if staying > 0 => {
                 staying -= 1;
                 Change::Keep

@@ -253,3 +253,24 @@ async fn with_no_model_the_digest_has_requests_files_commands_and_errors() {
         assert!(summary.text.contains(fact), "{fact} is not in {}", summary.text);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_request_loses_its_images_before_its_words() {
+    // The system prompt, the request's words, and the results that crowd in after it.
+    for (system, length, results) in [(0, 3000, 0), (7000, 10, 60)] {
+        let mut rig = Setup::sized(Api::OpenAi, 10_000).header(|header| header.system(words(system))).start().await;
+        let text = format!("first{}last", words(length));
+        let mut content = vec![json!({ "type": "text", "text": text })];
+        content.extend(std::iter::repeat_n(image(Api::OpenAi, "AAAA"), 8));
+        let turn = rig.turn(Message::from_value(&json!({ "role": "user", "content": content })).unwrap()).await;
+        let ids: Vec<_> = (0..results).map(|index| format!("c{index}")).collect();
+        if results > 0 {
+            let calls: Vec<_> = ids.iter().map(|id| (id.as_str(), "look", json!({}))).collect();
+            turn.append(calling(Api::OpenAi, &calls)).await.unwrap();
+        }
+        for id in &ids {
+            turn.append(Message::tool_result(Api::OpenAi, id, words(300))).await.unwrap();
+        }
+        assert!(rig.step(&turn).await.contains(&text), "with {results} results");
+    }
+}
