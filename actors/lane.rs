@@ -23,7 +23,7 @@ const FAILURES_TO_REST: u32 = 6;
 pub(super) struct Lane {
     pub(super) summarizer: Arc<dyn Summarizer>,
     pub(super) workers: Vec<Arc<Worker<Job>>>,
-    profile: Profile,
+    pub(super) profile: Profile,
     bound: usize,
     queue: Mutex<Queue>,
     pub(super) breaker: Mutex<Breaker>,
@@ -44,7 +44,8 @@ pub(super) struct Seat {
 }
 
 impl Lane {
-    pub(super) fn new(summarizer: Arc<dyn Summarizer>, profile: Profile, bound: usize) -> Arc<Self> {
+    pub(super) fn new(summarizer: Arc<dyn Summarizer>, bound: usize) -> Arc<Self> {
+        let profile = summarizer.profile();
         let workers: Vec<_> = (0..profile.concurrency.max(1)).map(|_| Worker::new()).collect();
         let queue =
             Queue { free: (0..workers.len()).collect(), waiting: VecDeque::new(), paused_until: Instant::now() }.into();

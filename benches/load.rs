@@ -71,7 +71,7 @@ async fn load(runtime: Runtime, step_time: Duration) -> Outcome<Value> {
             // Users do not all arrive in the same instant.
             tokio::time::sleep(step_time * (STEPS * number) as u32 / ACTIVE as u32 * u32::from(number < ACTIVE)).await;
             let start = Instant::now();
-            let mut agent = Agent::new(runtime.session(number.to_string()).await?, WINDOW, 0).await?;
+            let mut agent = Agent::new(runtime.session(number.to_string()).await?, WINDOW).await?;
             let times = converse(&mut agent, STEPS, step_time).await?;
             Outcome::Ok((times, start.elapsed(), agent.session.status().await?.compactions, agent.session.clone()))
         });
@@ -101,7 +101,7 @@ async fn load(runtime: Runtime, step_time: Duration) -> Outcome<Value> {
 /// The mean cost of a whole step, its two appends and any compaction included, as the log grows.
 async fn history(runtime: Runtime) -> Outcome<Vec<Value>> {
     const MEASURED: usize = 500;
-    let (mut agent, mut rows) = (Agent::new(runtime.session("long").await?, 32_000, 0).await?, Vec::new());
+    let (mut agent, mut rows) = (Agent::new(runtime.session("long").await?, 32_000).await?, Vec::new());
     for messages in [1000, 10_000, 100_000] {
         let steps = (messages - agent.next) / 2;
         converse(&mut agent, steps, Duration::ZERO).await?;

@@ -76,7 +76,7 @@ impl Bench {
 
     /// A session with this many messages, whose request has been derived once.
     async fn filled(runtime: &Runtime, id: usize, messages: usize) -> Outcome<Agent> {
-        let mut agent = Agent::new(runtime.session(id.to_string()).await?, NO_PRESSURE, 0).await?;
+        let mut agent = Agent::new(runtime.session(id.to_string()).await?, NO_PRESSURE).await?;
         agent.fill(messages).await?;
         agent.turn()?.pre_step().await?;
         Ok(agent)
@@ -157,7 +157,7 @@ impl Bench {
     async fn replay(&self, turns: usize, compacted: bool) -> Outcome<Value> {
         let (path, id) = (self.folder.path().join(format!("replay{turns}{compacted}")), SessionId::new("source")?);
         let source = self.start(SqliteStore::open(&path).await?, true).await?;
-        let mut agent = Agent::new(source.session(&id).await?, 128_000, 0).await?;
+        let mut agent = Agent::new(source.session(&id).await?, 128_000).await?;
         for _ in 0..turns {
             agent.fill(10).await?;
             if compacted {

@@ -57,7 +57,7 @@ impl Arrival {
         let Self { source, message, usage } = self;
         limits::MESSAGE_BYTES.check(message.json().len())?;
         if let Some(given) = message.api() {
-            same_form(state.header.as_ref().map(|header| header.route.api).or_else(|| state.form()), given)?;
+            same_form(state.api().or_else(|| state.form()), given)?;
         }
         let is_reply = message.role() == Role::Assistant;
         let (usage, answered) = (usage.filter(|_| is_reply), answered.filter(|_| is_reply));

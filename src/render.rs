@@ -96,7 +96,7 @@ impl Renderer {
                     sent_whole = self.push_results(state, nodes, &pairing, position);
                 }
                 // Anthropic has no system role among its messages.
-                Role::System if state.header.as_ref().is_some_and(|header| header.route.api == Api::Anthropic) => {
+                Role::System if state.api() == Some(Api::Anthropic) => {
                     let blocks: Vec<Raw> = message.content_blocks().into_iter().map(|(block, _)| block).collect();
                     self.push(state, Message::of_blocks(&blocks));
                 }
@@ -178,8 +178,7 @@ impl Renderer {
         if state.preset() == Preset::Reference {
             return messages.push(message);
         }
-        let alternates = state.lead.rules.alternate_roles
-            && state.header.as_ref().is_some_and(|header| header.route.api == Api::OpenAi);
+        let alternates = state.lead.rules.alternate_roles && state.api() == Some(Api::OpenAi);
         match message.role() {
             Role::User if self.after_input && alternates => messages.push(match self.reasons {
                 true => Message::built(&json!({ "role": "assistant", "content": BRIDGE, "reasoning_content": "" })),

@@ -193,8 +193,9 @@ impl Builder {
     pub async fn start(self) -> Result<Runtime, Error> {
         let Self { store, settings, summarizers, counter, backend, hooks, parent, options } = self;
         settings.validate()?;
-        let profiles: Vec<_> = summarizers.iter().map(|summarizer| summarizer.profile()).collect();
-        settings.check_summarizers(&profiles.iter().map(|profile| &*profile.provider).collect::<Vec<_>>())?;
+        let lanes: Vec<_> =
+            summarizers.into_iter().map(|summarizer| Lane::new(summarizer, options.summary_queue)).collect();
+        settings.check_summarizers(&lanes.iter().map(|lane| &*lane.profile.provider).collect::<Vec<_>>())?;
         if settings.preset == Preset::Default && counter.is_none() {
             // Loads the tokenizer now, so that no step waits for it.
             compute(true, || Ok(Preset::Default.count(" "))).await?;
@@ -208,11 +209,7 @@ impl Builder {
             slots: Default::default(),
             monitor: Worker::new(),
             pruner: Worker::new(),
-            lanes: summarizers
-                .into_iter()
-                .zip(profiles)
-                .map(|(summarizer, profile)| Lane::new(summarizer, profile, options.summary_queue))
-                .collect(),
+            lanes,
             supervisor: Default::default(),
             restarts: 0.into(),
             closing: Default::default(),

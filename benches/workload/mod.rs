@@ -46,10 +46,9 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub async fn new(session: Session, window: u64, next: usize) -> Outcome<Self> {
+    pub async fn new(session: Session, window: u64) -> Outcome<Self> {
         session.set_header(header(window)?).await?;
-        let turn = if next > 0 { Some(session.resume_turn().await?) } else { None };
-        Ok(Self { session, turn, next })
+        Ok(Self { session, turn: None, next: 0 })
     }
 
     pub fn turn(&self) -> Result<&Turn, Error> {

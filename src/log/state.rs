@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use super::{Answered, Event, EventKind, Item, Lead, Node, Remedy, Seq, Source, Summarized, surface::Surface};
-use crate::{Header, Message, Preset, Role, Todo, Usage, meter::Meter};
+use crate::{Api, Header, Message, Preset, Role, Todo, Usage, meter::Meter};
 
 /// All that a session knows, derived from its log alone.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -126,6 +126,11 @@ impl State {
 
     pub(crate) fn preset(&self) -> Preset {
         self.lead.rules.preset
+    }
+
+    /// The wire form of the route, once there is one.
+    pub(crate) fn api(&self) -> Option<Api> {
+        self.header.as_ref().map(|header| header.route.api)
     }
 
     /// Whether the log stops between a summary and its checkpoint, which are written together.

@@ -126,7 +126,7 @@ impl Message {
 
     fn edit_tool_block(&self, index: usize, edit: impl FnOnce(Object) -> Object) -> Self {
         let mut blocks = self.content_blocks();
-        let mut tools = blocks.iter_mut().filter(|(_, part)| matches!(part, Part::Call(_) | Part::Result { .. }));
+        let mut tools = blocks.iter_mut().filter(|(_, part)| part.is_tool());
         if let Some((block, _)) = tools.nth(index) {
             *block = json::raw(&edit(Object::parse(block).unwrap_or_default()));
         }

@@ -199,7 +199,7 @@ impl Message {
 
     /// Its calls or its results.
     pub(crate) fn tool_parts(&self) -> impl Iterator<Item = Part> {
-        self.parts().into_iter().filter(|part| matches!(part, Part::Call(_) | Part::Result { .. }))
+        self.parts().into_iter().filter(Part::is_tool)
     }
 
     pub(crate) fn call_ids(&self) -> &[Box<str>] {

@@ -27,6 +27,11 @@ pub(crate) enum Block {
 }
 
 impl Part {
+    /// Whether it is a call or a result.
+    pub(crate) fn is_tool(&self) -> bool {
+        matches!(self, Self::Call(_) | Self::Result { .. })
+    }
+
     pub(crate) fn blocks(&self) -> &[Block] {
         match self {
             Self::Block(block) => std::slice::from_ref(block),
@@ -129,8 +134,7 @@ pub(super) fn read(json: &RawValue) -> Result<Parsed, MessageError> {
     let reasoning = REASONING_FIELDS.iter().find_map(|key| message.string(key)).filter(|_| role == Role::Assistant);
     let mut parts = Vec::from_iter(reasoning.map(|text| Part::Reasoning { text, signed: false }));
     parts.extend(content(&message, part)?);
-    let is_tool = |part: &Part| matches!(part, Part::Call(_) | Part::Result { .. });
-    let mut api = parts.iter().any(is_tool).then_some(Api::Anthropic);
+    let mut api = parts.iter().any(Part::is_tool).then_some(Api::Anthropic);
     if let Some(calls) = message.get("tool_calls") {
         for call in json::array(calls).ok_or_else(|| shape("`tool_calls` must be an array"))? {
             if api.replace(Api::OpenAi) == Some(Api::Anthropic) {

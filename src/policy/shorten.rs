@@ -165,7 +165,7 @@ struct Cutter<'a> {
 impl Cutter<'_> {
     fn cut(&self, message: &Message, share: &Share) -> Message {
         let tokens = share.allowed.saturating_sub(FRAME);
-        let mut tools = self.parts.iter().filter(|part| matches!(part, Part::Call(_) | Part::Result { .. }));
+        let mut tools = self.parts.iter().filter(|part| part.is_tool());
         match share.piece {
             Piece::Reasoning if message.is_signed() => message.without_thinking(),
             Piece::Reasoning => match self.parts.first() {

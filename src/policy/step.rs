@@ -1,6 +1,6 @@
 //! What each remedy would free at one step, and what it would cost.
 
-use std::collections::HashSet;
+use std::{borrow::Cow, cell::OnceCell, collections::HashSet};
 
 use super::{
     ladder::Outlook,
@@ -27,6 +27,8 @@ pub(super) struct Step<'a> {
     working_set: Vec<Use>,
     /// All that could be masked outside the tail and the working set.
     pub(super) batch: Batch,
+    /// What stays after the usual summary, which spares the tail and the working set.
+    usually_stays: OnceCell<Vec<bool>>,
 }
 
 impl<'a> Step<'a> {
@@ -57,6 +59,7 @@ impl<'a> Step<'a> {
             tail,
             working_set,
             batch,
+            usually_stays: OnceCell::new(),
         }
     }
 
@@ -82,8 +85,13 @@ impl<'a> Step<'a> {
         self.batch.clone().extended(&self.survey, in_use.chain(in_tail), self.need + self.window / 50)
     }
 
-    fn stays(&self, end: usize, keep: Keep) -> Vec<bool> {
-        span::staying(self.state, self.policy.settings, &(0..end), keep)
+    fn stays(&self, end: usize, keep: Keep) -> Cow<'_, [bool]> {
+        let find = || span::staying(self.state, self.policy.settings, &(0..end), keep);
+        if (end, keep) == (self.tail, Keep::WorkingSet) {
+            self.usually_stays.get_or_init(find).into()
+        } else {
+            find().into()
+        }
     }
 
     pub(super) fn leaving_tokens(&self, end: usize, keep: Keep) -> u64 {
