@@ -6,6 +6,7 @@ mod command;
 mod counting;
 mod cuts;
 mod fitting;
+mod golden;
 mod hooks;
 mod host;
 mod interruptions;
