@@ -14,13 +14,14 @@ use super::{
     link::Link,
 };
 use crate::{
-    Compaction, Error, EventKind, Preset, Remedy, Seq, SessionId, SessionView, Trigger,
-    log::State,
+    log::{Compaction, EventKind, Remedy, SessionView, State, Trigger},
+    model::{Error, Seq, SessionId},
     policy::{
-        ladder::{Climb, Model, Move, Order},
         reference,
         span::{self, Keep},
+        standard::ladder::{Climb, Model, Move, Order},
     },
+    settings::Preset,
     tools::answers,
 };
 

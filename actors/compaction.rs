@@ -13,10 +13,12 @@ use tracing::Instrument;
 
 use super::{Upcoming, Verdict, lane::Lane, link::Link, session::Letter, writer::Writer};
 use crate::{
-    Compaction, Error, EventKind, Preset, Preview, Remedy, Seq, SessionView, SummaryError, Trigger, lock,
-    log::State,
-    policy::span::Keep,
-    summary::{Draft, checkpoint::Open, prompt::Brief},
+    lock::lock,
+    log::{Compaction, EventKind, Remedy, SessionView, State, Trigger},
+    model::{Error, Seq, SummaryError},
+    policy::span::{Keep, Preview},
+    settings::Preset,
+    summary::{Draft, checkpoint::Open, prompt::SummaryPlan},
 };
 
 /// A compaction that has been decided on.
@@ -74,8 +76,8 @@ impl Bracket {
     async fn commit(&self, draft: Draft, stands_in: bool) -> Result<Compaction, Error> {
         let open = self.open.clone();
         let slow = open.then.preset() == Preset::Default || matches!(draft, Draft::Digest);
-        let commit = self.link.transact(slow, move |now, pricer| {
-            let (events, compaction) = open.close(now, draft, stands_in, pricer)?;
+        let commit = self.link.transact(slow, move |now, sizer| {
+            let (events, compaction) = open.close(now, draft, stands_in, sizer)?;
             let size = events.iter().find_map(|event| {
                 if let EventKind::Checkpoint { item, .. } = event { Some(item.tokens) } else { None }
             });
@@ -235,8 +237,8 @@ impl Link {
                 (Author::Host(text), _) => Draft::supplied(text)?,
                 (_, None) => Draft::Digest,
                 (_, Some((lane, model))) => {
-                    let (route, pricer) = (lane.route(model, &state), self.shared.pricer.clone());
-                    let brief = Brief { state: state.clone(), span, pricer, route, focus, shorter: false };
+                    let (route, sizer) = (lane.route(model, &state), self.shared.sizer.clone());
+                    let brief = SummaryPlan { state: state.clone(), span, sizer, route, focus, shorter: false };
                     let urgent =
                         background.map_or_else(|| Arc::new(true.into()), |background| background.urgent.clone());
                     unless_cancelled(

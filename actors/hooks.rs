@@ -4,7 +4,11 @@ use async_trait::async_trait;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::link::Link;
-use crate::{Compaction, Preview, Remedy, SessionId, SessionView, Trigger};
+use crate::{
+    log::{Compaction, Remedy, SessionView, Trigger},
+    model::SessionId,
+    policy::span::Preview,
+};
 
 /// Why a hook failed. It is logged, and the compaction goes on without the hook.
 pub type HookError = Box<dyn std::error::Error + Send + Sync>;

@@ -12,10 +12,10 @@ use super::{
     link::{Head, Link},
 };
 use crate::{
-    Error, Event, EventKind, Seq, SessionView, TurnOutcome,
-    count::Pricer,
-    log::State,
-    store::{self, Epoch, Snapshot, StoreError},
+    log::{Event, EventKind, SessionView, State, TurnOutcome},
+    meter::Sizer,
+    model::{Error, Seq, StoreError},
+    store::{self, Epoch, Snapshot},
 };
 
 pub(super) struct Journal {
@@ -80,9 +80,9 @@ impl Journal {
         }
         // The session may have been stored under other settings.
         if let Some(header) =
-            state.header.clone().filter(|header| reopened && !state.has_header(header, &self.link.shared.pricer))
+            state.header.clone().filter(|header| reopened && !state.has_header(header, &self.link.shared.sizer))
         {
-            events.extend(Box::pin(self.decide(true, |state, pricer| state.decide_header(header, pricer))).await?);
+            events.extend(Box::pin(self.decide(true, |state, sizer| state.decide_header(header, sizer))).await?);
         }
         self.commit(events).await?;
         if first {
@@ -119,10 +119,10 @@ impl Journal {
     pub(super) async fn decide<T: Send + 'static>(
         &self,
         slow: bool,
-        decide: impl FnOnce(&State, &Pricer) -> Result<T, Error> + Send + 'static,
+        decide: impl FnOnce(&State, &Sizer) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let (state, pricer) = (self.state().clone(), self.link.shared.pricer.clone());
-        compute(slow, move || decide(&state, &pricer)).await
+        let (state, sizer) = (self.state().clone(), self.link.shared.sizer.clone());
+        compute(slow, move || decide(&state, &sizer)).await
     }
 
     /// Stores `kinds` in one transaction, and only then applies them.

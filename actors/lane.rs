@@ -15,7 +15,13 @@ use std::{
 use tokio::{sync::oneshot, time::Instant};
 
 use super::{summarizer::Job, supervisor::Worker};
-use crate::{CapField, Route, Seq, Summarizer, SummaryError, lock, log::State, provider::Profile, settings::Policy};
+use crate::{
+    lock::lock,
+    log::State,
+    model::{CapField, Route, Seq, SummaryError},
+    provider::{Profile, Summarizer},
+    settings::Policy,
+};
 
 /// So many sessions must find a summarizer unreachable in a row before all leave it alone.
 const FAILURES_TO_REST: u32 = 6;

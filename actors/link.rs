@@ -25,8 +25,14 @@ use super::{
     supervisor::Worker,
 };
 use crate::{
-    Error, EventKind, Message, Remedy, Seq, SessionId, Settings, Source, count::Pricer, limits, lock, log::State,
+    limits,
+    lock::lock,
+    log::{EventKind, Remedy, Source, State},
+    meter::Sizer,
+    model::{Error, Seq, SessionId},
+    settings::Settings,
     store::Store,
+    wire::Message,
 };
 
 /// How often a request is made again after an actor died with it.
@@ -35,7 +41,7 @@ pub(super) const ATTEMPTS: usize = 3;
 /// What all the sessions of one runtime share.
 pub(super) struct Shared {
     pub(super) store: Arc<dyn Store>,
-    pub(super) pricer: Pricer,
+    pub(super) sizer: Sizer,
     pub(super) backend: Option<Arc<dyn Backend>>,
     pub(super) hooks: Option<Arc<dyn Hooks>>,
     pub(super) options: Options,
@@ -159,7 +165,7 @@ impl Link {
     }
 
     pub(super) fn settings(&self) -> &Settings {
-        &self.shared.pricer.settings
+        &self.shared.sizer.settings
     }
 
     pub(super) fn backend(&self) -> &dyn Backend {
@@ -213,7 +219,7 @@ impl Link {
     }
 
     /// The same for a request that is safe to make again if the actor dies with it.
-    pub(super) async fn insist<T>(&self, letter: impl Fn(Reply<T>) -> Letter) -> Result<T, Error> {
+    pub(super) async fn ask_retrying<T>(&self, letter: impl Fn(Reply<T>) -> Letter) -> Result<T, Error> {
         for _ in 1..ATTEMPTS {
             match self.ask(&letter).await {
                 Err(Error::Crashed) => {}
@@ -224,18 +230,18 @@ impl Link {
     }
 
     pub(super) async fn state(&self) -> Result<Arc<State>, Error> {
-        self.insist(Letter::View).await
+        self.ask_retrying(Letter::View).await
     }
 
     /// Has the session decide on its current state and log the result, with nothing in between.
     pub(super) async fn transact<T: Send + 'static>(
         &self,
         slow: bool,
-        decide: impl FnOnce(&State, &Pricer) -> Result<(Vec<EventKind>, T), Error> + Send + 'static,
+        decide: impl FnOnce(&State, &Sizer) -> Result<(Vec<EventKind>, T), Error> + Send + 'static,
     ) -> Result<T, Error> {
         let (value, decided) = oneshot::channel();
-        let decide = Box::new(move |state: &State, pricer: &Pricer| {
-            let (events, outcome) = decide(state, pricer)?;
+        let decide = Box::new(move |state: &State, sizer: &Sizer| {
+            let (events, outcome) = decide(state, sizer)?;
             let _ = value.send(outcome);
             Ok(events)
         });

@@ -21,7 +21,7 @@ pub use self::{
         Builder, CommandReply, Recovery, Runtime, RuntimeMessage, Session, SessionRequest, Stats, Subscription, Turn,
     },
 };
-use crate::Error;
+use crate::model::Error;
 
 type Reply<T> = ractor::RpcReplyPort<Result<T, Error>>;
 

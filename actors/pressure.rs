@@ -15,12 +15,15 @@ use super::{
     session::Letter,
 };
 use crate::{
-    Compaction, Error, EventKind, Preset, ProviderError, Remedy, Request, Seq, Trigger, lock,
-    log::State,
-    policy::{
-        ladder::{Background, Climb, Model, Move, Outlook},
+    lock::lock,
+    log::{Compaction, EventKind, Remedy, State, Trigger},
+    model::{Error, ProviderError, Seq},
+    policy::standard::{
+        ladder::{Background, Climb, Model, Move, SummarizerStatus},
         overflow,
     },
+    settings::Preset,
+    wire::Request,
 };
 
 pub(super) struct Job(Compactor, Span, Reply<Option<Compaction>>);
@@ -70,7 +73,7 @@ impl Link {
         self.shared.backend.is_none() && self.settings().preset == Preset::Default
     }
 
-    pub(super) fn outlook(&self, state: &State) -> Outlook {
+    pub(super) fn outlook(&self, state: &State) -> SummarizerStatus {
         let lane = Lane::choose(&self.shared.lanes, state, &state.policy(self.settings())).map(|(lane, _)| lane);
         let memo = self.memo();
         let (failed, vetoed) = (memo.breaker.is_resting(state.next), memo.vetoed.is_resting(state.next));
@@ -85,7 +88,7 @@ impl Link {
             Some(lane) if failed || lock(&lane.breaker).is_resting(0) => Model::Resting,
             Some(_) => Model::Ready,
         };
-        Outlook {
+        SummarizerStatus {
             model,
             background,
             discouraged: failed || vetoed || model == Model::Resting || lane.is_some_and(|lane| lane.is_crowded()),
@@ -138,7 +141,7 @@ pub(super) async fn pre_step(link: &Link, turn: Seq, signal: &CancellationToken)
             Ok(_) => {}
         }
         // Something may have been injected since.
-        let request = link.insist(|reply| Letter::Render(turn, reply)).await?;
+        let request = link.ask_retrying(|reply| Letter::Render(turn, reply)).await?;
         if !(request.is_over() && link.climbs()) || attempts.next() == Some(ATTEMPTS) {
             return Ok(request);
         }

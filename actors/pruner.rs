@@ -6,16 +6,16 @@ use ractor::{Actor, ActorProcessingErr, ActorRef, RpcReplyPort};
 
 use super::link::{ATTEMPTS, Link};
 use crate::{
-    Error, EventKind, Remedy, Rewrite,
-    count::Pricer,
-    log::State,
+    log::{EventKind, Remedy, Rewrite, State},
+    meter::Sizer,
+    model::Error,
     policy::rewrite::{Plan, Proposal},
 };
 
 pub(super) struct Job(Arc<State>, Plan, RpcReplyPort<Proposal>);
 
 #[derive(Clone)]
-pub(super) struct PrunerActor(pub(super) Pricer);
+pub(super) struct PrunerActor(pub(super) Sizer);
 
 impl Actor for PrunerActor {
     type Msg = Job;
@@ -33,8 +33,8 @@ impl Actor for PrunerActor {
         (): &mut (),
     ) -> Result<(), ActorProcessingErr> {
         // Each job has its own thread, so that one huge result delays no other session.
-        let pricer = self.0.clone();
-        tokio::task::spawn_blocking(move || drop(reply.send(plan.propose(&state, &pricer))));
+        let sizer = self.0.clone();
+        tokio::task::spawn_blocking(move || drop(reply.send(plan.propose(&state, &sizer))));
         Ok(())
     }
 }

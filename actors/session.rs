@@ -14,8 +14,12 @@ use super::{
     pressure,
 };
 use crate::{
-    Error, EventKind, Header, Request, Role, Seq, Source, TurnOutcome, count::Pricer, intake::Arrival, log::State,
+    engine::intake::Arrival,
+    log::{EventKind, Source, State, TurnOutcome},
+    meter::Sizer,
+    model::{Error, Role, Seq},
     render::Renderer,
+    wire::{Header, Request},
 };
 
 pub(super) struct Mail {
@@ -23,7 +27,7 @@ pub(super) struct Mail {
     pub(super) ticket: Ticket,
 }
 
-type Decide = Box<dyn FnOnce(&State, &Pricer) -> Result<Vec<EventKind>, Error> + Send>;
+type Decide = Box<dyn FnOnce(&State, &Sizer) -> Result<Vec<EventKind>, Error> + Send>;
 
 pub(super) enum Letter {
     Host(SessionRequest),
@@ -168,7 +172,7 @@ impl Live {
     fn render(&mut self) -> Result<Request, Error> {
         let state = self.journal.state();
         self.link.memo().sent = Some((state.changed, state.estimate()));
-        self.renderer.request(state)
+        self.renderer.request(state, state.layout(), state.sizes())
     }
 
     async fn transact(&mut self, slow: bool, decide: Decide) -> Result<(), Error> {
@@ -179,9 +183,9 @@ impl Live {
 
     async fn set_header(&mut self, header: Header) -> Result<(), Error> {
         self.journal.ready().await?;
-        let pricer = &self.link.shared.pricer;
-        let slow = pricer.is_slow(header.bytes()) && !self.journal.state().has_header(&header, pricer);
-        self.transact(slow, Box::new(|state, pricer| state.decide_header(header.into(), pricer))).await
+        let sizer = &self.link.shared.sizer;
+        let slow = sizer.is_slow(header.bytes()) && !self.journal.state().has_header(&header, sizer);
+        self.transact(slow, Box::new(|state, sizer| state.decide_header(header.into(), sizer))).await
     }
 
     async fn begin_turn(&mut self, arrival: Result<Option<Arrival>, Error>) -> Result<Turn, Error> {
@@ -235,9 +239,9 @@ impl Live {
         let (seq, source, message) = (state.next + before.len() as Seq, arrival.source, arrival.message.clone());
         let sent = self.link.memo().sent.filter(|_| message.role() == Role::Assistant);
         let answered = sent.map(|(changed, estimate)| state.answered(changed, estimate));
-        let slow = self.link.shared.pricer.is_slow(message.json().len());
+        let slow = self.link.shared.sizer.is_slow(message.json().len());
         let events =
-            self.journal.decide(slow, move |state, pricer| arrival.decide(state, before, answered, pricer)).await?;
+            self.journal.decide(slow, move |state, sizer| arrival.decide(state, before, answered, sizer)).await?;
 
         let earlier = self.link.memo().doubt.replace((seq, source, message));
         self.journal.commit(events).await?;

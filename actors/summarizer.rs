@@ -5,7 +5,10 @@ use std::{sync::Arc, time::Duration};
 use ractor::{Actor, ActorProcessingErr, ActorRef, RpcReplyPort};
 use tracing::{Instrument, Span};
 
-use crate::{Summarizer, Summary, SummaryCall, SummaryError};
+use crate::{
+    model::{Summary, SummaryError},
+    provider::{Summarizer, SummaryCall},
+};
 
 pub(super) struct Job(pub(super) SummaryCall, pub(super) Span, pub(super) RpcReplyPort<Result<Summary, SummaryError>>);
 

@@ -25,7 +25,10 @@ use super::{
     session::Letter,
     summarizer::SummarizerActor,
 };
-use crate::{Error, SessionId, lock};
+use crate::{
+    lock::lock,
+    model::{Error, SessionId},
+};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 /// A child that lived this long was healthy, and its next restart is prompt again.
@@ -118,7 +121,7 @@ impl Actor for Supervisor {
             _guards: [&shared.closing, &shared.closed].map(|token| token.clone().drop_guard()),
         };
         children.start(Child::new("monitor", PressureMonitor, shared.monitor.clone()), &myself)?;
-        children.start(Child::new("pruner", PrunerActor(shared.pricer.clone()), shared.pruner.clone()), &myself)?;
+        children.start(Child::new("pruner", PrunerActor(shared.sizer.clone()), shared.pruner.clone()), &myself)?;
         for lane in &shared.lanes {
             let actor =
                 SummarizerActor { summarizer: lane.summarizer.clone(), timeout: shared.options.summary_timeout };

@@ -10,12 +10,17 @@ use tokio_util::sync::CancellationToken;
 
 use super::{compute, lane::Lane, link::Link, summarizer::Job};
 use crate::{
-    Error, EventKind, Node, Preset, ProviderError, Remedy, Request, Seq, Source, Summary, SummaryCall, SummaryError,
-    Usage, lock, store,
+    lock::lock,
+    log::{EventKind, Node, Remedy, Source},
+    model::{Error, ProviderError, Seq, Summary, SummaryError, Usage},
+    provider::SummaryCall,
+    settings::Preset,
+    store,
     summary::{
         self, Draft,
-        prompt::{self, Brief},
+        prompt::{self, SummaryPlan},
     },
+    wire::Request,
 };
 
 const RETRIES: usize = 2;
@@ -28,7 +33,7 @@ const SHRINKS: u32 = 10;
 pub(super) struct Writer<'a> {
     pub(super) link: &'a Link,
     pub(super) lane: &'a Arc<Lane>,
-    pub(super) brief: Brief,
+    pub(super) brief: SummaryPlan,
     pub(super) urgent: Arc<AtomicBool>,
     pub(super) usage: Option<Usage>,
     pub(super) shrinks: u32,
@@ -96,7 +101,7 @@ impl Writer<'_> {
                 let mut event = store::event_at(store, id, seq).await?;
                 // A rewritten copy is enough for a tool's output. Words are read whole.
                 if let EventKind::Replacement { original, ref item, .. } = event.kind {
-                    if !item.message.speaks() {
+                    if !item.message.has_text() {
                         text += &prompt::as_text(
                             if item.message.call_ids().is_empty() { Source::Tool } else { Source::Model },
                             &item.message,
@@ -123,7 +128,7 @@ impl Writer<'_> {
         match self.call(&request, repeats_prefix).await {
             Ok(summary) => {
                 self.usage = self.usage.into_iter().chain(summary.usage).reduce(Usage::plus);
-                summary::judge(&summary, &self.brief.pricer)?;
+                summary::judge(&summary, &self.brief.sizer)?;
                 return Ok(Some(summary));
             }
             Err(SummaryError::Truncated) if self.adapts() && !self.brief.shorter => {

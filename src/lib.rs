@@ -28,33 +28,21 @@
 
 #[path = "../actors/mod.rs"]
 mod actors;
-mod count;
-mod error;
-mod files;
-mod header;
-mod intake;
-mod json;
+mod engine;
 pub mod limits;
+mod lock;
 mod log;
-mod message;
 mod meter;
-mod pairing;
+mod model;
 mod policy;
 pub mod provider;
-mod prune;
-mod recall;
 mod render;
-mod request;
+mod replay;
 mod settings;
-mod steering;
 pub mod store;
 mod summary;
-mod text;
-mod todo;
 mod tools;
-mod transcript;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
+mod wire;
 
 pub use async_trait::async_trait;
 pub use ractor;
@@ -65,32 +53,25 @@ pub use self::{
         Backend, Builder, CommandReply, Compactor, HookError, Hooks, Recovery, Runtime, RuntimeMessage, Session,
         SessionRequest, StandardBackend, Stats, Subscription, Turn, Upcoming, Verdict,
     },
-    count::TokenCounter,
-    error::{Error, FailureCode, RangeError},
-    header::{CapField, Header, Route},
     log::{
-        Compaction, Event, EventKind, Item, Node, Remedy, Rewrite, Seq, SessionView, Source, Status, Summarized,
-        Trigger, TurnOutcome,
+        Compaction, Event, EventKind, Item, Node, Remedy, Rewrite, SessionView, Source, Status, Summarized, Trigger,
+        TurnOutcome,
     },
-    message::{Api, Message, MessageError, Role, ToolCall},
+    meter::TokenCounter,
+    model::{
+        Api, CapField, Error, FailureCode, MessageError, RangeError, Role, Route, Seq, SettingsError, Todo, ToolCall,
+    },
     policy::span::Preview,
-    recall::{Found, Hit, Page},
-    request::Request,
-    settings::{ModelPolicy, Preset, Prices, Pruner, Settings, SettingsError},
-    todo::Todo,
-    tools::ModelTool,
-    transcript::{Transcript, TranscriptEntry, TranscriptError},
+    replay::{Transcript, TranscriptEntry, TranscriptError},
+    settings::{ModelPolicy, Preset, Prices, Pruner, Settings},
+    tools::recall::{Found, Hit, Page},
+    wire::{Header, Message, ModelTool, Request},
 };
 #[doc(no_inline)]
 pub use self::{
     provider::{ProviderError, Summarizer, Summary, SummaryCall, SummaryError, Usage},
     store::SessionId,
 };
-
-/// Locks a mutex whose holders leave it consistent at every step, so that poison means nothing.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Has the examples in the manual compiled and run.
 #[cfg(all(doctest, feature = "http"))]

@@ -4,9 +4,11 @@ use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Compaction, Error, EventKind, FailureCode, Preset, Seq, Trigger,
     actors::{Compactor, link::Link},
     limits,
+    log::{Compaction, EventKind, Trigger},
+    model::{Error, FailureCode, Seq},
+    settings::Preset,
     tools::answers,
 };
 

@@ -4,8 +4,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::{CommandReply, Recovery, Session, Subscription, Turn};
 use crate::{
-    Error, Header, Message, ProviderError, Request, Seq, SessionId, Status, Usage,
     actors::{Reply, supervisor::Command},
+    log::Status,
+    model::{Error, ProviderError, Seq, SessionId, Usage},
+    wire::{Header, Message, Request},
 };
 
 /// A message for the actor that [`Runtime::actor`](crate::Runtime::actor) returns.

@@ -8,7 +8,6 @@ use ractor::{Actor, ActorCell, ActorRef};
 
 use super::{RuntimeMessage, Session};
 use crate::{
-    Error, Preset, SessionId, Settings, Summarizer, TokenCounter,
     actors::{
         Backend, Hooks, compute,
         lane::Lane,
@@ -16,8 +15,11 @@ use crate::{
         session::Letter,
         supervisor::{Supervisor, Worker},
     },
-    count::Pricer,
-    lock,
+    lock::lock,
+    meter::{Sizer, TokenCounter},
+    model::{Error, SessionId},
+    provider::Summarizer,
+    settings::{Preset, Settings},
     store::{MemoryStore, Store},
 };
 
@@ -67,7 +69,7 @@ impl Runtime {
     pub async fn session(&self, id: impl AsRef<str>) -> Result<Session, Error> {
         let link = Link::to(&self.shared, SessionId::new(id)?);
         link.admit()?;
-        link.insist(Letter::Open).await?;
+        link.ask_retrying(Letter::Open).await?;
         Ok(Session { link })
     }
 
@@ -202,7 +204,7 @@ impl Builder {
         }
         let shared = Arc::new(Shared {
             store,
-            pricer: Pricer::new(settings.into(), counter),
+            sizer: Sizer::new(settings.into(), counter),
             backend,
             hooks,
             options,

@@ -4,11 +4,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::{CommandReply, SessionRequest, Subscription, Turn, command};
 use crate::{
-    Compaction, Error, EventKind, Found, Header, Message, Page, Preview, Seq, SessionId, SessionView, Status, Trigger,
     actors::{Compactor, Reply, link::Link, session::Letter},
-    policy::span::{self, Keep},
-    steering::Pin,
+    engine::steering::Pin,
+    log::{Compaction, EventKind, SessionView, Status, Trigger},
+    model::{Error, Seq, SessionId},
+    policy::span::{self, Keep, Preview},
     store,
+    tools::recall::{Found, Page},
+    wire::{Header, Message},
 };
 
 /// A cheap, cloneable handle to one session. It stays valid while the session is put away, and if
@@ -188,7 +191,7 @@ impl Session {
 
     /// Sends a request that can safely be made again if the actor dies with it.
     pub(super) async fn request<T>(&self, request: impl Fn(Reply<T>) -> SessionRequest) -> Result<T, Error> {
-        self.admitted()?.insist(|reply| Letter::Host(request(reply))).await
+        self.admitted()?.ask_retrying(|reply| Letter::Host(request(reply))).await
     }
 
     pub(super) fn admitted(&self) -> Result<&Link, Error> {
@@ -196,7 +199,7 @@ impl Session {
     }
 
     async fn pin(&self, pin: Pin) -> Result<Seq, Error> {
-        self.admitted()?.transact(true, |state, pricer| pin.decide(state, pricer)).await
+        self.admitted()?.transact(true, |state, sizer| pin.decide(state, sizer)).await
     }
 }
 

@@ -1,6 +1,10 @@
 use std::vec;
 
-use crate::{Error, Event, Seq, actors::link::Link};
+use crate::{
+    actors::link::Link,
+    log::Event,
+    model::{Error, Seq},
+};
 
 const PAGE: usize = 64;
 

@@ -4,9 +4,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Session, SessionRequest};
 use crate::{
-    Compaction, Error, Message, ProviderError, Request, Seq, ToolCall, Trigger, Usage,
     actors::{Compactor, compute, link::Link, session::Letter},
+    log::{Compaction, Trigger},
+    model::{Error, ProviderError, Seq, ToolCall, Usage},
     tools::{Invocation, ReadArguments, SearchArguments, answers},
+    wire::{Message, Request},
 };
 
 /// The most messages that one search by the model lists.
@@ -116,7 +118,7 @@ impl Turn {
 
     async fn invoke(&self, invocation: Invocation) -> Result<Result<String, String>, Error> {
         let (session, link) = (&self.session, &self.session.link);
-        let (state, pricer) = (link.state().await?, link.shared.pricer.clone());
+        let (state, sizer) = (link.state().await?, link.shared.sizer.clone());
         let budget = answers::budget(&state);
         match invocation {
             Invocation::ContextStatus => Ok(Ok(answers::status(&state.status()))),
@@ -130,12 +132,12 @@ impl Turn {
             }
             Invocation::Search(SearchArguments { query, from }) => {
                 let found = session.search(&query, from.unwrap_or(0), HITS).await?;
-                Ok(Ok(answers::found(&found, budget, &pricer)))
+                Ok(Ok(answers::found(&found, budget, &sizer)))
             }
             Invocation::Read(ReadArguments { seq, offset }) => {
                 let (_, message) = session.original(seq).await?;
                 compute(true, move || {
-                    Ok(answers::page(seq, &message.to_plain_text(), offset.unwrap_or(0), budget, &pricer))
+                    Ok(answers::page(seq, &message.to_plain_text(), offset.unwrap_or(0), budget, &sizer))
                 })
                 .await
             }

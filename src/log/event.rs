@@ -6,11 +6,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Item, Node};
-use crate::{FailureCode, Header, Preset, Todo, Usage};
-
-/// An event's number in its session's log, from 0. A turn, a compaction, a command and a pin are
-/// each known by the seq of the event that began them.
-pub type Seq = u64;
+use crate::{
+    model::{FailureCode, Seq, Todo, Usage},
+    settings::Preset,
+    wire::Header,
+};
 
 /// One entry of a log.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,7 +38,7 @@ pub enum EventKind {
         /// The new header.
         header: Arc<Header>,
         /// Its size and the rules in force.
-        lead: Lead,
+        lead: HeaderSize,
     },
     /// A turn began.
     #[serde(rename = "turn/start")]
@@ -220,7 +220,7 @@ impl EventKind {
 
 /// The size of a header, and the settings that a reader of the log needs to measure and render it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Lead {
+pub struct HeaderSize {
     pub(crate) tokens: u64,
     pub(crate) rules: Rules,
 }

@@ -7,12 +7,12 @@ mod surface;
 mod view;
 
 pub(crate) use self::{
-    event::{Answered, Lead, Rules},
+    event::{Answered, HeaderSize, Rules},
     state::State,
     surface::{FileUse, ToolPart},
 };
 pub use self::{
-    event::{Compaction, Event, EventKind, Remedy, Rewrite, Seq, Source, Summarized, Trigger, TurnOutcome},
+    event::{Compaction, Event, EventKind, Remedy, Rewrite, Source, Summarized, Trigger, TurnOutcome},
     record::{RecordError, Snapshot},
     surface::{Item, Node},
     view::{SessionView, Status},

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Event, Seq, State};
+use super::{Event, State};
+use crate::model::Seq;
 
 const EVENT_VERSION: u8 = 1;
 /// Raised whenever the fold or its state changes. A snapshot of another version is passed over.

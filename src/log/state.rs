@@ -4,15 +4,20 @@ use std::{collections::HashSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Answered, Event, EventKind, Item, Lead, Node, Remedy, Seq, Source, Summarized, surface::Surface};
-use crate::{Api, Header, Message, Preset, Role, Todo, Usage, meter::Meter};
+use super::{Answered, Event, EventKind, HeaderSize, Item, Node, Remedy, Source, Summarized, surface::Surface};
+use crate::{
+    meter::Meter,
+    model::{Api, Role, Seq, Todo, Usage},
+    settings::Preset,
+    wire::{Header, Message},
+};
 
 /// All that a session knows, derived from its log alone.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct State {
     pub(crate) next: Seq,
     pub(crate) header: Option<Arc<Header>>,
-    pub(crate) lead: Lead,
+    pub(crate) lead: HeaderSize,
     pub(crate) surface: Surface,
     pub(crate) meter: Meter,
     /// The latest event that changed a request anywhere but at its end.
@@ -153,7 +158,7 @@ impl State {
         self.turn.is_some() && node.source == Source::User && self.request.binary_search(&node.original).is_ok()
     }
 
-    fn set_header(&mut self, seq: Seq, header: &Arc<Header>, lead: Lead) {
+    fn set_header(&mut self, seq: Seq, header: &Arc<Header>, lead: HeaderSize) {
         let old = self.header.replace(header.clone());
         let same_model = old.as_ref().is_some_and(|old| old.route.same_model(&header.route));
         let same_window = old.as_ref().is_some_and(|old| old.route.window == header.route.window);
@@ -183,7 +188,7 @@ impl State {
         self.changed = node.seq;
         let is_reply = node.role() == Role::Assistant;
         let sent = answered.unwrap_or(Answered { estimate: self.estimate(), stale: false, overtaken: 0 });
-        node.unbound = sent.stale && node.message().is_signed();
+        node.thinking_invalid = sent.stale && node.message().is_signed();
         let position = self.surface.len().saturating_sub(sent.overtaken);
         self.awaits_reply = match node.source {
             Source::Model => {

@@ -8,12 +8,14 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Rewrite, Seq, Source, Summarized};
+use super::{Rewrite, Source, Summarized};
 use crate::{
-    Message, Role,
-    files::{self, Line},
-    message::Piece,
+    model::{
+        Role, Seq,
+        files::{self, Line},
+    },
     render,
+    wire::{Message, Piece},
 };
 
 /// A message with its size, which is counted once.
@@ -124,12 +126,13 @@ pub struct Node {
     /// For a checkpoint, what it stands for.
     pub summary: Option<Arc<Summarized>>,
     /// Whether something before its thinking blocks has changed, so that they cannot be sent.
-    pub(crate) unbound: bool,
+    #[serde(rename = "unbound")]
+    pub(crate) thinking_invalid: bool,
 }
 
 impl Node {
     pub(crate) fn new(seq: Seq, source: Source, item: Item) -> Self {
-        Self { seq, original: seq, source, item, rewrite: None, summary: None, unbound: false }
+        Self { seq, original: seq, source, item, rewrite: None, summary: None, thinking_invalid: false }
     }
 
     pub(crate) fn message(&self) -> &Message {
@@ -142,7 +145,7 @@ impl Node {
 
     /// Its size as the default preset sends it.
     pub(crate) fn sent_tokens(&self) -> u64 {
-        let left_out = if self.unbound { self.item.piece_tokens(Piece::Reasoning) } else { 0 };
+        let left_out = if self.thinking_invalid { self.item.piece_tokens(Piece::Reasoning) } else { 0 };
         self.item.tokens.saturating_sub(left_out)
     }
 }
@@ -172,7 +175,7 @@ impl Totals {
         let message = node.message();
         self.tokens += node.item.tokens;
         self.sent += node.sent_tokens();
-        self.bound += usize::from(message.is_signed() && !node.unbound);
+        self.bound += usize::from(message.is_signed() && !node.thinking_invalid);
         match node.role() {
             Role::Assistant => {
                 let before = std::mem::replace(&mut self.pending, message.call_ids().iter().cloned().collect());
@@ -238,8 +241,8 @@ impl Surface {
         let node = &mut self.nodes[position];
         self.totals.tokens -= node.item.tokens;
         self.totals.sent -= node.sent_tokens();
-        let unbound = item.message.is_signed();
-        *node = Node { seq, item, rewrite: Some(rewrite), unbound, ..node.clone() };
+        let thinking_invalid = item.message.is_signed();
+        *node = Node { seq, item, rewrite: Some(rewrite), thinking_invalid, ..node.clone() };
         self.totals.tokens += node.item.tokens;
         self.totals.sent += node.sent_tokens();
     }
@@ -258,9 +261,11 @@ impl Surface {
         if self.totals.bound == 0 {
             return;
         }
-        for node in self.nodes[position..].iter_mut().filter(|node| node.message().is_signed() && !node.unbound) {
+        for node in
+            self.nodes[position..].iter_mut().filter(|node| node.message().is_signed() && !node.thinking_invalid)
+        {
             self.totals.sent -= node.sent_tokens();
-            node.unbound = true;
+            node.thinking_invalid = true;
             self.totals.sent += node.sent_tokens();
             self.totals.bound -= 1;
         }

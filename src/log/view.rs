@@ -4,8 +4,12 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{Event, Node, Seq, State};
-use crate::{Error, Header, Message, Request, Todo, render::Renderer, store::StoreError};
+use super::{Event, Node, State};
+use crate::{
+    model::{Error, Seq, StoreError, Todo},
+    render::Renderer,
+    wire::{Header, Message, Request},
+};
 
 /// A session's state at one point of its log. Reading it changes nothing.
 ///
@@ -48,7 +52,7 @@ impl SessionView {
 
     /// What the model would be sent now, with no check of pressure.
     pub fn request(&self) -> Result<Request, Error> {
-        Renderer::default().request(&self.0)
+        Renderer::default().request(&self.0, self.0.layout(), self.0.sizes())
     }
 
     /// A request of the host's own system prompt and tools and these messages as they are, which is

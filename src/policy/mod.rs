@@ -1,21 +1,29 @@
 //! What to compact and when. Everything here is a function of a state and the settings.
 
-pub(crate) mod ladder;
-mod ledger;
-mod mask;
-pub(crate) mod overflow;
+pub(crate) mod prune;
 pub(crate) mod reference;
 pub(crate) mod rewrite;
-mod shorten;
 pub(crate) mod span;
-mod step;
-mod survey;
-mod working_set;
+pub(crate) mod standard;
 
-pub(crate) use self::ledger::Ledger;
-use crate::{Preset, Settings, log::State, settings::Policy};
+pub(crate) use self::standard::ledger::Ledger;
+use crate::{
+    log::State,
+    settings::{Policy, Preset, Settings},
+};
 
 impl State {
+    pub(crate) fn layout(&self) -> crate::render::NewLayout {
+        match self.preset() {
+            Preset::Default => || Box::<crate::render::Repaired>::default(),
+            Preset::Reference => || Box::<reference::layout::Unrepaired>::default(),
+        }
+    }
+
+    pub(crate) fn sizes(&self) -> crate::render::Sizes {
+        crate::render::Sizes { max_output: self.cap(), tokens: self.tokens(), over: self.is_over() }
+    }
+
     pub(crate) fn policy<'a>(&self, settings: &'a Settings) -> Policy<'a> {
         settings.policy(self.header.as_ref().map(|header| &header.route))
     }

@@ -2,8 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::{mask::Batch, shorten};
-use crate::{EventKind, Item, Preset, Remedy, Rewrite, Seq, count::Pricer, log::State, prune::MARKER};
+use super::standard::{mask::Batch, shorten};
+use crate::{
+    log::{EventKind, Item, Remedy, Rewrite, State},
+    meter::Sizer,
+    model::Seq,
+    policy::prune::MARKER,
+    settings::Preset,
+};
 
 /// What the pruner is asked to work out.
 #[derive(Clone, Debug)]
@@ -26,11 +32,11 @@ pub(crate) struct Proposal {
 
 impl Plan {
     /// Makes the copies, which takes parsing and counting.
-    pub(crate) fn propose(&self, state: &State, pricer: &Pricer) -> Proposal {
+    pub(crate) fn propose(&self, state: &State, sizer: &Sizer) -> Proposal {
         let (rewrite, items) = match self {
-            Self::Prune(end) => (Rewrite::Pruned, prune(state, *end, pricer)),
-            Self::Mask(batch) => (Rewrite::Masked, batch.apply(state, pricer)),
-            Self::Shorten { need, room } => (Rewrite::Shortened, shorten::to_fit(state, *need, *room, pricer)),
+            Self::Prune(end) => (Rewrite::Pruned, prune(state, *end, sizer)),
+            Self::Mask(batch) => (Rewrite::Masked, batch.apply(state, sizer)),
+            Self::Shorten { need, room } => (Rewrite::Shortened, shorten::to_fit(state, *need, *room, sizer)),
         };
         Proposal {
             rewrite,
@@ -39,8 +45,8 @@ impl Plan {
     }
 }
 
-fn prune(state: &State, end: usize, pricer: &Pricer) -> BTreeMap<usize, Item> {
-    let pruner = pricer.settings.pruner.unwrap_or_default();
+fn prune(state: &State, end: usize, sizer: &Sizer) -> BTreeMap<usize, Item> {
+    let pruner = sizer.settings.pruner.unwrap_or_default();
     let results = state
         .surface
         .iter()
@@ -56,7 +62,7 @@ fn prune(state: &State, end: usize, pricer: &Pricer) -> BTreeMap<usize, Item> {
             ),
         }?;
         // Under a very low threshold, the marker is all that is left and is itself too long.
-        (message != *node.message()).then(|| (position, pricer.edited(&node.item, message)))
+        (message != *node.message()).then(|| (position, sizer.edited(&node.item, message)))
     });
     copies.collect()
 }

@@ -4,12 +4,17 @@ use std::ops::{Range, RangeInclusive};
 
 use serde::Serialize;
 
-use super::{reference, survey::Survey};
-use crate::{Error, Node, Preset, RangeError, Seq, Settings, Source, log::State, pairing};
+use super::{reference, standard::survey::Survey};
+use crate::{
+    log::{Node, Source, State},
+    model::{Error, RangeError, Seq},
+    render::pairing::{Pairing, cuts_by_id},
+    settings::{Preset, Settings},
+};
 
 /// A span smaller than this is not worth a call: a summary too short to be told from a refusal
 /// would, with its frame, be about as large.
-pub(super) const LEAST_TOKENS: u64 = 250;
+pub(crate) const LEAST_TOKENS: u64 = 250;
 /// About what a checkpoint's preamble and tags take.
 const FRAME_TOKENS: u64 = 80;
 
@@ -60,7 +65,7 @@ impl Preview {
     }
 }
 
-pub(super) fn usual_checkpoint(state: &State) -> u64 {
+pub(crate) fn usual_checkpoint(state: &State) -> u64 {
     FRAME_TOKENS + state.unscale(state.window().unwrap_or(0) / 50)
 }
 
@@ -80,7 +85,7 @@ pub(crate) fn is_worth_a_call(state: &State, settings: &Settings, span: &Range<u
 }
 
 /// The nodes whose leaving is a gain: a checkpoint is only replaced by another, and a pin is quoted.
-pub(super) fn leaving<'a>(state: &'a State, stays: &'a [bool]) -> impl Iterator<Item = &'a Node> {
+pub(crate) fn leaving<'a>(state: &'a State, stays: &'a [bool]) -> impl Iterator<Item = &'a Node> {
     let nodes = state.surface.iter().zip(stays).filter(|(_, stays)| !**stays).map(|(node, _)| node);
     nodes.filter(|node| node.summary.is_none() && !state.is_pinned(node))
 }
@@ -94,7 +99,7 @@ pub(crate) fn checked(state: &State, range: &RangeInclusive<usize>) -> Result<Ra
     if start > end {
         return Err(RangeError::Reversed.into());
     }
-    match pairing::cuts(state)? {
+    match cuts(state)? {
         cuts if !cuts[start] => Err(RangeError::UnbalancedStart.into()),
         cuts if !cuts[end + 1] => Err(RangeError::UnbalancedEnd.into()),
         _ => Ok(start..end + 1),
@@ -128,4 +133,21 @@ pub(crate) fn staying(state: &State, settings: &Settings, span: &Range<usize>, k
         }
     }
     stays
+}
+
+/// For each position from 0 to the surface's length, whether the cut before it is balanced.
+pub(crate) fn cuts(state: &State) -> Result<Vec<bool>, Error> {
+    match state.preset() {
+        Preset::Reference => cuts_by_count(&state.surface),
+        Preset::Default => Ok(cuts_by_id(state, &Pairing::of(&state.surface))),
+    }
+}
+
+fn cuts_by_count(nodes: &[Node]) -> Result<Vec<bool>, Error> {
+    let (mut cuts, mut open) = (vec![true], 0usize);
+    for message in nodes.iter().map(Node::message) {
+        open = (open + message.call_ids().len()).checked_sub(message.result_ids().len()).ok_or(Error::OrphanResult)?;
+        cuts.push(open == 0);
+    }
+    Ok(cuts)
 }

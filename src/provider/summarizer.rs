@@ -6,8 +6,10 @@ use async_trait::async_trait;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::{ProviderError, Usage};
-use crate::{Api, CapField, Request, SessionId};
+use crate::{
+    model::{Api, CapField, SessionId, Summary, SummaryError},
+    wire::Request,
+};
 
 /// Makes one summary call. The runtime builds the request, queues, retries and judges the result.
 ///
@@ -80,89 +82,5 @@ impl SummaryCall {
     /// Says that the model is still answering, which restarts the timeout.
     pub fn heartbeat(&self) {
         self.pulse.notify_one();
-    }
-}
-
-/// A complete reply to a summary call.
-#[derive(Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Summary {
-    /// Its text blocks, without reasoning or tool calls.
-    pub blocks: Vec<String>,
-    /// What the call used, if the provider said.
-    pub usage: Option<Usage>,
-}
-
-impl Summary {
-    /// A reply of one text.
-    pub fn new(text: impl Into<String>) -> Self {
-        Self::from_blocks(vec![text.into()])
-    }
-
-    /// A reply of several text blocks.
-    pub fn from_blocks(blocks: Vec<String>) -> Self {
-        Self { blocks, usage: None }
-    }
-
-    /// Adds the call's usage.
-    #[must_use]
-    pub fn with_usage(self, usage: Option<Usage>) -> Self {
-        Self { usage, ..self }
-    }
-}
-
-impl std::fmt::Debug for Summary {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.debug_struct("Summary").field("blocks", &self.blocks.len()).field("usage", &self.usage).finish()
-    }
-}
-
-/// Why no usable summary was made.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum SummaryError {
-    /// The reply has no text but white space. It may have had reasoning.
-    #[error("the summary is empty")]
-    Empty,
-    /// The reply stopped at the output cap.
-    #[error("the summary was cut off by the output cap")]
-    Truncated,
-    /// The model refused, a filter stopped it, or the reply is too short to be a summary.
-    #[error("the model did not summarize: {0}")]
-    Refused(String),
-    /// The model called a tool.
-    #[error("the model called a tool instead of summarizing")]
-    ToolCall,
-    /// The checkpoint would be no smaller than what it replaces.
-    #[error("the summary is no smaller than what it replaces")]
-    NotSmaller,
-    /// The connection failed, or the stream ended with no finish reason.
-    #[error("the summary call broke off: {0}")]
-    Broken(String),
-    /// Nothing arrived for too long.
-    #[error("the summarizer went silent")]
-    Silent,
-    /// The summarizer panicked, or its actor was killed.
-    #[error("the summarizer crashed")]
-    Crashed,
-    /// Too many summaries are already waiting for this summarizer.
-    #[error("the summarizer's queue is full")]
-    QueueFull,
-    /// The provider answered with an error.
-    #[error(transparent)]
-    Provider(#[from] ProviderError),
-    /// Any other failure, which is not retried.
-    #[error("the summarizer failed: {0}")]
-    Failed(String),
-}
-
-impl SummaryError {
-    /// Whether the same call may succeed later.
-    pub fn is_retryable(&self) -> bool {
-        match self {
-            Self::Broken(_) | Self::Silent | Self::Crashed => true,
-            Self::Provider(error) => error.retryable,
-            _ => false,
-        }
     }
 }

@@ -5,7 +5,10 @@ mod validate;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Route, log::Rules};
+use crate::{
+    log::Rules,
+    model::{Route, SettingsError},
+};
 
 /// A set of policies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,24 +20,6 @@ pub enum Preset {
     Default,
     /// The arithmetic and behaviour of DeepSeek Harness 0.1.0-rc.8, quirks included.
     Reference,
-}
-
-/// Why settings were refused.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum SettingsError {
-    /// The file cannot be read, or is not in its format.
-    #[error("cannot read the settings: {0}")]
-    Unreadable(String),
-    /// One setting is wrong.
-    #[error("setting `{key}`: {reason}")]
-    #[non_exhaustive]
-    Invalid {
-        /// Its path, such as `modelPolicies[0].retainRatio`.
-        key: String,
-        /// What is wrong with it.
-        reason: String,
-    },
 }
 
 /// How sessions are compacted. In a file the names are in camel case, as in `thresholdRatio`.

@@ -1,7 +1,7 @@
 //! The rules that settings must keep beyond their types.
 
 use super::{ModelPolicy, Prices, REFERENCE_RETAIN_RATIO, Retain, Settings, SettingsError};
-use crate::prune::MARKER;
+use crate::policy::prune::MARKER;
 
 type Checked = Result<(), SettingsError>;
 

@@ -5,7 +5,10 @@ use std::pin::pin;
 use futures_util::TryStreamExt;
 
 use super::{SessionId, Snapshot, Store, StoreError, events, read::ensure_whole};
-use crate::{Error, Event, EventKind, Seq, SessionView};
+use crate::{
+    log::{Event, EventKind, SessionView},
+    model::{Error, Seq},
+};
 
 /// Copies a session to another store under the same id, and returns how many events it has.
 ///

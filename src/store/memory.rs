@@ -7,7 +7,7 @@ use std::{
 use async_trait::async_trait;
 
 use super::{Epoch, SessionId, SessionInfo, Snapshot, Store, StoreError, rows::is_run};
-use crate::{Event, Seq, lock};
+use crate::{lock::lock, log::Event, model::Seq};
 
 /// A store that lasts as long as the process. Clones share it, and it shares text with live sessions.
 #[derive(Clone, Debug, Default)]

@@ -5,7 +5,11 @@ use std::pin::pin;
 use futures_util::{Stream, TryStreamExt, stream};
 
 use super::{SessionId, Store, StoreError};
-use crate::{Error, Event, Found, Seq, SessionView, recall::Search};
+use crate::{
+    log::{Event, SessionView},
+    model::{Error, Seq},
+    tools::recall::{Found, Search},
+};
 
 const PAGE: usize = 256;
 

@@ -1,7 +1,7 @@
 //! Between events and the rows of a database. SQL has no unsigned integers, so numbers are `i64` here.
 
 use super::{SessionId, SessionInfo, Snapshot, StoreError};
-use crate::{Event, Seq};
+use crate::{log::Event, model::Seq};
 
 /// A read stops after the record that takes it past this, so that large messages make short pages.
 pub(super) const PAGE_BYTES: usize = 8 << 20;

@@ -6,7 +6,7 @@ use futures_util::TryStreamExt;
 use serde::Serialize;
 
 use super::{SessionId, Store, StoreError, events, read::ensure_whole};
-use crate::{Seq, SessionView};
+use crate::{log::SessionView, model::Seq};
 
 /// What [`verify`] found in a log with no damage.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

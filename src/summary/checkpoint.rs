@@ -4,15 +4,15 @@ use std::{ops::Range, sync::Arc};
 
 use super::{Draft, digest};
 use crate::{
-    Compaction, Error, EventKind, Item, Message, Node, Preset, Remedy, Seq, Summarized, SummaryError, Trigger,
-    count::Pricer,
-    log::State,
-    message::text_block,
+    log::{Compaction, EventKind, Item, Node, Remedy, State, Summarized, Trigger},
+    meter::Sizer,
+    model::{Error, Seq, SummaryError, todo},
     policy::{
         Ledger,
         span::{self, Keep},
     },
-    todo,
+    settings::Preset,
+    wire::{Message, text_block},
 };
 
 const OPEN: &str = "<compacted-summary>";
@@ -59,14 +59,14 @@ impl Open {
         now: &State,
         draft: Draft,
         stands_in: bool,
-        pricer: &Pricer,
+        sizer: &Sizer,
     ) -> Result<(Vec<EventKind>, Compaction), Error> {
         // A result for a compaction that is no longer the open one is dropped.
         if now.lock != Some(self.id) {
             return Err(Error::Changed);
         }
         let span = self.locate(now)?;
-        let stays = span::staying(now, &pricer.settings, &span, self.keep);
+        let stays = span::staying(now, &sizer.settings, &span, self.keep);
         let shadowed = || now.surface.iter().zip(&stays).filter(|(_, stays)| !**stays).map(|(node, _)| node);
         let shadowed_tokens: u64 = shadowed().map(|node| node.item.tokens).sum();
 
@@ -75,11 +75,11 @@ impl Open {
             Draft::Written { blocks, provider, model, usage } => (blocks, provider, model, usage),
             Draft::Digest => {
                 let most = now
-                    .policy(&pricer.settings)
+                    .policy(&sizer.settings)
                     .max_tokens
                     .min(now.window().map_or(u64::MAX, |window| now.unscale(window / 16)));
                 (
-                    vec![digest::write(now, &stays, most.min(shadowed_tokens / 3), pricer)],
+                    vec![digest::write(now, &stays, most.min(shadowed_tokens / 3), sizer)],
                     "foldlog".into(),
                     "digest".into(),
                     None,
@@ -92,9 +92,9 @@ impl Open {
                     .into_iter()
                     .chain(blocks.iter().cloned())
                     .chain([CLOSE.into()]);
-                pricer.item(Message::of_blocks(&texts.map(|text| text_block(&text)).collect::<Vec<_>>()))
+                sizer.item(Message::of_blocks(&texts.map(|text| text_block(&text)).collect::<Vec<_>>()))
             }
-            Preset::Default => checkpoint(now, &stays, &blocks.concat(), pricer),
+            Preset::Default => checkpoint(now, &stays, &blocks.concat(), sizer),
         };
         // The last rung folds to be rid of pieces, and shortens afterwards.
         let folds_all = self.trigger.is_automatic() && self.span.end == self.then.surface.len();
@@ -128,7 +128,7 @@ impl Open {
 }
 
 /// The summary, and what code carries across whatever the summary says: the todo list and the paths.
-fn checkpoint(state: &State, stays: &[bool], summary: &str, pricer: &Pricer) -> Item {
+fn checkpoint(state: &State, stays: &[bool], summary: &str, sizer: &Sizer) -> Item {
     // A model may copy the tags around its reply, and history may quote them. Neither may end the wrapper.
     let summary = summary.trim();
     let bare = summary.strip_prefix(OPEN).and_then(|rest| rest.strip_suffix(CLOSE)).unwrap_or(summary);
@@ -149,11 +149,11 @@ fn checkpoint(state: &State, stays: &[bool], summary: &str, pricer: &Pricer) -> 
     }
     let so_far = Message::user(&text);
     let ledger =
-        Ledger::of(state, nodes(false), nodes(true).map(Node::message).chain([&so_far]), Ledger::OF_CHECKPOINT, pricer);
+        Ledger::of(state, nodes(false), nodes(true).map(Node::message).chain([&so_far]), Ledger::OF_CHECKPOINT, sizer);
     if ledger.paths.is_empty() {
-        return pricer.item(so_far);
+        return sizer.item(so_far);
     }
-    let mut item = pricer.item(Message::user(text + "\n" + &ledger.text));
+    let mut item = sizer.item(Message::user(text + "\n" + &ledger.text));
     item.detail_mut().ledger = ledger.paths;
     item
 }

@@ -6,13 +6,12 @@ use indexmap::IndexSet;
 use regex::Regex;
 
 use crate::{
-    Node, Preset, Role, Source,
-    count::Pricer,
-    files,
-    log::State,
-    message::{Block, Part},
-    pairing::Pairing,
-    text, todo,
+    log::{Node, Source, State},
+    meter::{Sizer, cut},
+    model::{Role, files, text, todo},
+    render::pairing::Pairing,
+    settings::Preset,
+    wire::{Block, Part},
 };
 
 const LABEL: &str = "This is a digest built by code, not a model's summary.";
@@ -54,7 +53,7 @@ pub(crate) fn failure(result: &Part, by_text: bool) -> Option<String> {
 }
 
 /// A digest of the nodes that do not stay, in about `budget` tokens. It folds in earlier checkpoints.
-pub(crate) fn write(state: &State, stays: &[bool], budget: u64, pricer: &Pricer) -> String {
+pub(crate) fn write(state: &State, stays: &[bool], budget: u64, sizer: &Sizer) -> String {
     let mut digest = Digest::default();
     let pairing = Pairing::of(&state.surface);
     for (position, node) in
@@ -66,7 +65,7 @@ pub(crate) fn write(state: &State, stays: &[bool], budget: u64, pricer: &Pricer)
             None => digest.note(node, position, &state.surface, &pairing),
         }
     }
-    let mut text = digest.into_text(budget, pricer);
+    let mut text = digest.into_text(budget, sizer);
     // The default preset's checkpoint carries the list, whoever wrote the summary.
     if let Some((_, items)) = state.todos.as_ref().filter(|_| state.preset() == Preset::Reference) {
         text += &format!("\nTodo list:\n{}", todo::to_text(items));
@@ -142,12 +141,12 @@ impl Digest {
         }
     }
 
-    fn into_text(self, budget: u64, pricer: &Pricer) -> String {
+    fn into_text(self, budget: u64, sizer: &Sizer) -> String {
         let mut lines = vec![LABEL.to_owned()];
         let mut left = budget;
         if !self.earlier.is_empty() {
-            let earlier = text::cut_middle(&self.earlier.join("\n"), budget * 2 / 3, "[…]", pricer);
-            left = left.saturating_sub(pricer.count(&earlier));
+            let earlier = cut::cut_middle(&self.earlier.join("\n"), budget * 2 / 3, "[…]", sizer);
+            left = left.saturating_sub(sizer.count(&earlier));
             lines.push(EARLIER.into());
             lines.extend(earlier.lines().map(|line| format!("> {line}")));
         }
@@ -161,11 +160,11 @@ impl Digest {
             let mut chosen = Vec::new();
             for index in first.into_iter().chain((usize::from(first.is_some())..entries.len()).rev()) {
                 let most = if Some(index) == first && entries.len() > 1 { room / 2 } else { room };
-                let entry = text::head(&entries[index], most.saturating_sub(2), pricer);
+                let entry = cut::head(&entries[index], most.saturating_sub(2), sizer);
                 if entry.len() < entries[index].len() && (section != ASKED || entry.len() < 20) {
                     break;
                 }
-                let tokens = (pricer.count(entry) + 2).min(room);
+                let tokens = (sizer.count(entry) + 2).min(room);
                 (room, left) = (room - tokens, left - tokens);
                 chosen.push((index, format!("- {entry}")));
             }

@@ -4,7 +4,11 @@ pub(crate) mod checkpoint;
 pub(crate) mod digest;
 pub(crate) mod prompt;
 
-use crate::{Preset, Summary, SummaryError, Usage, count::Pricer};
+use crate::{
+    meter::Sizer,
+    model::{Summary, SummaryError, Usage},
+    settings::Preset,
+};
 
 /// A refusal is known by its length, because its wording varies with the language and the model.
 const LEAST_TOKENS: u64 = 40;
@@ -32,14 +36,14 @@ impl Draft {
 }
 
 /// Refuses a model's reply that is not a summary.
-pub(crate) fn judge(summary: &Summary, pricer: &Pricer) -> Result<(), SummaryError> {
+pub(crate) fn judge(summary: &Summary, sizer: &Sizer) -> Result<(), SummaryError> {
     let text = summary.blocks.concat();
     let text = text.trim();
     if text.is_empty() {
         return Err(SummaryError::Empty);
     }
     let start = &text[..text.floor_char_boundary(1024)];
-    if pricer.settings.preset == Preset::Default && pricer.count(start) < LEAST_TOKENS && start.len() == text.len() {
+    if sizer.settings.preset == Preset::Default && sizer.count(start) < LEAST_TOKENS && start.len() == text.len() {
         return Err(SummaryError::Refused(format!("the reply is under {LEAST_TOKENS} tokens")));
     }
     Ok(())

@@ -2,7 +2,14 @@
 
 use std::{ops::Range, sync::Arc};
 
-use crate::{Header, Message, Node, Preset, Request, Route, Source, count::Pricer, log::State, render::Renderer, text};
+use crate::{
+    log::{Node, Source, State},
+    meter::{Sizer, cut},
+    model::Route,
+    render,
+    settings::Preset,
+    wire::{Header, Message, Request},
+};
 
 const INSTRUCTION: &str = "\
 Stop the work here, and write a summary of the conversation above. It will replace that conversation, so whoever \
@@ -24,10 +31,10 @@ const MARGIN: u64 = 50;
 
 /// One compaction's calls, before any is made.
 #[derive(Clone)]
-pub(crate) struct Brief {
+pub(crate) struct SummaryPlan {
     pub(crate) state: Arc<State>,
     pub(crate) span: Range<usize>,
-    pub(crate) pricer: Pricer,
+    pub(crate) sizer: Sizer,
     /// The summarizer's model and window.
     pub(crate) route: Route,
     pub(crate) focus: Option<String>,
@@ -35,7 +42,7 @@ pub(crate) struct Brief {
     pub(crate) shorter: bool,
 }
 
-impl Brief {
+impl SummaryPlan {
     pub(crate) fn nodes(&self) -> &[Node] {
         &self.state.surface[self.span.clone()]
     }
@@ -50,15 +57,18 @@ impl Brief {
         let rebased = self.span.start > 0 || header.is_some_and(|header| header.route.model != self.route.model);
         let unbound: Vec<Node>;
         let nodes = if rebased && self.nodes().iter().any(|node| node.message().is_signed()) {
-            unbound =
-                self.nodes().iter().map(|node| Node { unbound: node.message().is_signed(), ..node.clone() }).collect();
+            unbound = self
+                .nodes()
+                .iter()
+                .map(|node| Node { thinking_invalid: node.message().is_signed(), ..node.clone() })
+                .collect();
             &unbound
         } else {
             self.nodes()
         };
         let outside = state.surface[..self.span.start].iter().chain(&state.surface[self.span.end..]);
         let estimate = state.estimate().saturating_sub(outside.map(Node::sent_tokens).sum())
-            + self.pricer.count(&self.instruction(self.cap()));
+            + self.sizer.count(&self.instruction(self.cap()));
         let tokens = state.tokens_after_edit(estimate);
         let cap = match self.route.window.filter(|_| state.preset() == Preset::Default) {
             // Half the cap with the cache is a better buy than all of it in pieces.
@@ -68,7 +78,7 @@ impl Brief {
         };
         let header = header
             .map_or_else(|| Header::new(self.route.clone()), |header| header.clone().with_route(self.route.clone()));
-        let messages = Renderer::followed_by(state, nodes, Message::user(self.instruction(cap)));
+        let messages = render::followed_by(state, state.layout(), nodes, Message::user(self.instruction(cap)));
         Some(Request { header: header.into(), messages, max_output: Some(cap), tokens, over: false })
     }
 
@@ -78,18 +88,18 @@ impl Brief {
             so_far.map_or(String::new(), |text| format!("The summary of the conversation so far:\n\n{text}\n\n"));
         let (opening, instruction) =
             (earlier + "The conversation, or its next part:\n\n", self.instruction(self.cap()));
-        let frame = self.pricer.count(&opening) + self.pricer.count(&instruction) + 16;
+        let frame = self.sizer.count(&opening) + self.sizer.count(&instruction) + 16;
         let mut part = rest;
         if let Some(window) = self.route.window {
             let room = self.state.estimate_within((window - window / MARGIN).saturating_sub(self.cap()));
-            part = text::head(rest, room.checked_sub(frame).filter(|room| *room >= self.cap() / 2)?, &self.pricer);
+            part = cut::head(rest, room.checked_sub(frame).filter(|room| *room >= self.cap() / 2)?, &self.sizer);
         }
         if part.len() < rest.len() {
             let whole = ['\n', ' '].into_iter().find_map(|gap| part.rfind(gap).filter(|end| *end > part.len() / 2));
             part = Some(whole.map_or(part, |end| &part[..=end])).filter(|part| !part.is_empty())?;
         }
         let message = Message::user(format!("{opening}{part}\n\n[End of the conversation]\n\n{instruction}"));
-        let tokens = self.state.tokens_after_edit(frame + self.pricer.count(part));
+        let tokens = self.state.tokens_after_edit(frame + self.sizer.count(part));
         let header = Header::new(self.route.clone()).into();
         Some((
             Request { header, messages: vec![message].into(), max_output: Some(self.cap()), tokens, over: false },
@@ -98,7 +108,7 @@ impl Brief {
     }
 
     fn cap(&self) -> u64 {
-        let most = self.state.policy(&self.pricer.settings).max_tokens;
+        let most = self.state.policy(&self.sizer.settings).max_tokens;
         let window = self.route.window.filter(|_| self.state.preset() == Preset::Default);
         window.map_or(most, |window| most.min(window / 8).max(1))
     }
@@ -108,7 +118,7 @@ impl Brief {
         let span: u64 = self.nodes().iter().map(|node| node.item.tokens).sum();
         let words = (cap.min(self.state.window().map_or(cap, |window| window / 8)) / 3).min(span / 4).max(60);
         let mut text = self
-            .pricer
+            .sizer
             .settings
             .summary_instruction
             .clone()

@@ -2,7 +2,12 @@
 
 use std::fmt::Write;
 
-use crate::{Compaction, Found, Page, Seq, Status, count::Pricer, log::State, text};
+use crate::{
+    log::{Compaction, State, Status},
+    meter::{Sizer, cut},
+    model::{Seq, text},
+    tools::recall::{Found, Page},
+};
 
 pub(crate) const NOTICE: &str = "Compacting now";
 pub(crate) const TOO_LITTLE_HISTORY: &str = "Not enough compactable history yet.";
@@ -43,7 +48,7 @@ pub(crate) fn budget(state: &State) -> u64 {
     (state.unscale(limit.saturating_sub(state.tokens())) / 2 / open).min(MOST_TOKENS).saturating_sub(FRAME_TOKENS)
 }
 
-pub(crate) fn found(found: &Found, budget: u64, pricer: &Pricer) -> String {
+pub(crate) fn found(found: &Found, budget: u64, sizer: &Sizer) -> String {
     let (mut answer, mut spent, mut next) = (String::new(), 0, found.next);
     for hit in &found.hits {
         let line = format!(
@@ -53,7 +58,7 @@ pub(crate) fn found(found: &Found, budget: u64, pricer: &Pricer) -> String {
             hit.offset,
             text::one_line(&hit.excerpt)
         );
-        spent += pricer.count(&line);
+        spent += sizer.count(&line);
         if spent > budget {
             next = Some(hit.seq);
             break;
@@ -70,12 +75,12 @@ pub(crate) fn found(found: &Found, budget: u64, pricer: &Pricer) -> String {
 }
 
 /// A line that says which part of the message follows, then that part exactly.
-pub(crate) fn page(seq: Seq, whole: &str, offset: usize, budget: u64, pricer: &Pricer) -> Result<String, String> {
-    let Page { text: rest, total, .. } = Page::of(whole, offset, budget as usize * text::MOST_BYTES_PER_TOKEN);
+pub(crate) fn page(seq: Seq, whole: &str, offset: usize, budget: u64, sizer: &Sizer) -> Result<String, String> {
+    let Page { text: rest, total, .. } = Page::of(whole, offset, budget as usize * cut::MOST_BYTES_PER_TOKEN);
     if offset > total {
         return Err(format!("Offset {offset} is past the end: seq {seq} has {total} characters."));
     }
-    let part = text::head(&rest, budget, pricer);
+    let part = cut::head(&rest, budget, sizer);
     let end = offset + part.chars().count();
     if end == offset && end < total {
         return Ok(NO_ROOM.into());

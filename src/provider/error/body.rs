@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::text;
+use crate::model::text;
 
 /// An error says what it has to say early. What follows is a stack trace or an echo of the request.
 const TEXT_CHARS: usize = 1500;

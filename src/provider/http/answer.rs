@@ -2,7 +2,10 @@
 
 use serde_json::{Map, Value};
 
-use crate::{Api, Summary, SummaryError, Usage, limits, text};
+use crate::{
+    limits,
+    model::{Api, Summary, SummaryError, Usage, text},
+};
 
 /// What has arrived so far.
 #[derive(Default)]

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::{
-    Header, Message, Request,
-    json::{self, Object},
-    message::Part,
+    model::json::{self, Object},
+    wire::{Header, Message, Part, Request},
 };
 
 const FIELD: &str = "cache_control";

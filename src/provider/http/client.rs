@@ -16,10 +16,10 @@ use serde_json::{Map, Value};
 
 use super::{answer, endpoint};
 use crate::{
-    Api, CapField, ProviderError, Request,
     limits::{self, Limit},
-    lock,
-    provider::Reply,
+    lock::lock,
+    model::{Api, CapField, ProviderError},
+    wire::{Reply, Request},
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);

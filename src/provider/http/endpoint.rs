@@ -6,7 +6,7 @@ use reqwest::{Url, redirect};
 use rustls_platform_verifier::BuilderVerifierExt;
 
 use super::ConfigError;
-use crate::Api;
+use crate::model::Api;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 

@@ -8,7 +8,11 @@ use serde_json::Value;
 use sse_stream::SseByteStream;
 
 use super::answer::{self, Answer};
-use crate::{Api, ProviderError, Summary, SummaryError, limits, lock};
+use crate::{
+    limits,
+    lock::lock,
+    model::{Api, ProviderError, Summary, SummaryError},
+};
 
 /// Reads a body to its end. `classify` is given the text of an error found in it.
 pub(super) async fn read(

@@ -5,7 +5,10 @@ use futures_util::{StreamExt, TryStreamExt};
 use serde_json::Value;
 
 use super::{Client, ConfigError, SendError, cache, client, stream};
-use crate::{Api, CapField, Summarizer, Summary, SummaryCall, SummaryError, provider::Profile};
+use crate::{
+    model::{Api, CapField, Summary, SummaryError},
+    provider::{Profile, Summarizer, SummaryCall},
+};
 
 /// Lets a gateway tell summary calls from steps. In the body it would break the prefix cache.
 const PURPOSE: (&str, &str) = ("x-foldlog-purpose", "compaction");

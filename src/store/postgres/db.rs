@@ -11,7 +11,7 @@ use tokio_postgres::{
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::PostgresOptions;
-use crate::store::StoreError;
+use crate::model::StoreError;
 
 pub(super) type Params<'a> = [(&'a (dyn ToSql + Sync), Type)];
 

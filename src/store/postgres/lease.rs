@@ -15,10 +15,7 @@ use super::{
     PostgresOptions,
     db::{Db, Params, failure},
 };
-use crate::{
-    lock,
-    store::{SessionId, StoreError},
-};
+use crate::{lock::lock, model::StoreError, store::SessionId};
 
 const ACQUIRE: &str = "
     INSERT INTO foldlog_sessions AS s (id, epoch, owner, holder, lease_ends)

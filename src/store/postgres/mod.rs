@@ -23,7 +23,7 @@ use super::{
     Epoch, SessionId, SessionInfo, Snapshot, Store, StoreError,
     rows::{Batch, PAGE_BYTES, Page, blocking, session_info, signed, unsigned},
 };
-use crate::{Event, Seq};
+use crate::{log::Event, model::Seq};
 
 /// The session's count and its rows, as of one moment. With no events to give, it has one row of nulls.
 const READ: &str = "

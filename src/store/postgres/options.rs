@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 use tokio_postgres::{Config, config::Host};
 
 use super::{db::causes, tls::Tls};
-use crate::store::StoreError;
+use crate::model::StoreError;
 
 /// How to open a [`PostgresStore`](super::PostgresStore). It is parsed from a URL.
 ///

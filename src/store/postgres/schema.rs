@@ -7,7 +7,7 @@ use super::{
     PostgresOptions,
     db::{Db, failure, pool_failure},
 };
-use crate::store::StoreError;
+use crate::model::StoreError;
 
 /// The steps to each version of the format, each of which records its version. Released steps never change.
 const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];

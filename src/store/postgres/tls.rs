@@ -16,7 +16,7 @@ use rustls_platform_verifier::BuilderVerifierExt;
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::store::StoreError;
+use crate::model::StoreError;
 
 #[derive(Clone, Copy)]
 pub(super) enum Mode {

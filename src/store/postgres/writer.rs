@@ -6,9 +6,12 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_postgres::types::Type;
 
 use super::db::{Db, Params};
-use crate::store::{
-    SessionId, StoreError,
-    rows::{Batch, signed},
+use crate::{
+    model::StoreError,
+    store::{
+        SessionId,
+        rows::{Batch, signed},
+    },
 };
 
 /// Few enough that the answer fits a socket's buffer, so the commit never waits for this process to read it.

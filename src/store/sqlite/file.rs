@@ -10,7 +10,7 @@ use backon::{BlockingRetryable, ConstantBuilder};
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rusqlite::{Connection, ErrorCode, MAIN_DB, OpenFlags, TransactionBehavior, ffi};
 
-use crate::store::StoreError;
+use crate::model::StoreError;
 
 /// `fold` in ASCII, in the header field that SQLite keeps for the file's application.
 const APPLICATION_ID: i32 = 0x666f_6c64;

@@ -21,7 +21,7 @@ use super::{
     Epoch, SessionId, SessionInfo, Snapshot, Store, StoreError,
     rows::{Batch, PAGE_BYTES, Page, blocking, session_info, signed},
 };
-use crate::{Event, Seq, lock};
+use crate::{lock::lock, log::Event, model::Seq};
 
 /// How many reads run at once, each on its own connection.
 const READERS: usize = 4;

@@ -7,9 +7,10 @@ use tokio::sync::oneshot;
 
 use super::file::failure;
 use crate::{
-    lock,
+    lock::lock,
+    model::StoreError,
     store::{
-        Epoch, SessionId, StoreError,
+        Epoch, SessionId,
         rows::{Batch, signed, unsigned},
     },
 };

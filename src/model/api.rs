@@ -1,0 +1,49 @@
+//! The words that all wire forms share.
+
+use serde::{Deserialize, Serialize};
+
+/// The wire form of a conversation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Api {
+    /// OpenAI chat completions, and the many servers that copy it.
+    #[default]
+    OpenAi,
+    /// Anthropic messages.
+    Anthropic,
+}
+
+/// What a message is on the surface.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Role {
+    /// A `system` or `developer` message.
+    System,
+    /// A `user` message with no tool result.
+    User,
+    /// The model's reply.
+    Assistant,
+    /// A `tool` message, or a `user` message that holds `tool_result` blocks.
+    Tool,
+}
+
+/// A call of a tool by the model.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ToolCall {
+    /// The id that its result must name.
+    pub id: String,
+    /// The tool's name.
+    pub name: String,
+    /// The arguments as the model wrote them: usually, but not always, a JSON object.
+    pub arguments: String,
+}
+
+impl ToolCall {
+    /// A call, for hosts that read replies themselves.
+    pub fn new(id: impl Into<String>, name: impl Into<String>, arguments: impl Into<String>) -> Self {
+        Self { id: id.into(), name: name.into(), arguments: arguments.into() }
+    }
+}

@@ -1,0 +1,204 @@
+//! What can go wrong in a session.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    limits::Limit,
+    model::{Api, MessageError, Seq, SettingsError, StoreError, SummaryError},
+};
+
+/// Why a request to the runtime failed.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A turn is open, or a compaction holds the lock.
+    #[error("the session is busy with a turn or a compaction")]
+    Busy,
+    /// The caller cancelled.
+    #[error("cancelled")]
+    Cancelled,
+    /// The span changed while it was being summarized.
+    #[error("the history changed while it was being summarized")]
+    Changed,
+    /// A hook vetoed the compaction.
+    #[error("a hook vetoed the compaction")]
+    Vetoed,
+    /// No usable summary was made.
+    #[error(transparent)]
+    Summary(#[from] SummaryError),
+    /// The store failed, or refused.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// What is never compacted leaves no room for a conversation.
+    #[error(
+        "no room in a window of {window} tokens: the system prompt, tools, instructions and pins take {fixed}, and the output cap {max_output}"
+    )]
+    #[non_exhaustive]
+    NoRoom {
+        /// The window.
+        window: u64,
+        /// System prompt, tools, standing instructions and pins.
+        fixed: u64,
+        /// The output cap.
+        max_output: u64,
+    },
+    /// A range that cannot be compacted.
+    #[error(transparent)]
+    Range(#[from] RangeError),
+    /// Under the `reference` preset, a tool result with no call makes every cut unknowable.
+    #[error("the surface has a tool result with no call")]
+    OrphanResult,
+    /// Every allowed attempt was made, and the request is still at or over the threshold.
+    #[error("still at {tokens} tokens after compacting, with a threshold of {threshold}")]
+    #[non_exhaustive]
+    StillOver {
+        /// The request's size.
+        tokens: u64,
+        /// The threshold.
+        threshold: u64,
+    },
+    /// Pressure cannot be judged, because the route has no window.
+    #[error("the route has no context window")]
+    NoWindow,
+    /// The tail to keep is so large that no compaction could get under the threshold.
+    #[error("the retained {retain} tokens are not below the threshold of {threshold}")]
+    #[non_exhaustive]
+    RetainTooLarge {
+        /// The tail's size.
+        retain: u64,
+        /// The threshold.
+        threshold: u64,
+    },
+    /// The session has no header yet.
+    #[error("the session has no header: call set_header first")]
+    NoHeader,
+    /// The turn is no longer open, or none is.
+    #[error("the turn is not open")]
+    TurnEnded,
+    /// Calls or results in one wire form would be mixed with the other.
+    #[error("the session is in {session:?} form, and this is in {given:?} form")]
+    #[non_exhaustive]
+    WrongApi {
+        /// The session's form.
+        session: Api,
+        /// The form that was offered.
+        given: Api,
+    },
+    /// A message is of a shape or role that cannot be used here.
+    #[error(transparent)]
+    Message(#[from] MessageError),
+    /// A session id is empty or holds a control character.
+    #[error("a session id must not be empty or hold control characters")]
+    InvalidId,
+    /// The log has no message with this seq.
+    #[error("no message has seq {0}")]
+    UnknownSeq(Seq),
+    /// No pin has this id.
+    #[error("no pin has id {0}")]
+    UnknownPin(Seq),
+    /// A query or a text to pin is blank.
+    #[error("the text is empty")]
+    EmptyText,
+    /// Pins would take more of the window than `pinRatio` allows.
+    #[error("pins would take {tokens} tokens, and at most {allowed} are allowed")]
+    #[non_exhaustive]
+    PinsTooLarge {
+        /// All pins together, with the new one.
+        tokens: u64,
+        /// The most that is allowed.
+        allowed: u64,
+    },
+    /// No checkpoint is on the surface.
+    #[error("there is no compaction to undo")]
+    NothingToUndo,
+    /// The history that an undo would bring back does not fit.
+    #[error("undoing would make the request {tokens} tokens, and {limit} fit")]
+    #[non_exhaustive]
+    UndoTooLarge {
+        /// The request's size after the undo.
+        tokens: u64,
+        /// The largest prompt that fits.
+        limit: u64,
+    },
+    /// Input passed a limit.
+    #[error(transparent)]
+    Limit(#[from] Limit),
+    /// The settings are not valid.
+    #[error(transparent)]
+    Settings(#[from] SettingsError),
+    /// A backend of the host's own failed.
+    #[error("the backend failed: {0}")]
+    Backend(String),
+    /// An actor died with the request in hand. What it had written is in the log.
+    #[error("an actor died while handling the request")]
+    Crashed,
+    /// The runtime has been shut down.
+    #[error("the runtime is shut down")]
+    ShutDown,
+}
+
+/// Why a range of the surface cannot be compacted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum RangeError {
+    /// An end is not a position on the surface.
+    #[error("the range is outside the surface")]
+    OutOfBounds,
+    /// The start is after the end.
+    #[error("the range starts after it ends")]
+    Reversed,
+    /// A call before the range has its result inside or after it.
+    #[error("the range starts between a tool call and its result")]
+    UnbalancedStart,
+    /// A call in the range has its result after it.
+    #[error("the range ends between a tool call and its result")]
+    UnbalancedEnd,
+}
+
+/// The stable codes with which `/compact` fails.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum FailureCode {
+    /// A turn is open, or the lock is held.
+    Busy,
+    /// The caller cancelled, or a hook vetoed.
+    Cancelled,
+    /// The span changed while it was being summarized.
+    Changed,
+    /// No usable summary was made.
+    Summary,
+    /// The closing records were refused, as when another writer has taken the session.
+    Commit,
+    /// The store failed to write them.
+    Persistence,
+}
+
+impl FailureCode {
+    /// The code as it is spelt in answers and logs, such as `busy`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Busy => "busy",
+            Self::Cancelled => "cancelled",
+            Self::Changed => "changed",
+            Self::Summary => "summary",
+            Self::Commit => "commit",
+            Self::Persistence => "persistence",
+        }
+    }
+}
+
+impl Error {
+    /// The code for this error as the outcome of a compaction.
+    pub fn code(&self) -> FailureCode {
+        match self {
+            Self::Busy => FailureCode::Busy,
+            Self::Cancelled | Self::Vetoed | Self::ShutDown => FailureCode::Cancelled,
+            Self::Changed => FailureCode::Changed,
+            Self::Store(error) if error.is_refusal() => FailureCode::Commit,
+            Self::Crashed => FailureCode::Commit,
+            Self::Store(_) => FailureCode::Persistence,
+            _ => FailureCode::Summary,
+        }
+    }
+}

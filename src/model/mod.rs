@@ -1,0 +1,28 @@
+//! Plain values that every layer uses: ids, roles, routes, usage and errors.
+
+mod api;
+mod error;
+pub(crate) mod files;
+mod id;
+mod input_error;
+pub(crate) mod json;
+mod provider_error;
+mod route;
+mod store_error;
+mod summary;
+pub(crate) mod text;
+pub(crate) mod todo;
+mod usage;
+
+pub use self::{
+    api::{Api, Role, ToolCall},
+    error::{Error, FailureCode, RangeError},
+    id::{Seq, SessionId},
+    input_error::{MessageError, SettingsError},
+    provider_error::ProviderError,
+    route::{CapField, Route},
+    store_error::StoreError,
+    summary::{Summary, SummaryError},
+    todo::Todo,
+    usage::Usage,
+};

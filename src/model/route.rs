@@ -1,0 +1,86 @@
+//! Where requests go.
+
+use serde::{Deserialize, Serialize};
+
+use super::Api;
+
+/// The provider and model of a session's requests.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Route {
+    /// The wire form.
+    pub api: Api,
+    /// The provider's name, as `modelPolicies` and summarizers give it.
+    pub provider: String,
+    /// The model's name, as sent.
+    pub model: String,
+    /// The context window in tokens. While it is unknown, only an overflow sets off a compaction.
+    pub window: Option<u64>,
+    /// The cap on a reply. If unset, it is a sixteenth of the window.
+    pub max_output: Option<u64>,
+    /// The field that carries the cap.
+    pub cap_field: CapField,
+}
+
+/// The name of a request's output cap. No one name works with every provider.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum CapField {
+    /// `max_tokens`.
+    MaxTokens,
+    /// `max_completion_tokens`.
+    MaxCompletionTokens,
+}
+
+impl CapField {
+    /// OpenAI's reasoning models refuse `max_tokens`, which nearly everything else takes.
+    pub(crate) fn for_model(api: Api, model: &str) -> Self {
+        let series = |prefix| model.strip_prefix(prefix)?.chars().next()?.to_digit(10);
+        let reasons = series("o").is_some() || series("gpt-").is_some_and(|number| number >= 5);
+        if api == Api::OpenAi && reasons { Self::MaxCompletionTokens } else { Self::MaxTokens }
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::MaxTokens => "max_tokens",
+            Self::MaxCompletionTokens => "max_completion_tokens",
+        }
+    }
+}
+
+impl Route {
+    /// A route whose window is not known yet. The cap's field is chosen by the model's name.
+    pub fn new(api: Api, provider: impl Into<String>, model: impl Into<String>) -> Self {
+        let model = model.into();
+        let cap_field = CapField::for_model(api, &model);
+        Self { api, provider: provider.into(), model, window: None, max_output: None, cap_field }
+    }
+
+    /// Sets the context window.
+    #[must_use]
+    pub fn window(self, tokens: u64) -> Self {
+        Self { window: Some(tokens), ..self }
+    }
+
+    /// Sets the cap on a reply.
+    #[must_use]
+    pub fn max_output(self, tokens: u64) -> Self {
+        Self { max_output: Some(tokens), ..self }
+    }
+
+    /// Sets the field that carries the cap.
+    #[must_use]
+    pub fn cap_field(self, cap_field: CapField) -> Self {
+        Self { cap_field, ..self }
+    }
+
+    /// The cap on a reply, in a window that may have turned out smaller than the route says.
+    pub(crate) fn cap(&self, window: Option<u64>) -> Option<u64> {
+        self.max_output.or(window.map(|window| (window / 16).max(1)))
+    }
+
+    pub(crate) fn same_model(&self, other: &Self) -> bool {
+        (&self.provider, &self.model) == (&other.provider, &other.model)
+    }
+}

@@ -1,0 +1,23 @@
+//! The model's todo list.
+
+use serde::{Deserialize, Serialize};
+
+/// One item of the model's todo list.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Todo {
+    /// What is to be done.
+    pub text: String,
+    /// Its state in the model's own word, such as `pending`, `in_progress` or `completed`.
+    pub status: String,
+}
+
+impl Todo {
+    pub(crate) fn is_completed(&self) -> bool {
+        ["completed", "complete", "done"].iter().any(|word| self.status.eq_ignore_ascii_case(word))
+    }
+}
+
+pub(crate) fn to_text(items: &[Todo]) -> String {
+    items.iter().map(|item| format!("- [{}] {}", item.status, item.text)).collect::<Vec<_>>().join("\n")
+}

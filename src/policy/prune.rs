@@ -1,0 +1,61 @@
+//! The pruner: a long tool result keeps its start and its end.
+
+use crate::{
+    settings::Pruner,
+    wire::{Block, Change, Message, Part, Piece},
+};
+
+/// ASCII, so that its length in bytes is its length in code points.
+pub(crate) const MARKER: &str = "\n\n[... tool result middle pruned ...]\n\n";
+
+impl Pruner {
+    /// The pruned form of a text, or `None` if it is short enough.
+    pub fn prune_text(&self, text: &str) -> Option<String> {
+        let mut cut = self.cut(text.chars().count(), MARKER)?;
+        Some(cut(text))
+    }
+
+    /// A copy of a message with its long results pruned, or `None` if it has none.
+    pub fn prune(&self, message: &Message) -> Option<Message> {
+        self.prune_with(message, MARKER)
+    }
+
+    pub(crate) fn prune_with(&self, message: &Message, marker: &str) -> Option<Message> {
+        if message.result_ids().is_empty() || message.json().len() <= self.threshold_chars {
+            return None;
+        }
+        let mut pruned = None;
+        let results = message.parts().into_iter().filter(|part| matches!(part, Part::Result { .. }));
+        for (index, result) in results.enumerate() {
+            let length = result.blocks().iter().filter_map(Block::text).map(|text| text.chars().count()).sum();
+            let Some(mut cut) = self.cut(length, marker) else { continue };
+            let change = |block: &Block| match block.text().map(&mut cut) {
+                None => Change::Keep,
+                Some(text) if text.is_empty() => Change::Drop,
+                Some(text) => Change::Text(text),
+            };
+            pruned = Some(pruned.as_ref().unwrap_or(message).edit_blocks(Piece::Tool(index), change));
+        }
+        pruned
+    }
+
+    /// A function that is given each block of a text of `length` in turn, and returns what stays.
+    fn cut(&self, length: usize, marker: &str) -> Option<impl FnMut(&str) -> String> {
+        if length <= self.threshold_chars {
+            return None;
+        }
+        // A longer marker takes from the head, so that a second pass still changes nothing.
+        let head =
+            self.head_chars.min(self.threshold_chars.saturating_sub(self.tail_chars.saturating_add(marker.len())));
+        let (removed, mut start) = (head..length.saturating_sub(self.tail_chars).max(head), 0);
+        Some(move |text: &str| {
+            let block = start..start + text.chars().count();
+            start = block.end;
+            let byte = |point: usize| {
+                text.char_indices().nth(point.saturating_sub(block.start)).map_or(text.len(), |(byte, _)| byte)
+            };
+            let marker = if block.contains(&removed.start) { marker } else { "" };
+            [&text[..byte(removed.start)], marker, &text[byte(removed.end)..]].concat()
+        })
+    }
+}

@@ -1,0 +1,105 @@
+//! A list, written by code, of the paths that an edit of the surface would otherwise lose.
+
+use std::collections::HashSet;
+
+use indexmap::IndexMap;
+
+use crate::{
+    log::{Node, State},
+    meter::Sizer,
+    model::files,
+    wire::{Message, Part},
+};
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    /// The whole paths, the most useful first.
+    pub(crate) paths: Vec<String>,
+    pub(crate) text: String,
+}
+
+/// The most that a ledger may take. Like the files in use, paths do not multiply with the window.
+#[derive(Clone, Copy)]
+pub(crate) struct Allowance {
+    tokens: u64,
+    percent_of_window: u64,
+}
+
+impl Ledger {
+    /// Each batch of masking leaves one behind, so these are short.
+    pub(crate) const OF_BATCH: Allowance = Allowance { tokens: 250, percent_of_window: 1 };
+    pub(crate) const OF_CHECKPOINT: Allowance = Allowance { tokens: 900, percent_of_window: 2 };
+
+    /// The paths in `leaving` that are not in `staying`, as far as `allowance` goes. Those that
+    /// the model or the user named come before those that a tool only listed, and the latest first.
+    pub(crate) fn of<'a>(
+        state: &State,
+        leaving: impl DoubleEndedIterator<Item = &'a Node>,
+        staying: impl Iterator<Item = &'a Message>,
+        allowance: Allowance,
+        sizer: &Sizer,
+    ) -> Self {
+        let mut visible = HashSet::new();
+        for text in staying.map(Message::to_plain_text) {
+            visible.extend(files::paths_in(&text).map(|path| files::key(path).to_owned()));
+        }
+        // Each path by its key, and its rank: lower is better.
+        let mut lost: IndexMap<String, (String, usize)> = IndexMap::new();
+        let mut note = |path: &str, rank: usize| {
+            if !visible.contains(files::key(path)) {
+                let entry = lost.entry(files::key(path).into()).or_insert_with(|| (path.into(), rank));
+                entry.1 = entry.1.min(rank);
+            }
+        };
+        for node in leaving.rev() {
+            let listed = node.item.ledger();
+            listed.iter().zip(1..).for_each(|(path, rank)| note(path, rank));
+            for part in node.message().parts() {
+                let (text, named) = (part.to_plain_text(), !matches!(part, Part::Result { .. }));
+                let paths: Vec<&str> = files::paths_in(&text).collect();
+                // The longer a listing, the less any one of its lines matters.
+                let rank = if named && listed.is_empty() { 0 } else { paths.iter().collect::<HashSet<_>>().len() };
+                paths.into_iter().for_each(|path| note(path, rank));
+            }
+        }
+        let mut ranked: Vec<(String, usize)> = lost.into_values().collect();
+        ranked.sort_by_key(|(_, rank)| *rank);
+        let budget =
+            state.unscale(allowance.tokens.min(state.window().unwrap_or(0) / 100 * allowance.percent_of_window));
+        Self::within(ranked.into_iter().map(|(path, _)| path).collect(), budget, sizer)
+    }
+
+    fn within(mut paths: Vec<String>, budget: u64, sizer: &Sizer) -> Self {
+        let root = common_folder(&paths).to_owned();
+        let mut text = match root.is_empty() {
+            true => "[Paths named earlier:".to_owned(),
+            false => format!("[Paths named earlier (relative ones may be under {root}):"),
+        };
+        let mut spent = sizer.count(&text);
+        let mut listed = 0;
+        for path in &paths {
+            // A bare name would not say where the file is.
+            let short = path.strip_prefix(&root).filter(|rest| rest.contains('/')).unwrap_or(path);
+            spent += sizer.count(short) + 1;
+            if spent > budget {
+                break;
+            }
+            text.extend([" ", short]);
+            listed += 1;
+        }
+        paths.truncate(listed);
+        if listed == 0 { Self::default() } else { Self { paths, text: text + " ]" } }
+    }
+}
+
+/// The absolute folder whose omission saves the most text.
+fn common_folder(paths: &[String]) -> &str {
+    let mut savings: IndexMap<&str, usize> = IndexMap::new();
+    for path in paths.iter().filter(|path| path.starts_with(['/', '~'])) {
+        let above = &path[..path.len() - files::key(path).len()];
+        for (slash, _) in above.match_indices('/').skip(1) {
+            savings.entry(&path[..=slash]).and_modify(|saved| *saved += slash).or_insert(0);
+        }
+    }
+    savings.into_iter().filter(|(_, saved)| *saved > 0).max_by_key(|(_, saved)| *saved).map_or("", |(folder, _)| folder)
+}

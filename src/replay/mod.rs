@@ -1,0 +1,5 @@
+//! Recorded conversations.
+
+mod transcript;
+
+pub use self::transcript::{Transcript, TranscriptEntry, TranscriptError};

@@ -1,0 +1,90 @@
+//! Request bodies of either API, and bare arrays of messages.
+
+use serde_json::value::RawValue;
+
+use super::{
+    Form, Transcript, TranscriptError,
+    source::{Source, counted},
+};
+use crate::{
+    model::{
+        Api, MessageError, Role,
+        json::{self, Object, Text},
+    },
+    wire::Message,
+};
+
+const NOT_A_TRANSCRIPT: &str = "not a transcript: expected a request body with `messages`, an array of messages, \
+                                or a log of Claude Code or DeepSeek Harness";
+
+/// Reads `value`, whose fields are `body` if it is an object.
+pub(super) fn read(source: Source, value: &RawValue, body: Option<Object>) -> Result<Transcript, TranscriptError> {
+    let mut transcript = Transcript::new(Form::Array, None);
+    let messages = match body.as_ref().and_then(|body| body.get("messages")) {
+        Some(list) => json::array(counted(list)?).ok_or_else(|| source.fault(list, "`messages` must be an array"))?,
+        None => json::array(value).ok_or_else(|| source.fault(value, NOT_A_TRANSCRIPT))?,
+    };
+    for (index, json) in messages.into_iter().enumerate() {
+        let message = Message::parse(json.get()).map_err(|error| source.fault_in_message(index, json, error))?;
+        if message.api().is_some_and(|api| *transcript.api.get_or_insert(api) != api) {
+            let cause = "tool calls and results in OpenAI form are mixed with ones in Anthropic form";
+            return Err(source.fault_in_message(index, json, cause));
+        }
+        transcript.push(message, false);
+    }
+    if let Some(body) = body {
+        read_fields(source, body, &mut transcript)?;
+    }
+    transcript.api = transcript.api.or_else(|| hinted_api(&transcript));
+    Ok(transcript)
+}
+
+fn read_fields(source: Source, body: Object, transcript: &mut Transcript) -> Result<(), TranscriptError> {
+    transcript.model = body.string("model");
+    if let Some(content) = body.get("system") {
+        let message = system(content).map_err(|error| source.fault(content, format!("`system`: {error}")))?;
+        transcript.system_field = Some(message);
+    }
+    if let Some(tools) = body.get("tools") {
+        let tools = json::array(counted(tools)?).ok_or_else(|| source.fault(tools, "`tools` must be an array"))?;
+        for (index, json) in tools.into_iter().enumerate() {
+            transcript.tools.push(tool(json).map_err(|error| source.fault(json, format!("tool {index}: {error}")))?);
+        }
+    }
+    transcript.form = Form::Body(json::raw(&body.with("messages", &())));
+    Ok(())
+}
+
+pub(super) fn system(content: &RawValue) -> Result<Message, MessageError> {
+    Message::parse(json::raw(&Object::default().with("role", "system").with("content", content)).get())
+}
+
+pub(super) fn tool(definition: &RawValue) -> Result<Text, MessageError> {
+    match definition.get().starts_with('{') {
+        true => json::compact(definition.get()).map(Text),
+        false => Err(MessageError::Shape("a tool definition must be a JSON object".into())),
+    }
+}
+
+/// The form of a conversation with no tool use, by whatever else only one API has.
+fn hinted_api(transcript: &Transcript) -> Option<Api> {
+    let of_tool = |tool: &Text| {
+        let tool = Object::parse(&tool.0)?;
+        let marks = [("function", Api::OpenAi), ("custom", Api::OpenAi), ("input_schema", Api::Anthropic)];
+        marks.into_iter().find_map(|(field, api)| tool.get(field).and(Some(api)))
+    };
+    let of_block = |block: &RawValue| match Object::parse(block)?.string("type")?.as_str() {
+        "thinking" | "redacted_thinking" | "image" | "document" => Some(Api::Anthropic),
+        "image_url" | "input_audio" | "file" | "refusal" => Some(Api::OpenAi),
+        _ => None,
+    };
+    let mut messages = transcript.messages.iter().map(|entry| &entry.message);
+    (transcript.system_field.as_ref().and(Some(Api::Anthropic)))
+        .or_else(|| transcript.tools.iter().find_map(of_tool))
+        .or_else(|| messages.clone().flat_map(Message::content_blocks).find_map(|(block, _)| of_block(&block)))
+        .or_else(|| {
+            messages
+                .any(|message| message.role() == Role::System || message.has_reasoning_content())
+                .then_some(Api::OpenAi)
+        })
+}

@@ -1,0 +1,120 @@
+//! DeepSeek Harness's session logs. Their messages are in a form of its own, and become OpenAI's.
+
+use serde_json::{Value, json, value::RawValue};
+
+use super::{
+    Form, Transcript, TranscriptError, body,
+    source::{Cause, Source},
+};
+use crate::{
+    model::{
+        Api,
+        json::{self, Object},
+    },
+    wire::Message,
+};
+
+/// Whether a log that starts with a record of this type is the harness's.
+pub(super) fn opens_log(kind: &str) -> bool {
+    kind == "session" || kind.contains('/')
+}
+
+pub(super) fn read(source: Source) -> Result<Transcript, TranscriptError> {
+    let mut transcript = Transcript::new(Form::Log, Some(Api::OpenAi));
+    let (mut messages, mut system, mut has_header) = (Vec::new(), None, false);
+    source.records(|kind, record, _| {
+        // Checkpoints and pruned results replace what is on the surface. Only what is appended was said.
+        if record.get("surfaceOp").is_some_and(|operation| operation.get().starts_with('{')) {
+            return Ok(());
+        }
+        let data = || object(record, "data");
+        match kind {
+            "user/message" => {
+                let source = object(&data()?, "source").ok().and_then(|source| source.string("kind"));
+                let message = json!({ "role": "user", "content": content(&blocks(&data()?)?)? });
+                messages.push((Message::from_value(&message)?, source.is_some_and(|source| source != "user")));
+            }
+            "assistant/message" => messages.push((reply(&blocks(&object(&data()?, "message")?)?)?, false)),
+            "tool/result" => {
+                for block in blocks(&object(&data()?, "message")?)? {
+                    messages.push((result(&block)?, false));
+                }
+            }
+            "request/header" if !std::mem::replace(&mut has_header, true) => {
+                system = read_header(&object(&data()?, "header")?, &mut transcript)?;
+            }
+            _ => {}
+        }
+        Ok(())
+    })?;
+    // The header is logged with the first step, after the messages that led to it.
+    for (message, injected) in system.map(|system| (system, false)).into_iter().chain(messages) {
+        transcript.push(message, injected);
+    }
+    Ok(transcript)
+}
+
+/// Takes the model and the tools, and returns the system prompt.
+fn read_header(header: &Object, transcript: &mut Transcript) -> Result<Option<Message>, Cause> {
+    transcript.model = object(header, "config").ok().and_then(|config| config.string("model"));
+    // A log that was scrubbed for sharing has a string in place of the list.
+    for function in header.get("tools").and_then(json::array).unwrap_or_default() {
+        let definition = Object::default().with("type", "function").with("function", function);
+        transcript.tools.push(body::tool(&json::raw(&definition))?);
+    }
+    Ok(header.get("system").map(body::system).transpose()?)
+}
+
+fn reply(blocks: &[Object]) -> Result<Message, Cause> {
+    let (mut said, mut reasoning, mut calls) = (Vec::new(), Vec::new(), Vec::new());
+    for block in blocks {
+        match string(block, "type")?.as_str() {
+            "reasoning" => reasoning.push(string(block, "text")?),
+            "tool-call" => {
+                let function = json!({ "name": string(block, "name")?, "arguments": string(block, "arguments")? });
+                calls.push(json!({ "id": string(block, "id")?, "type": "function", "function": function }));
+            }
+            _ => said.push(block.clone()),
+        }
+    }
+    let content = if said.is_empty() && !calls.is_empty() { Value::Null } else { content(&said)? };
+    let mut message = json!({ "role": "assistant", "content": content });
+    if !reasoning.is_empty() {
+        message["reasoning_content"] = reasoning.join("\n").into();
+    }
+    if !calls.is_empty() {
+        message["tool_calls"] = calls.into();
+    }
+    Ok(Message::from_value(&message)?)
+}
+
+fn result(block: &Object) -> Result<Message, Cause> {
+    let (id, content) = (string(block, "toolCallId")?, content(&blocks(block)?)?);
+    Ok(Message::from_value(&json!({ "role": "tool", "tool_call_id": id, "content": content }))?)
+}
+
+/// One string, or several text blocks. An attachment's bytes are not in the log, so it is only named.
+fn content(blocks: &[Object]) -> Result<Value, Cause> {
+    let text = |block| match string(block, "type")?.as_str() {
+        "text" => string(block, "text"),
+        kind => Ok(format!("[{kind}]")),
+    };
+    let texts = blocks.iter().map(text).collect::<Result<Vec<_>, _>>()?;
+    Ok(match texts.len() {
+        0 | 1 => texts.concat().into(),
+        _ => texts.iter().map(|text| json!({ "type": "text", "text": text })).collect(),
+    })
+}
+
+fn blocks<'a>(owner: &'a Object) -> Result<Vec<Object<'a>>, Cause> {
+    let read = |list: &'a RawValue| json::array(list)?.into_iter().map(Object::parse).collect();
+    Ok(owner.get("content").and_then(read).ok_or("`content` must be an array of blocks")?)
+}
+
+fn object<'a>(owner: &'a Object, key: &str) -> Result<Object<'a>, Cause> {
+    Ok(owner.get(key).and_then(Object::parse).ok_or_else(|| format!("the record needs an object `{key}`"))?)
+}
+
+fn string(block: &Object, key: &str) -> Result<String, Cause> {
+    Ok(block.string(key).ok_or_else(|| format!("a content block needs a string `{key}`"))?)
+}

@@ -1,0 +1,63 @@
+//! The definitions of foldlog's own tools.
+
+use serde_json::{Value, json};
+
+use crate::model::Api;
+
+/// A tool of foldlog's that a host can offer the model, with [`Header::model_tools`](crate::Header::model_tools).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ModelTool {
+    /// `compact_now`: compacts in mid-turn.
+    CompactNow,
+    /// `context_status`: reads the meter.
+    ContextStatus,
+    /// `recall_search`: searches the session's whole log.
+    RecallSearch,
+    /// `recall_read`: reads a message by its seq.
+    RecallRead,
+}
+
+impl ModelTool {
+    /// Every tool.
+    pub const ALL: &[Self] = &[Self::CompactNow, Self::ContextStatus, Self::RecallSearch, Self::RecallRead];
+    /// The tools that the default preset's placeholders and checkpoints name.
+    pub const RECALL: &[Self] = &[Self::RecallSearch, Self::RecallRead];
+
+    /// The name by which the model calls it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::CompactNow => "compact_now",
+            Self::ContextStatus => "context_status",
+            Self::RecallSearch => "recall_search",
+            Self::RecallRead => "recall_read",
+        }
+    }
+
+    /// Its definition in one wire form. Every request pays for these, so they are short.
+    pub fn definition(self, api: Api) -> Value {
+        let (text, number) = (json!({ "type": "string" }), json!({ "type": "integer" }));
+        let object = |properties: Value, required: &str| json!({ "type": "object", "properties": properties, "required": [required] });
+        let none = json!({ "type": "object", "properties": {} });
+        let (description, schema) = match self {
+            Self::CompactNow => (
+                "Replace older history with a summary. Use it between steps: early if the next step may not fit, always past 70-80% full.",
+                none,
+            ),
+            Self::ContextStatus => (
+                "How full the context is. Check after finishing a step, and weigh the room left against what the next will cost.",
+                none,
+            ),
+            Self::RecallSearch => {
+                ("Find literal text in removed history.", object(json!({ "query": text, "from": number }), "query"))
+            }
+            Self::RecallRead => ("Read a removed message.", object(json!({ "seq": number, "offset": number }), "seq")),
+        };
+        match api {
+            Api::OpenAi => {
+                json!({ "type": "function", "function": { "name": self.name(), "description": description, "parameters": schema } })
+            }
+            Api::Anthropic => json!({ "name": self.name(), "description": description, "input_schema": schema }),
+        }
+    }
+}
