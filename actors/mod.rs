@@ -1,41 +1,32 @@
 //! What waits: the actors, and the handles through which a host reaches them.
+//!
+//! Each module imports only from those above it in this list. `docs/actors.md` draws the actors.
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | `lifecycle`, `worker` | Shutdown, answers and retries; the address of an actor that may be restarting |
+//! | `session` | The SessionActor, and the link to it |
+//! | `summarizer`, `pruner` | Those actors, and the queue of summary calls |
+//! | `compaction` | Carrying out what the engine decides, with the host's backend and hooks |
+//! | `pressure` | The PressureMonitor |
+//! | `host` | `Session`, `Turn` and the host's messages |
+//! | `supervisor`, `runtime` | Restarts, putting sessions away, and the builder |
 
-mod backend;
 mod compaction;
-mod hooks;
 mod host;
-mod journal;
-mod lane;
-mod link;
+mod lifecycle;
 mod pressure;
 mod pruner;
+mod runtime;
 mod session;
 mod summarizer;
 mod supervisor;
-mod writer;
+mod worker;
 
 pub use self::{
-    backend::{Backend, Compactor, StandardBackend},
-    hooks::{HookError, Hooks, Upcoming, Verdict},
-    host::{
-        Builder, CommandReply, Recovery, Runtime, RuntimeMessage, Session, SessionRequest, Stats, Subscription, Turn,
-    },
+    compaction::{Backend, Compactor, HookError, Hooks, StandardBackend, Upcoming, Verdict},
+    host::{CommandReply, Session, SessionRequest, Subscription, Turn},
+    pressure::Recovery,
+    runtime::{Builder, Runtime, Stats},
+    supervisor::RuntimeMessage,
 };
-use crate::model::Error;
-
-type Reply<T> = ractor::RpcReplyPort<Result<T, Error>>;
-
-/// Runs `work` here, or off the async workers if it is `slow`. A panic in it is the caller's.
-async fn compute<T: Send + 'static>(
-    slow: bool,
-    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
-) -> Result<T, Error> {
-    if !slow {
-        return work();
-    }
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(result) => result,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        Err(Err(_)) => Err(Error::ShutDown),
-    }
-}

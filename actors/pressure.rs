@@ -1,178 +1,166 @@
-//! The PressureMonitor: decides what is done before a step and after a refusal.
+//! The PressureMonitor: it gets an event before each step and after each refusal, and gives the verdict.
 //!
-//! It holds nothing that a restart would lose. Each job runs in a task of its own, so one slow
-//! session delays no other, and a job that dies with the monitor is simply asked for again.
+//! A step that needs nothing is answered at once. Any other event gets a task of its own, so one slow
+//! session delays no other. The monitor holds nothing that a restart would lose: an event that dies
+//! with it is sent again.
+
+use std::sync::Arc;
 
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span};
 
 use super::{
-    Compactor, Recovery, Reply,
-    lane::Lane,
-    link::{ATTEMPTS, Link},
-    session::Letter,
+    compaction::{Backend, Compactor, Coordinator, Scope, StandardBackend},
+    lifecycle::Answer,
+    session::{Rendered, SessionMessage, TurnRef},
 };
 use crate::{
-    lock::lock,
-    log::{Compaction, EventKind, Remedy, State, Trigger},
-    model::{Error, ProviderError, Seq},
-    policy::standard::{
-        ladder::{Background, Climb, Model, Move, SummarizerStatus},
-        overflow,
-    },
-    settings::Preset,
+    engine::Engine,
+    log::{Compaction, Trigger},
+    model::{Error, ProviderError},
     wire::Request,
 };
 
-pub(super) struct Job(Compactor, Span, Reply<Option<Compaction>>);
+/// What was done about a provider's error.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Recovery {
+    /// Whether to take a new request from [`Turn::pre_step`](crate::Turn::pre_step) and send it. If not,
+    /// the provider's error stands, and is the host's to show or to retry later.
+    pub retry: bool,
+    /// The last compaction that was made.
+    pub compaction: Option<Compaction>,
+    /// What went wrong in recovering. Pruning alone can still have made a retry worthwhile.
+    pub error: Option<Error>,
+}
+
+/// An event of one session.
+pub(super) struct PressureEvent {
+    pub(super) session: Arc<Coordinator>,
+    pub(super) scope: Scope,
+    pub(super) span: Span,
+    pub(super) kind: PressureKind,
+}
+
+pub(super) enum PressureKind {
+    /// A step is about to be sent, as `rendered` unless something is done first.
+    PreStep { turn: TurnRef, rendered: Rendered, answer: Answer<Request> },
+    /// The provider refused the request of `engine`.
+    RequestError { engine: Engine, error: ProviderError, answer: Answer<Recovery> },
+    /// The host asks for the policy to be applied, even with `auto` off.
+    CompactIfNeeded { trigger: Trigger, answer: Answer<Option<Compaction>> },
+}
 
 #[derive(Clone)]
-pub(super) struct PressureMonitor;
+pub(super) struct PressureMonitor {
+    /// The host's backend, if it has one. It is asked before every step, calm or not.
+    pub(super) backend: Option<Arc<dyn Backend>>,
+}
 
 impl Actor for PressureMonitor {
-    type Msg = Job;
+    type Msg = PressureEvent;
     type State = JoinSet<()>;
     type Arguments = ();
 
-    async fn pre_start(&self, _: ActorRef<Job>, (): ()) -> Result<JoinSet<()>, ActorProcessingErr> {
+    async fn pre_start(&self, _: ActorRef<PressureEvent>, (): ()) -> Result<JoinSet<()>, ActorProcessingErr> {
         Ok(JoinSet::new())
     }
 
     async fn handle(
         &self,
-        _: ActorRef<Job>,
-        Job(compactor, span, reply): Job,
-        jobs: &mut JoinSet<()>,
+        _: ActorRef<PressureEvent>,
+        event: PressureEvent,
+        tasks: &mut JoinSet<()>,
     ) -> Result<(), ActorProcessingErr> {
-        while jobs.try_join_next().is_some() {}
-        jobs.spawn(async move { drop(reply.send(decide(&compactor).await)) }.instrument(span));
+        let PressureEvent { session, scope, span, kind } = event;
+        let kind = match kind {
+            PressureKind::PreStep { rendered, answer, .. } if self.is_calm(&session, &rendered.engine) => {
+                // While a copy of the engine lives, the session's next append would have to copy its state.
+                drop(rendered.engine);
+                answer.send(Ok(rendered.request));
+                return Ok(());
+            }
+            kind => kind,
+        };
+        while tasks.try_join_next().is_some() {}
+        let backend = self.backend();
+        let verdict = scope.run(|cancel| async move {
+            let compactor = |trigger| Compactor::new(session.clone(), backend, trigger, cancel);
+            match kind {
+                PressureKind::PreStep { turn, rendered, answer } => {
+                    answer.send(pre_step(&session, &compactor(Trigger::Pressure), turn, rendered).await);
+                }
+                PressureKind::RequestError { engine, error, answer } => {
+                    answer.send(request_error(&session, &compactor(Trigger::Overflow), engine, error).await);
+                }
+                PressureKind::CompactIfNeeded { trigger, answer } => {
+                    answer.send(compactor(trigger).if_needed(None).await.0);
+                }
+            }
+        });
+        tasks.spawn(verdict.instrument(span));
         Ok(())
     }
 }
 
-async fn decide(compactor: &Compactor) -> Result<Option<Compaction>, Error> {
-    let link = &compactor.link;
-    // The ladder has safe points of its own. Otherwise one takes the path of `compact_now`.
-    if !link.climbs()
-        && compactor.trigger == Trigger::Pressure
-        && link.state().await?.safe_point_is_due(link.settings())
-    {
-        let safe_point = Compactor { trigger: Trigger::SafePoint, ..compactor.clone() };
-        if let Err(error) = safe_point.compact_in_turn().await {
-            tracing::warn!(code = error.code().name(), "a compaction at a safe point failed");
-        }
-    }
-    link.backend().compact_if_needed(compactor).await
-}
-
-impl Link {
-    /// Whether the default preset's ladder is what runs before a step.
-    fn climbs(&self) -> bool {
-        self.shared.backend.is_none() && self.settings().preset == Preset::Default
+impl PressureMonitor {
+    pub(super) fn backend(&self) -> Arc<dyn Backend> {
+        self.backend.clone().unwrap_or_else(|| Arc::new(StandardBackend))
     }
 
-    pub(super) fn outlook(&self, state: &State) -> SummarizerStatus {
-        let lane = Lane::choose(&self.shared.lanes, state, &state.policy(self.settings())).map(|(lane, _)| lane);
-        let memo = self.memo();
-        let (failed, vetoed) = (memo.breaker.is_resting(state.next), memo.vetoed.is_resting(state.next));
-        let background = match memo.background.as_ref().filter(|background| !background.is_done()) {
-            None => Background::None,
-            Some(background) if background.is_ready() => Background::Ready,
-            Some(_) => Background::Running,
-        };
-        drop(memo);
-        let model = match lane {
-            None => Model::Absent,
-            Some(lane) if failed || lock(&lane.breaker).is_resting(0) => Model::Resting,
-            Some(_) => Model::Ready,
-        };
-        SummarizerStatus {
-            model,
-            background,
-            discouraged: failed || vetoed || model == Model::Resting || lane.is_some_and(|lane| lane.is_crowded()),
-        }
-    }
-
-    /// Has the monitor apply the policy.
-    pub(super) async fn compact_if_needed(
-        &self,
-        trigger: Trigger,
-        cancel: CancellationToken,
-    ) -> Result<Option<Compaction>, Error> {
-        let _abandoned = cancel.clone().drop_guard();
-        let compactor = Compactor::new(self.clone(), trigger, cancel);
-        for _ in 0..ATTEMPTS {
-            match self
-                .shared
-                .monitor
-                .ask(&self.shared.closed, |reply| Job(compactor.clone(), Span::current(), reply))
-                .await
-                .flatten()
-            {
-                Err(Error::Crashed) => {}
-                answer => return answer,
-            }
-        }
-        Err(Error::Crashed)
+    fn is_calm(&self, session: &Coordinator, engine: &Engine) -> bool {
+        !engine.is_automatic() || (self.backend.is_none() && engine.is_calm(session.summarizer_status(engine)))
     }
 }
 
-/// Whether a step needs nothing done first.
-pub(super) fn is_calm(link: &Link, state: &State) -> bool {
-    let settings = link.settings();
-    match settings.preset {
-        _ if !settings.auto || state.header.is_none() => true,
-        _ if link.shared.backend.is_some() => false,
-        Preset::Reference => !state.is_pressed() && !state.safe_point_is_due(settings),
-        Preset::Default => matches!(Climb::default().next(state, settings, link.outlook(state)), Move::Send),
-    }
-}
-
-pub(super) async fn pre_step(link: &Link, turn: Seq, signal: &CancellationToken) -> Result<Request, Error> {
-    let mut attempts = 1..;
+async fn pre_step(
+    session: &Coordinator,
+    compactor: &Compactor,
+    turn: TurnRef,
+    mut rendered: Rendered,
+) -> Result<Request, Error> {
+    let link = &session.link;
     loop {
-        match link.cancellable(signal, |cancel| link.compact_if_needed(Trigger::Pressure, cancel)).await {
-            Err(error @ (Error::NoRoom { .. } | Error::Cancelled | Error::ShutDown)) => return Err(error),
-            // The ladder deals with failed summaries itself, so what is left is the store's or a crash.
-            Err(error) if link.climbs() && !link.state().await?.fits() => return Err(error),
-            Err(error) => tracing::warn!(code = error.code().name(), "the check of pressure failed"),
+        let Rendered { request, engine } = rendered;
+        let checked_at = engine.state().next;
+        let promises_fit = engine.behaviour().promises_fit;
+        let (outcome, preset_applied) = compactor.if_needed(Some(engine)).await;
+        let must_fit = promises_fit && preset_applied;
+        match outcome {
             Ok(_) => {}
+            Err(error @ (Error::NoRoom { .. } | Error::Cancelled | Error::ShutDown)) => return Err(error),
+            // The planner deals with failed summaries itself, so this is the store's failure or a crash.
+            Err(error) if must_fit && !link.engine().await?.meter().fits() => return Err(error),
+            Err(error) => tracing::warn!(code = error.code().name(), "the check of pressure failed"),
         }
-        // Something may have been injected since.
-        let request = link.ask_retrying(|reply| Letter::Render(turn, reply)).await?;
-        if !(request.is_over() && link.climbs()) || attempts.next() == Some(ATTEMPTS) {
+        if link.head().next == checked_at {
             return Ok(request);
         }
+        drop(request);
+        rendered = link.ask_retrying(|answer| SessionMessage::Render(turn.clone(), answer)).await?;
+        // It can be over only if more input has arrived since the planner last looked.
+        if !(must_fit && rendered.request.is_over()) {
+            return Ok(rendered.request);
+        }
     }
 }
 
-pub(super) async fn request_error(
-    link: &Link,
+async fn request_error(
+    session: &Coordinator,
+    compactor: &Compactor,
+    refused: Engine,
     error: ProviderError,
-    signal: &CancellationToken,
 ) -> Result<Recovery, Error> {
-    let (before, settings) = (link.state().await?, link.settings());
-    if !error.overflow || !settings.auto || before.overflow_retries >= before.policy(settings).max_overflow_retries {
+    if !refused.recovers_from(&error) {
         return Ok(Recovery { retry: false, compaction: None, error: None });
     }
-    let (edited, cap) = (before.edited, before.cap());
-    drop(before);
-    if settings.preset == Preset::Default {
-        link.transact(false, move |state, _| {
-            Ok((overflow::lessons(state, &error).into_iter().map(EventKind::Remedy).collect(), ()))
-        })
-        .await?;
-    }
-    let outcome = link.cancellable(signal, |cancel| link.compact_if_needed(Trigger::Overflow, cancel)).await;
-    if let Err(error @ (Error::Cancelled | Error::ShutDown)) = outcome {
-        return Err(error);
-    }
-    let hopeless = matches!(outcome, Err(Error::NoRoom { .. }));
-    let retry = link.transact(false, move |state, _| {
-        let retry = !hopeless && (state.edited != edited || state.cap() < cap);
-        Ok((retry.then_some(EventKind::Remedy(Remedy::Retry)).into_iter().collect(), retry))
-    });
-    Ok(Recovery { retry: retry.await?, error: outcome.clone().err(), compaction: outcome.ok().flatten() })
+    session.link.transact(false, move |engine| Ok((engine.learn_from(&error), ()))).await?;
+    let (outcome, _) = compactor.if_needed(None).await;
+    let retry = match &outcome {
+        Err(error @ (Error::Cancelled | Error::ShutDown)) => return Err(error.clone()),
+        Err(Error::NoRoom { .. }) => false,
+        _ => session.link.transact(false, move |engine| engine.retry_after(&refused)).await?,
+    };
+    Ok(Recovery { retry, error: outcome.clone().err(), compaction: outcome.ok().flatten() })
 }

@@ -53,11 +53,9 @@ pub use self::{
         Backend, Builder, CommandReply, Compactor, HookError, Hooks, Recovery, Runtime, RuntimeMessage, Session,
         SessionRequest, StandardBackend, Stats, Subscription, Turn, Upcoming, Verdict,
     },
-    log::{
-        Compaction, Event, EventKind, Item, Node, Remedy, Rewrite, SessionView, Source, Status, Summarized, Trigger,
-        TurnOutcome,
-    },
-    meter::TokenCounter,
+    engine::SessionView,
+    log::{Compaction, Event, EventKind, Item, Node, Remedy, Rewrite, Source, Summarized, Trigger, TurnOutcome},
+    meter::{Status, TokenCounter},
     model::{
         Api, CapField, Error, FailureCode, MessageError, RangeError, Role, Route, Seq, SettingsError, Todo, ToolCall,
     },

@@ -1,14 +1,15 @@
-//! `/compact`.
+//! `/compact`, and the same compaction without the command.
 
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
+use super::port::Port;
 use crate::{
-    actors::{Compactor, link::Link},
+    actors::lifecycle::Answer,
+    engine::Engine,
     limits,
     log::{Compaction, EventKind, Trigger},
     model::{Error, FailureCode, Seq},
-    settings::Preset,
     tools::answers,
 };
 
@@ -35,44 +36,55 @@ impl From<Result<Option<Compaction>, Error>> for CommandReply {
     }
 }
 
-pub(in crate::actors) async fn run(
-    link: &Link,
-    arguments: String,
-    signal: &CancellationToken,
-) -> Result<CommandReply, Error> {
-    limits::QUERY_BYTES.check(arguments.len())?;
+/// Logs the command in its place among the session's requests, and carries it out in a task.
+pub(super) fn send(port: &Port, arguments: String, signal: &CancellationToken, answer: Answer<CommandReply>) {
+    if let Err(limit) = limits::QUERY_BYTES.check(arguments.len()) {
+        return answer.send(Err(limit.into()));
+    }
     let focus = Some(arguments.trim().to_owned()).filter(|focus| !focus.is_empty());
-    let command = match link.log(EventKind::CommandRun { arguments }).await {
-        Ok(command) => command,
-        Err(error) => return Ok(Err(error).into()),
+    let scope = port.coordinator.scope(signal);
+    let own = port.clone();
+    let logged = Answer::new(move |logged: Result<Engine, Error>| match logged {
+        Ok(engine) => own.clone().spawn(answer, scope.run(|cancel| carry_out(own, engine, focus, cancel))),
+        Err(error) => answer.send(Ok(Err(error).into())),
+    });
+    let log = |engine: &Engine| Ok((vec![EventKind::CommandRun { arguments }], engine.clone()));
+    port.link().send_transaction(false, log, logged);
+}
+
+/// `engine` is the session just before the command was logged.
+async fn carry_out(
+    port: Port,
+    engine: Engine,
+    focus: Option<String>,
+    cancel: CancellationToken,
+) -> Result<CommandReply, Error> {
+    let command = engine.state().next;
+    let reply = if focus.is_some() && !engine.behaviour().takes_focus {
+        CommandReply { text: answers::USAGE.into(), failure: None, compaction: None }
+    } else {
+        compact_if_idle(&port, engine, Some(command), focus, cancel).await.into()
     };
-    let reply = match focus {
-        Some(_) if link.settings().preset == Preset::Reference => {
-            CommandReply { text: answers::USAGE.into(), failure: None, compaction: None }
-        }
-        focus => compact_now(link, Some(command), focus, signal).await.into(),
-    };
-    // The outcome stands even if this cannot be written.
     let summary = reply.compaction.as_ref().map(|compaction| compaction.summary_seq);
-    let _ = link.log(EventKind::CommandDone { command, summary, failure: reply.failure }).await;
+    // The outcome stands even if this cannot be written.
+    let _ = port.link().log(EventKind::CommandDone { command, summary, failure: reply.failure }).await;
     Ok(reply)
 }
 
-pub(super) async fn compact_now(
-    link: &Link,
+/// Idleness is judged by `engine`, which is the session when it was asked. A turn that begins later is no obstacle.
+pub(super) async fn compact_if_idle(
+    port: &Port,
+    engine: Engine,
     command: Option<Seq>,
     focus: Option<String>,
-    signal: &CancellationToken,
+    cancel: CancellationToken,
 ) -> Result<Option<Compaction>, Error> {
-    let work = |cancel| async {
-        let gives_way = link.background().is_some();
-        let status = link.state().await?.status();
-        if status.in_turn || (status.compacting && !gives_way) {
-            return Err(Error::Busy);
-        }
-        link.backend()
-            .compact_now(&Compactor { command, focus, ..Compactor::new(link.clone(), Trigger::Manual, cancel) })
-            .await
-    };
-    link.cancellable(signal, work).await
+    let state = engine.state();
+    // A background summary gives way, and a compaction that has ended since is none.
+    let is_locked = state.lock.is_some() && !port.coordinator.has_background() && port.link().head().locked;
+    if state.turn.is_some() || is_locked {
+        return Err(Error::Busy);
+    }
+    drop(engine);
+    port.compactor(Trigger::Manual, cancel).now(command, focus).await
 }

@@ -1,40 +1,23 @@
 //! The host's requests as ractor messages.
 
+use std::ops::RangeInclusive;
+
 use tokio_util::sync::CancellationToken;
 
-use super::{CommandReply, Recovery, Session, Subscription, Turn};
+use super::{CommandReply, Session, Subscription, Turn, command, port::Port};
 use crate::{
-    actors::{Reply, supervisor::Command},
-    log::Status,
-    model::{Error, ProviderError, Seq, SessionId, Usage},
+    actors::{lifecycle::Answer, pressure::Recovery, session::SessionMessage},
+    engine::{Arrival, Engine},
+    log::{Compaction, Trigger},
+    meter::Status,
+    model::{Error, ProviderError, Seq, Usage},
     wire::{Header, Message, Request},
 };
 
-/// A message for the actor that [`Runtime::actor`](crate::Runtime::actor) returns.
-///
-/// ```
-/// # use foldlog::{Runtime, RuntimeMessage, SessionId, SessionRequest};
-/// # #[tokio::main(flavor = "current_thread")]
-/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-/// # let runtime = Runtime::builder().start().await?;
-/// let id = SessionId::new("chat-42")?;
-/// let ask = |reply| RuntimeMessage::new(id, SessionRequest::Status(reply));
-/// let status = runtime.actor().call(ask, None).await?.success_or("no reply")??;
-/// assert_eq!(status.nodes, 0);
-/// # Ok(()) }
-/// ```
-pub struct RuntimeMessage(pub(in crate::actors) Command);
+type Reply<T> = ractor::RpcReplyPort<Result<T, Error>>;
 
-impl RuntimeMessage {
-    /// A request for a session, which is opened or created if need be. Those for one session are
-    /// taken in the order in which they were sent.
-    pub fn new(session: SessionId, request: SessionRequest) -> Self {
-        Self(Command::Route(session, request))
-    }
-}
-
-/// What a session can be asked. The handles send these same requests. A [`Seq`] names the turn, as
-/// [`Turn::id`] gives it. If the session's actor dies first, the reply port is dropped.
+/// What a session can be asked. A [`Seq`] names the turn, as [`Turn::id`] gives it. If an actor dies
+/// with the request, its reply port is dropped.
 #[non_exhaustive]
 pub enum SessionRequest {
     /// [`Session::set_header`].
@@ -58,22 +41,103 @@ pub enum SessionRequest {
     Subscribe(Seq, Reply<Subscription>),
     /// [`Session::compact_command`].
     Compact(String, CancellationToken, Reply<CommandReply>),
-    /// A handle, for all else.
+    /// A [`Session`] handle, which also has pins, undo and search.
     Handle(Reply<Session>),
+    /// [`Session::compact_now`].
+    CompactNow(CancellationToken, Reply<Option<Compaction>>),
+    /// [`Session::compact_region`].
+    CompactRegion(RangeInclusive<usize>, CancellationToken, Reply<Compaction>),
+    /// [`Turn::compact_if_needed`]. It needs no open turn.
+    CompactIfNeeded(Trigger, CancellationToken, Reply<Option<Compaction>>),
+    /// What the model's `compact_now` tool does: summarizes the largest span of older history, in a turn
+    /// or out of one, unless it is too small to be worth a call.
+    CompactInTurn(CancellationToken, Reply<Option<Compaction>>),
+    /// [`Session::prune`].
+    Prune(Reply<usize>),
+    /// [`Session::mark_safe_point`].
+    MarkSafePoint(Reply<()>),
+    /// [`Session::cancel`]. It calls off what was sent before it, and nothing that is sent after.
+    Cancel(Reply<()>),
+    /// [`Turn::end`].
+    EndTurn(Seq, Reply<()>),
 }
 
 impl SessionRequest {
-    pub(in crate::actors) fn refuse(self, error: Error) {
+    /// Queues the request with its session, or refuses it.
+    pub(in crate::actors) fn send(self, port: Port) {
+        let admitted = port.link().admit();
+        // Runs `send` with the reply as an answer, if the session admits the request.
+        fn with<T: Send + 'static>(admitted: Result<(), Error>, reply: Reply<T>, send: impl FnOnce(Answer<T>)) {
+            match admitted {
+                Ok(()) => send(reply.into()),
+                Err(error) => Answer::from(reply).send(Err(error)),
+            }
+        }
+        let link = port.link();
         match self {
-            Self::SetHeader(_, reply) => drop(reply.send(Err(error))),
-            Self::BeginTurn(_, reply) => drop(reply.send(Err(error))),
-            Self::PreStep(.., reply) => drop(reply.send(Err(error))),
-            Self::RequestError(.., reply) => drop(reply.send(Err(error))),
-            Self::Append(.., reply) | Self::Inject(_, reply) | Self::Steer(_, reply) => drop(reply.send(Err(error))),
-            Self::Status(reply) => drop(reply.send(Err(error))),
-            Self::Subscribe(_, reply) => drop(reply.send(Err(error))),
-            Self::Compact(.., reply) => drop(reply.send(Err(error))),
-            Self::Handle(reply) => drop(reply.send(Err(error))),
+            Self::SetHeader(header, reply) => {
+                with(admitted, reply, |answer| link.send(SessionMessage::SetHeader(header, answer)));
+            }
+            Self::BeginTurn(message, reply) => with(admitted, reply, |answer| Turn::begin(&port, message, answer)),
+            Self::EndTurn(turn, reply) => {
+                with(admitted, reply, |answer| link.send(SessionMessage::EndTurn(turn.into(), answer)));
+            }
+            Self::PreStep(turn, signal, reply) => {
+                with(admitted, reply, |answer| port.pre_step(turn.into(), &signal, answer));
+            }
+            Self::RequestError(turn, error, signal, reply) => {
+                with(admitted, reply, |answer| port.request_error(turn.into(), error, &signal, answer));
+            }
+            Self::Append(turn, message, usage, reply) => with(admitted, reply, |answer| {
+                port.append(turn.map(Into::into), Ok(Arrival::by_role(message, usage)), answer);
+            }),
+            Self::Inject(message, reply) => {
+                with(admitted, reply, |answer| port.append(None, Arrival::injected(message), answer));
+            }
+            Self::Steer(message, reply) => {
+                with(admitted, reply, |answer| port.append(None, Arrival::of_user(message), answer));
+            }
+            Self::Status(reply) => with(admitted, reply, |answer| {
+                link.send(SessionMessage::Read(answer.converting(|engine: Engine| engine.meter().status())));
+            }),
+            Self::Subscribe(from, reply) => {
+                with(admitted, reply, |answer| answer.send(Ok(Subscription::new(link.clone(), from))));
+            }
+            Self::Handle(reply) => with(admitted, reply, |answer| answer.send(Ok(Session::new(port.clone())))),
+            Self::Compact(arguments, signal, reply) => {
+                with(admitted, reply, |answer| command::send(&port, arguments, &signal, answer));
+            }
+            Self::CompactNow(signal, reply) => with(admitted, reply, |answer| {
+                port.spawn_in_order(&signal, answer, async |port, engine, cancel| {
+                    command::compact_if_idle(&port, engine, None, None, cancel).await
+                });
+            }),
+            Self::CompactRegion(range, signal, reply) => with(admitted, reply, |answer| {
+                port.spawn_in_order(&signal, answer, async |port, _, cancel| {
+                    port.compactor(Trigger::Region, cancel).region(range).await
+                });
+            }),
+            Self::CompactIfNeeded(trigger, signal, reply) => {
+                with(admitted, reply, |answer| port.compact_if_needed(trigger, &signal, answer));
+            }
+            Self::CompactInTurn(signal, reply) => with(admitted, reply, |answer| {
+                port.spawn_in_order(&signal, answer, async |port, _, cancel| {
+                    port.compactor(Trigger::Model, cancel).in_turn().await
+                });
+            }),
+            Self::Prune(reply) => with(admitted, reply, |answer| {
+                port.spawn_in_order(&CancellationToken::new(), answer, async |port, _, _| {
+                    port.coordinator.prune().await
+                });
+            }),
+            Self::MarkSafePoint(reply) => with(admitted, reply, |answer| port.mark_safe_point(answer)),
+            Self::Cancel(reply) => {
+                port.coordinator.cancel();
+                port.spawn_in_order(&CancellationToken::new(), reply.into(), async |port, _, _| {
+                    port.until_cancelled().await;
+                    Ok(())
+                });
+            }
         }
     }
 }

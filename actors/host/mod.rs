@@ -1,17 +1,14 @@
-//! The host's side: the runtime, and handles to its sessions and their turns.
+//! The host's side: handles to sessions and their turns, and the same requests as messages.
 
-pub(super) mod command;
+mod command;
 mod message;
-mod runtime;
+mod model_tools;
+mod port;
 mod session;
 mod subscription;
 mod turn;
 
+pub(super) use self::port::{Monitor, Port};
 pub use self::{
-    command::CommandReply,
-    message::{RuntimeMessage, SessionRequest},
-    runtime::{Builder, Runtime, Stats},
-    session::Session,
-    subscription::Subscription,
-    turn::{Recovery, Turn},
+    command::CommandReply, message::SessionRequest, session::Session, subscription::Subscription, turn::Turn,
 };

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use super::todos;
 use crate::{
     limits,
     log::{Answered, EventKind, Node, Source, State},
-    meter::Sizer,
-    model::{Api, Error, MessageError, Role, Seq, Usage},
-    settings::Preset,
+    meter::Context,
+    model::{Api, Error, Estimate, MessageError, Role, Seq, Usage},
+    policy::Behaviour,
     wire::{Header, Message},
 };
 
@@ -17,10 +18,20 @@ pub(crate) struct Arrival {
     pub(crate) source: Source,
     pub(crate) message: Message,
     pub(crate) usage: Option<Usage>,
+    /// For a reply, the request that it answers.
+    pub(crate) request: Option<SentRequest>,
+}
+
+/// A request that was handed out.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SentRequest {
+    /// The latest event that is reflected in it.
+    pub(super) as_of: Seq,
+    pub(super) estimate: Estimate,
 }
 
 impl Arrival {
-    /// A message whose role says whose it is. Text beside Anthropic tool results is the user's.
+    /// A message whose role says whose it is. Text beside tool results is the user's.
     pub(crate) fn by_role(message: Message, usage: Option<Usage>) -> Self {
         let source = match message.role() {
             Role::Assistant => Source::Model,
@@ -28,7 +39,7 @@ impl Arrival {
             Role::Tool if !message.has_text() => Source::Tool,
             Role::Tool | Role::User => Source::User,
         };
-        Self { source, message, usage }
+        Self { source, message, usage, request: None }
     }
 
     pub(crate) fn of_user(message: Message) -> Result<Self, Error> {
@@ -39,69 +50,55 @@ impl Arrival {
     }
 
     pub(crate) fn injected(message: Message) -> Result<Self, Error> {
-        match message.role() {
-            Role::Assistant => {
-                Err(MessageError::Shape("injected context cannot be an assistant message".into()).into())
-            }
-            _ => Ok(Self { source: Source::Injected, message, usage: None }),
+        if message.role() == Role::Assistant {
+            return Err(MessageError::Shape("injected context cannot be an assistant message".into()).into());
         }
-    }
-
-    /// `events`, then the message, then what it brings about. `answered` is the request that a reply is to.
-    pub(crate) fn decide(
-        self,
-        state: &State,
-        mut events: Vec<EventKind>,
-        answered: Option<Answered>,
-        sizer: &Sizer,
-    ) -> Result<Vec<EventKind>, Error> {
-        let Self { source, message, usage } = self;
-        limits::MESSAGE_BYTES.check(message.json().len())?;
-        if let Some(given) = message.api() {
-            same_form(state.api().or_else(|| state.form()), given)?;
-        }
-        let is_reply = message.role() == Role::Assistant;
-        let (usage, answered) = (usage.filter(|_| is_reply), answered.filter(|_| is_reply));
-        let todos = super::todos::events(state, &sizer.settings, &message, state.next + events.len() as u64);
-        let finding = usage
-            .and_then(|usage| state.meter.finding(answered.map_or(state.estimate(), |sent| sent.estimate), &usage));
-        events.push(EventKind::Message { source, item: sizer.item(message), usage: usage.map(Box::new), answered });
-        events.extend(todos.into_iter().chain(finding.map(EventKind::Remedy)));
-        Ok(events)
+        Ok(Self { source: Source::Injected, message, usage: None, request: None })
     }
 }
 
-impl State {
-    /// The event that sets a header, unless it and the rules are those in force.
-    pub(crate) fn decide_header(&self, header: Arc<Header>, sizer: &Sizer) -> Result<Vec<EventKind>, Error> {
-        if self.has_header(&header, sizer) {
-            return Ok(Vec::new());
-        }
-        limits::MESSAGE_BYTES.check(header.bytes())?;
-        same_form(self.form(), header.route.api)?;
-        Ok(vec![EventKind::Header { lead: sizer.lead(&header), header }])
-    }
+pub(super) fn header(cx: Context, header: Arc<Header>) -> Result<Vec<EventKind>, Error> {
+    limits::MESSAGE_BYTES.check(header.bytes())?;
+    same_form(form_of_calls(cx.state), header.route.api)?;
+    Ok(vec![EventKind::Header { lead: cx.sizer.header(&header), header }])
+}
 
-    pub(crate) fn has_header(&self, header: &Header, sizer: &Sizer) -> bool {
-        self.header.as_deref() == Some(header) && self.lead.rules == sizer.settings.rules(&header.route)
+/// The message, which is to be logged at `seq`, and then what it brings about.
+pub(super) fn message(cx: Context, behaviour: Behaviour, arrival: Arrival, seq: Seq) -> Result<Vec<EventKind>, Error> {
+    let Arrival { source, message, usage, request } = arrival;
+    limits::MESSAGE_BYTES.check(message.json().len())?;
+    if let Some(given) = message.api() {
+        same_form(cx.state.api().or_else(|| form_of_calls(cx.state)), given)?;
     }
+    if message.role() != Role::Assistant {
+        return Ok(vec![EventKind::Message { source, item: cx.sizer.item(message), usage: None, answered: None }]);
+    }
+    let answered = request.map(|request| answered(cx.state, behaviour, request));
+    let sent = request.map_or(cx.meter.estimate(), |request| request.estimate);
+    let finding = usage.and_then(|usage| cx.meter.calibration.finding(sent, &usage));
+    let todos = todos::events(cx, &message, seq);
+    let reply = EventKind::Message { source, item: cx.sizer.item(message), usage: usage.map(Box::new), answered };
+    Ok([reply].into_iter().chain(todos).chain(finding.map(EventKind::Remedy)).collect())
+}
 
-    /// How a reply stands to its request, which was made as of the event `changed` and had this `estimate`.
-    pub(crate) fn answered(&self, changed: Seq, estimate: u64) -> Answered {
-        let reorders = self.preset() == Preset::Default && self.turn.is_some();
-        let is_input =
-            |node: &&Node| matches!(node.source, Source::User | Source::Injected) && node.role() != Role::Tool;
-        let since = self.surface.iter().rev().take_while(|node| node.original > changed);
-        let overtaken = since.clone().take_while(|node| reorders && is_input(node)).count();
-        Answered { estimate, stale: self.edited > changed || since.count() > overtaken, overtaken }
-    }
+/// How the surface has moved on from the request that a reply answers.
+fn answered(state: &State, behaviour: Behaviour, request: SentRequest) -> Answered {
+    let since = state.surface.iter().rev().take_while(|node| node.original > request.as_of);
+    let is_input = |node: &&Node| matches!(node.source, Source::User | Source::Injected) && node.role() != Role::Tool;
+    let reorders = behaviour.reply_precedes_late_input && state.turn.is_some();
+    let overtaken = if reorders { since.clone().take_while(is_input).count() } else { 0 };
+    let stale = state.edited > request.as_of || since.count() > overtaken;
+    Answered { estimate: request.estimate, stale, overtaken }
+}
 
-    /// The wire form of the calls and results on the surface, if there are any.
-    fn form(&self) -> Option<Api> {
-        self.surface.iter().find_map(|node| node.message().api())
-    }
+/// The wire form of the calls and results on the surface, if there are any.
+fn form_of_calls(state: &State) -> Option<Api> {
+    state.surface.iter().find_map(|node| node.message().api())
 }
 
 fn same_form(session: Option<Api>, given: Api) -> Result<(), Error> {
-    session.filter(|session| *session != given).map_or(Ok(()), |session| Err(Error::WrongApi { session, given }))
+    match session {
+        Some(session) if session != given => Err(Error::WrongApi { session, given }),
+        _ => Ok(()),
+    }
 }

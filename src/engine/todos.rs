@@ -1,29 +1,29 @@
 //! The todo lists that agents keep through their tools.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use crate::{
-    log::{EventKind, Remedy, State},
-    model::{Seq, Todo, ToolCall, files},
-    settings::Settings,
+    log::{EventKind, Remedy},
+    meter::Context,
+    model::{Seq, Todo},
+    settings::ToolKind,
     wire::Message,
 };
 
-const TODO_TOOLS: &[&str] = &["todo_write", "write_todos", "update_plan"];
 const TEXT_FIELDS: &[&str] = &["content", "step", "title", "text", "task", "description"];
-
-pub(crate) fn writes_todos(call: &ToolCall, settings: &Settings) -> bool {
-    files::is_among(&call.name, TODO_TOOLS, &settings.todo_tools)
-}
 
 /// What to log after `reply`, which is about to be logged at `seq`: its list, and a safe point if
 /// it turns an item to completed.
-pub(crate) fn events(state: &State, settings: &Settings, reply: &Message, seq: Seq) -> Vec<EventKind> {
+pub(super) fn events(cx: Context, reply: &Message, seq: Seq) -> Vec<EventKind> {
     let calls = reply.calls();
-    let Some(call) = calls.iter().rfind(|call| writes_todos(call, settings)) else { return Vec::new() };
+    let Some(call) = calls.iter().rfind(|call| cx.settings.tool_is(&call.name, ToolKind::Todo)) else {
+        return Vec::new();
+    };
     let Some(items) = read(&call.arguments) else { return vec![EventKind::Remedy(Remedy::TodosUnreadable)] };
-    let before = state.todos.iter().flat_map(|(_, items)| items).filter(|item| item.is_completed());
-    let before: std::collections::HashSet<&str> = before.map(|item| item.text.as_str()).collect();
+    let before = cx.state.todos.iter().flat_map(|(_, items)| items).filter(|item| item.is_completed());
+    let before: HashSet<&str> = before.map(|item| item.text.as_str()).collect();
     let completes = items.iter().any(|item| item.is_completed() && !before.contains(item.text.as_str()));
     [EventKind::Todos { message: seq, items }].into_iter().chain(completes.then_some(EventKind::SafePoint)).collect()
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Item, Node};
+use super::{Item, Node, Remedy};
 use crate::{
-    model::{FailureCode, Seq, Todo, Usage},
-    settings::Preset,
-    wire::Header,
+    model::{Estimate, FailureCode, Seq, Todo, Usage},
+    settings::Rules,
+    wire::{Header, Message},
 };
 
 /// One entry of a log.
@@ -22,6 +22,20 @@ pub struct Event {
     pub time_ms: u64,
     /// What happened.
     pub kind: EventKind,
+}
+
+impl Event {
+    /// The message that it first brought into the conversation, and whose that is. Rewritten copies
+    /// and pins only repeat another event's.
+    pub fn message(&self) -> Option<(Source, &Message)> {
+        match self.kind {
+            EventKind::Message { source, ref item, .. } => Some((source, &item.message)),
+            EventKind::Checkpoint { compaction, command, ref item } => {
+                Some((Source::Checkpoint { compaction, command }, &item.message))
+            }
+            _ => None,
+        }
+    }
 }
 
 /// What can happen to a session.
@@ -51,7 +65,7 @@ pub enum EventKind {
     #[serde(rename = "turn/end")]
     #[non_exhaustive]
     TurnEnd {
-        /// How.
+        /// Whether the host ended it, or it was found abandoned.
         outcome: TurnOutcome,
     },
     /// A message joined the surface.
@@ -216,27 +230,46 @@ impl EventKind {
             Self::Remedy(_) => "remedy",
         }
     }
+
+    /// Whether it changes messages that are already on the surface. Every kind is listed, so that a new
+    /// one cannot be stored without having been tried first.
+    pub(crate) fn edits(&self) -> bool {
+        match self {
+            Self::Replacement { .. } | Self::Checkpoint { .. } | Self::Undo { .. } => true,
+            Self::Boundary
+            | Self::Header { .. }
+            | Self::TurnStart { .. }
+            | Self::TurnEnd { .. }
+            | Self::Message { .. }
+            | Self::Prune { .. }
+            | Self::CompactionStart { .. }
+            | Self::CompactionSummary(_)
+            | Self::CompactionEnd { .. }
+            | Self::CommandRun { .. }
+            | Self::CommandDone { .. }
+            | Self::Notice { .. }
+            | Self::Todos { .. }
+            | Self::SafePoint
+            | Self::Pin { .. }
+            | Self::Unpin { .. }
+            | Self::Remedy(_) => false,
+        }
+    }
 }
 
 /// The size of a header, and the settings that a reader of the log needs to measure and render it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct HeaderSize {
-    pub(crate) tokens: u64,
+    #[serde(rename = "tokens")]
+    pub(crate) size: Estimate,
     pub(crate) rules: Rules,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Rules {
-    pub(crate) preset: Preset,
-    pub(crate) threshold_ratio: f64,
-    pub(crate) alternate_roles: bool,
-}
-
 /// What was sent for a reply, which the surface may have moved on from.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Answered {
     /// The request's size before calibration.
-    pub(crate) estimate: u64,
+    pub(crate) estimate: Estimate,
     /// Whether what goes before the reply is no longer what the request had.
     pub(crate) stale: bool,
     /// How many messages came in while the model was answering. The reply goes before them.
@@ -264,6 +297,19 @@ pub enum Source {
         /// The command that asked for it.
         command: Option<Seq>,
     },
+}
+
+impl Source {
+    /// One word for it, such as `user` or `checkpoint`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::User => "user",
+            Self::Model => "model",
+            Self::Tool => "tool",
+            Self::Injected => "injected",
+            Self::Checkpoint { .. } => "checkpoint",
+        }
+    }
 }
 
 /// How a turn ended.
@@ -377,89 +423,4 @@ pub struct Compaction {
     pub end_seq: Seq,
     /// The summary, the range and what was shadowed.
     pub summary: Arc<Summarized>,
-}
-
-/// A use of one rung of the ladder, or a finding about the provider.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Remedy {
-    /// The replacements that follow were made in one batch.
-    #[non_exhaustive]
-    Rewrote {
-        /// How.
-        rewrite: Rewrite,
-        /// How many messages.
-        messages: usize,
-        /// The tokens that it freed.
-        freed: u64,
-    },
-    /// A step waits for a summary, because its request does not fit.
-    Waited,
-    /// A span was too long for the summarizer, and was summarized a piece at a time.
-    #[non_exhaustive]
-    Pieces {
-        /// How many.
-        count: usize,
-    },
-    /// A summary was cut off by the cap, and a shorter one was asked for.
-    AskedShorter,
-    /// The summarizer failed, and automatic compactions leave it alone for a while.
-    #[non_exhaustive]
-    BackedOff {
-        /// For how long.
-        millis: u64,
-    },
-    /// A digest stands in for the model's summary.
-    Digest,
-    /// The newest messages did not fit even when shortened, and were summarized too.
-    FoldedAll,
-    /// No compaction can get under the threshold. This is said once, until one has helped.
-    #[non_exhaustive]
-    CannotHelp {
-        /// The request's size.
-        tokens: u64,
-        /// The threshold.
-        threshold: u64,
-    },
-    /// An overflow error showed the window to be smaller than the route says.
-    #[non_exhaustive]
-    WindowLearnt {
-        /// The window now in use.
-        window: u64,
-        /// Whether the error stated it. A guess is raised again a little with each turn.
-        stated: bool,
-    },
-    /// An overflow error showed that the provider counts more tokens than the meter did.
-    #[non_exhaustive]
-    Recounted {
-        /// The meter's own count.
-        estimate: u64,
-        /// The provider's.
-        reported: u64,
-    },
-    /// A request that overflowed is to be sent again.
-    Retry,
-    /// Usage says that the server read far less than was sent: it is probably dropping history.
-    #[non_exhaustive]
-    ServerTruncates {
-        /// The meter's count.
-        sent: u64,
-        /// The server's.
-        reported: u64,
-    },
-    /// A hook vetoed a compaction.
-    #[non_exhaustive]
-    Vetoed {
-        /// Whether it ran all the same, because the request did not fit.
-        overruled: bool,
-    },
-    /// A hook failed, panicked or hung, and was passed over.
-    #[non_exhaustive]
-    HookFailed {
-        /// What happened.
-        reason: String,
-    },
-    /// A call of a todo tool held no list that could be read. The list is as it was.
-    TodosUnreadable,
 }

@@ -1,19 +1,21 @@
 //! A session's log: its events, their stored form, and the state that they fold into.
 
 mod event;
-mod record;
+mod item;
+pub(crate) mod record;
+mod remedy;
 mod state;
 mod surface;
-mod view;
 
 pub(crate) use self::{
-    event::{Answered, HeaderSize, Rules},
-    state::State,
-    surface::{FileUse, ToolPart},
+    event::{Answered, HeaderSize},
+    item::ToolPart,
+    state::{Inconsistency, State},
 };
 pub use self::{
-    event::{Compaction, Event, EventKind, Remedy, Rewrite, Source, Summarized, Trigger, TurnOutcome},
-    record::{RecordError, Snapshot},
-    surface::{Item, Node},
-    view::{SessionView, Status},
+    event::{Compaction, Event, EventKind, Rewrite, Source, Summarized, Trigger, TurnOutcome},
+    item::Item,
+    record::RecordError,
+    remedy::Remedy,
+    surface::Node,
 };

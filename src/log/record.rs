@@ -1,16 +1,11 @@
 //! The stored form of events and snapshots: a version byte, a CRC-32 in four big-endian bytes, then
 //! MessagePack with named fields. The checksum covers the version and the MessagePack.
 
-use std::sync::Arc;
-
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Event, State};
-use crate::model::Seq;
+use super::Event;
 
 const EVENT_VERSION: u8 = 1;
-/// Raised whenever the fold or its state changes. A snapshot of another version is passed over.
-const SNAPSHOT_VERSION: u8 = 1;
 /// Far above the nesting of any event, and far below what would exhaust the stack.
 const MAX_DEPTH: usize = 32;
 
@@ -41,28 +36,6 @@ impl Event {
     }
 }
 
-/// A session's state at one point of its log, which lets it open without reading what is shadowed.
-/// It is only a cache: a store may lose it, or keep none.
-#[derive(Clone, Debug)]
-pub struct Snapshot(pub(crate) Arc<State>);
-
-impl Snapshot {
-    /// The seq of the first event that it does not include.
-    pub fn next_seq(&self) -> Seq {
-        self.0.next
-    }
-
-    /// The bytes for a [`Store`](crate::store::Store) to keep.
-    pub fn encode(&self) -> Vec<u8> {
-        encode(SNAPSHOT_VERSION, &self.0)
-    }
-
-    /// Reads what [`Snapshot::encode`] wrote.
-    pub fn decode(bytes: &[u8]) -> Result<Self, RecordError> {
-        decode(SNAPSHOT_VERSION, bytes).map(Self)
-    }
-}
-
 fn checksum(version: u8, payload: &[u8]) -> [u8; 4] {
     let mut hasher = crc32fast::Hasher::new();
     hasher.update(&[version]);
@@ -70,7 +43,7 @@ fn checksum(version: u8, payload: &[u8]) -> [u8; 4] {
     hasher.finalize().to_be_bytes()
 }
 
-fn encode(version: u8, value: &impl Serialize) -> Vec<u8> {
+pub(crate) fn encode(version: u8, value: &impl Serialize) -> Vec<u8> {
     let mut bytes = vec![version, 0, 0, 0, 0];
     rmp_serde::encode::write_named(&mut bytes, value).expect("events and states always serialize");
     let sum = checksum(version, &bytes[5..]);
@@ -78,7 +51,7 @@ fn encode(version: u8, value: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
-fn decode<T: DeserializeOwned>(expected: u8, bytes: &[u8]) -> Result<T, RecordError> {
+pub(crate) fn decode<T: DeserializeOwned>(expected: u8, bytes: &[u8]) -> Result<T, RecordError> {
     let ([version, sum @ ..], payload) = bytes.split_first_chunk::<5>().ok_or(RecordError::Checksum)?;
     if *sum != checksum(*version, payload) {
         return Err(RecordError::Checksum);

@@ -1,4 +1,6 @@
 //! The fold. One `apply` serves a live session, a reload and `verify`, so they cannot disagree.
+//!
+//! It records only what the events say. No tuning number and no policy has a part in it.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -6,42 +8,47 @@ use serde::{Deserialize, Serialize};
 
 use super::{Answered, Event, EventKind, HeaderSize, Item, Node, Remedy, Source, Summarized, surface::Surface};
 use crate::{
-    meter::Meter,
-    model::{Api, Role, Seq, Todo, Usage},
-    settings::Preset,
+    model::{Api, Role, Route, Seq, Todo},
     wire::{Header, Message},
 };
+
+/// Why an event cannot follow those before it.
+pub(crate) type Inconsistency = &'static str;
 
 /// All that a session knows, derived from its log alone.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct State {
+    /// The seq that the next event must have.
     pub(crate) next: Seq,
     pub(crate) header: Option<Arc<Header>>,
+    /// The header's size, and the rules under which it was set.
     pub(crate) lead: HeaderSize,
     pub(crate) surface: Surface,
-    pub(crate) meter: Meter,
     /// The latest event that changed a request anywhere but at its end.
     pub(crate) edited: Seq,
     /// The latest event that changed a request at all.
     pub(crate) changed: Seq,
+    /// The id of the open turn.
     pub(crate) turn: Option<Seq>,
     /// The user's own messages in the latest turn.
-    pub(crate) request: Vec<Seq>,
-    /// Whether the user has spoken, or a tool was called, since the model last had its say.
+    pub(crate) user_request: Vec<Seq>,
+    /// Whether the user has spoken, or a tool was called, since the model last answered.
     pub(crate) awaits_reply: bool,
     /// The id of the compaction that holds the lock.
     pub(crate) lock: Option<Seq>,
     /// Its summary, between that event and the checkpoint.
     summary: Option<Arc<Summarized>>,
+    /// How many compactions have succeeded.
     pub(crate) compactions: u64,
     pub(crate) pins: Vec<Pinned>,
     /// The latest todo list, and the message that wrote it.
     pub(crate) todos: Option<(Seq, Vec<Todo>)>,
+    /// Whether the next step is a good moment to compact.
     pub(crate) safe_point: bool,
+    /// How often the current step has been sent again after an overflow.
     pub(crate) overflow_retries: u32,
-    /// Set by an undo: history is left alone for as long as the request fits.
-    pub(crate) held: bool,
-    pub(crate) told_cannot_help: bool,
+    /// Whether a compaction was undone, and none has been made since.
+    pub(crate) undone: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,8 +61,8 @@ pub(crate) struct Pinned {
 }
 
 impl State {
-    /// Folds in the next event, or says why it cannot follow those before it.
-    pub(crate) fn apply(&mut self, event: &Event) -> Result<(), &'static str> {
+    /// Folds in the next event.
+    pub(crate) fn apply(&mut self, event: &Event) -> Result<(), Inconsistency> {
         let seq = event.seq;
         ensure(seq == self.next, "it is not the next event")?;
         ensure(
@@ -63,22 +70,22 @@ impl State {
             "a summary is not followed by its checkpoint",
         )?;
         match &event.kind {
-            EventKind::Boundary => (self.lock, self.overflow_retries) = (None, 0),
+            EventKind::Boundary => {
+                self.lock = None;
+                self.overflow_retries = 0;
+            }
             EventKind::Header { header, lead } => self.set_header(seq, header, *lead),
             EventKind::TurnStart { resumed } => {
                 ensure(self.turn.is_none(), "a turn starts inside another")?;
                 self.turn = Some(seq);
                 if !resumed {
-                    self.request.clear();
+                    self.user_request.clear();
                     self.overflow_retries = 0;
                 }
             }
-            EventKind::TurnEnd { .. } => {
-                ensure(self.turn.take().is_some(), "a turn ends that was not open")?;
-                self.meter.end_turn();
-            }
-            EventKind::Message { source, item, usage, answered } => {
-                self.push(Node::new(seq, *source, item.clone()), usage.as_deref(), *answered);
+            EventKind::TurnEnd { .. } => ensure(self.turn.take().is_some(), "a turn ends that was not open")?,
+            EventKind::Message { source, item, answered, .. } => {
+                self.add_message(Node::new(seq, *source, item.clone()), answered.unwrap_or_default());
             }
             EventKind::Replacement { original, position, rewrite, item } => {
                 let found = self.surface.get(*position).is_some_and(|node| node.original == *original);
@@ -88,24 +95,22 @@ impl State {
             }
             EventKind::CompactionStart { .. } => {
                 ensure(self.lock.is_none(), "a compaction starts inside another")?;
-                (self.lock, self.safe_point) = (Some(seq), false);
+                self.lock = Some(seq);
+                self.safe_point = false;
             }
             EventKind::CompactionSummary(summary) => {
                 ensure(self.lock == Some(summary.compaction), "a summary is outside its compaction")?;
                 self.summary = Some(summary.clone());
             }
             EventKind::Checkpoint { compaction, command, item } => {
-                self.fold(Node::new(
-                    seq,
-                    Source::Checkpoint { compaction: *compaction, command: *command },
-                    item.clone(),
-                ))?;
+                let source = Source::Checkpoint { compaction: *compaction, command: *command };
+                self.add_checkpoint(Node::new(seq, source, item.clone()))?;
             }
             EventKind::CompactionEnd { compaction, .. } => {
                 ensure(self.lock == Some(*compaction), "a compaction ends that was not open")?;
                 self.lock = None;
             }
-            EventKind::Undo { compaction, nodes } => self.unfold(seq, *compaction, nodes)?,
+            EventKind::Undo { compaction, nodes } => self.remove_checkpoint(seq, *compaction, nodes)?,
             EventKind::Todos { message, items } => self.todos = Some((*message, items.clone())),
             EventKind::SafePoint => self.safe_point = true,
             EventKind::Pin { message, item } => {
@@ -114,13 +119,12 @@ impl State {
             }
             EventKind::Unpin { pin } => {
                 if self.pins.extract_if(.., |pinned| pinned.id == *pin).any(|pinned| pinned.quoted) {
-                    self.note_new_head(seq);
+                    self.note_new_preface(seq);
                 }
             }
             EventKind::Remedy(Remedy::Retry) => self.overflow_retries = self.overflow_retries.saturating_add(1),
-            EventKind::Remedy(Remedy::CannotHelp { .. }) => self.told_cannot_help = true,
-            EventKind::Remedy(remedy) => self.meter.learn(remedy),
-            EventKind::Prune { .. }
+            EventKind::Remedy(_)
+            | EventKind::Prune { .. }
             | EventKind::CommandRun { .. }
             | EventKind::CommandDone { .. }
             | EventKind::Notice { .. } => {}
@@ -129,13 +133,13 @@ impl State {
         Ok(())
     }
 
-    pub(crate) fn preset(&self) -> Preset {
-        self.lead.rules.preset
+    pub(crate) fn route(&self) -> Option<&Route> {
+        self.header.as_ref().map(|header| &header.route)
     }
 
     /// The wire form of the route, once there is one.
     pub(crate) fn api(&self) -> Option<Api> {
-        self.header.as_ref().map(|header| header.route.api)
+        self.route().map(|route| route.api)
     }
 
     /// Whether the log stops between a summary and its checkpoint, which are written together.
@@ -153,43 +157,43 @@ impl State {
         self.pins.iter().any(|pin| pin.message == Some(node.original))
     }
 
-    /// Whether a node is part of the current request.
-    pub(crate) fn is_request(&self, node: &Node) -> bool {
-        self.turn.is_some() && node.source == Source::User && self.request.binary_search(&node.original).is_ok()
+    /// Whether a node is part of what the user asked in the open turn.
+    pub(crate) fn is_user_request(&self, node: &Node) -> bool {
+        self.turn.is_some() && node.source == Source::User && self.user_request.binary_search(&node.original).is_ok()
+    }
+
+    /// The checkpoint of the latest compaction that has not been undone.
+    pub(crate) fn latest_checkpoint(&self) -> Option<&Node> {
+        self.surface.iter().filter(|node| node.is_checkpoint()).max_by_key(|node| node.original)
     }
 
     fn set_header(&mut self, seq: Seq, header: &Arc<Header>, lead: HeaderSize) {
-        let old = self.header.replace(header.clone());
-        let same_model = old.as_ref().is_some_and(|old| old.route.same_model(&header.route));
-        let same_window = old.as_ref().is_some_and(|old| old.route.window == header.route.window);
-        self.meter.change_header(same_model && lead.rules.preset == self.preset(), same_window);
-        (self.lead, self.told_cannot_help) = (lead, false);
         // History that was loaded before any header is taken to have been made under the first.
-        match old {
-            Some(_) => self.note_new_head(seq),
-            None => (self.edited, self.changed) = (seq, seq),
+        if self.header.is_some() {
+            self.surface.invalidate_thinking(0);
         }
+        self.header = Some(header.clone());
+        self.lead = lead;
+        self.edited = seq;
+        self.changed = seq;
     }
 
-    fn push(&mut self, mut node: Node, usage: Option<&Usage>, answered: Option<Answered>) {
-        let late = node.message().result_ids().iter().filter(|id| !self.surface.is_pending(id));
-        let call_of = |id| self.surface.iter().rposition(|call| call.message().call_ids().contains(id));
-        if let Some(position) = late.filter_map(call_of).min() {
-            // A request has this result next to its call, in place of a stand-in.
-            self.surface.unbind(position + 1);
-            self.edited = node.seq;
-        }
+    fn add_message(&mut self, mut node: Node, answered: Answered) {
+        self.note_late_results(&node);
         if node.source == Source::User {
             if self.turn.is_none() {
-                self.request.clear();
+                self.user_request.clear();
             }
-            self.request.push(node.seq);
+            self.user_request.push(node.seq);
+        }
+        if node.role() == Role::Assistant {
+            self.overflow_retries = 0;
+            self.safe_point = false;
         }
         self.changed = node.seq;
-        let is_reply = node.role() == Role::Assistant;
-        let sent = answered.unwrap_or(Answered { estimate: self.estimate(), stale: false, overtaken: 0 });
-        node.thinking_invalid = sent.stale && node.message().is_signed();
-        let position = self.surface.len().saturating_sub(sent.overtaken);
+        node.thinking_invalid = answered.stale && node.message().is_signed();
+        // A reply goes before the messages that came in while it was being written.
+        let position = self.surface.len().saturating_sub(answered.overtaken);
         self.awaits_reply = match node.source {
             Source::Model => {
                 let unread = &self.surface[position..];
@@ -198,68 +202,71 @@ impl State {
             source => self.awaits_reply || source == Source::User,
         };
         self.surface.insert(position, node);
-        if is_reply {
-            (self.overflow_retries, self.safe_point) = (0, false);
-            self.meter.observe(usage, sent, self.estimate(), self.stated_window(), self.cap().unwrap_or(0));
+    }
+
+    /// A result for an earlier reply is sent next to its call, in place of a stand-in. That is an edit.
+    fn note_late_results(&mut self, node: &Node) {
+        let late = node.message().result_ids().iter().filter(|id| !self.surface.is_pending(id));
+        let call_of = |id| self.surface.iter().rposition(|call| call.message().call_ids().contains(id));
+        if let Some(position) = late.filter_map(call_of).min() {
+            self.surface.invalidate_thinking(position + 1);
+            self.edited = node.seq;
         }
     }
 
-    fn fold(&mut self, mut checkpoint: Node) -> Result<(), &'static str> {
+    fn add_checkpoint(&mut self, mut checkpoint: Node) -> Result<(), Inconsistency> {
         let summary = self.summary.take().ok_or("a checkpoint has no summary")?;
-        let start = self
-            .surface
-            .iter()
-            .position(|node| node.seq == summary.range.0)
-            .ok_or("its range is not on the surface")?;
-        let mut listed = summary.shadowed.iter().peekable();
-        let mut leaves = |node: &Node| listed.next_if_eq(&&node.seq).is_some();
+        let start = self.surface.iter().position(|node| node.seq == summary.range.0);
+        let start = start.ok_or("its range is not on the surface")?;
+        let mut shadowed = summary.shadowed.iter().peekable();
         let seq = checkpoint.seq;
         checkpoint.summary = Some(summary.clone());
-        self.surface.splice(start, vec![checkpoint], &mut leaves);
-        ensure(listed.next().is_none(), "it shadows a node that is not on the surface")?;
+        self.surface.splice(start, vec![checkpoint], |node| shadowed.next_if_eq(&&node.seq).is_some());
+        ensure(shadowed.next().is_none(), "it shadows a node that is not on the surface")?;
         self.compactions += 1;
+        self.undone = false;
         self.note_edit(seq);
-        self.held = false;
-        self.told_cannot_help &= self.is_pressed();
         Ok(())
     }
 
-    fn unfold(&mut self, seq: Seq, compaction: Seq, nodes: &[Node]) -> Result<(), &'static str> {
+    fn remove_checkpoint(&mut self, seq: Seq, compaction: Seq, nodes: &[Node]) -> Result<(), Inconsistency> {
         let is_checkpoint = |node: &Node| node.summary.as_ref().is_some_and(|summary| summary.compaction == compaction);
-        let position =
-            self.surface.iter().position(is_checkpoint).ok_or("it undoes a compaction that is not on the surface")?;
+        let position = self.surface.iter().position(is_checkpoint);
+        let position = position.ok_or("it undoes a compaction that is not on the surface")?;
         let restored: HashSet<Seq> = nodes.iter().map(|node| node.original).collect();
         self.surface.splice(position, nodes.to_vec(), |node| is_checkpoint(node) || restored.contains(&node.original));
-        self.held = true;
+        self.undone = true;
         self.note_edit(seq);
         Ok(())
     }
 
     fn note_edit(&mut self, seq: Seq) {
-        (self.edited, self.changed) = (seq, seq);
-        self.meter.note_edit();
+        self.edited = seq;
+        self.changed = seq;
         self.place_pins(seq);
     }
 
-    fn note_new_head(&mut self, seq: Seq) {
-        self.surface.unbind(0);
-        (self.edited, self.changed) = (seq, seq);
+    fn note_new_preface(&mut self, seq: Seq) {
+        self.surface.invalidate_thinking(0);
+        self.edited = seq;
+        self.changed = seq;
     }
 
     /// Quotes just those pins whose message is not whole on the surface, so that each is sent once.
     fn place_pins(&mut self, seq: Seq) {
         let mut moved = false;
         for pin in &mut self.pins {
-            let whole =
-                pin.message.and_then(|message| self.surface.find(message)).is_some_and(|node| node.rewrite.is_none());
-            moved |= std::mem::replace(&mut pin.quoted, !whole) == whole;
+            let node = pin.message.and_then(|message| self.surface.find(message));
+            let quoted = node.is_none_or(|node| node.rewrite.is_some());
+            moved |= pin.quoted != quoted;
+            pin.quoted = quoted;
         }
         if moved {
-            self.note_new_head(seq);
+            self.note_new_preface(seq);
         }
     }
 }
 
-fn ensure(holds: bool, problem: &'static str) -> Result<(), &'static str> {
+fn ensure(holds: bool, problem: Inconsistency) -> Result<(), Inconsistency> {
     if holds { Ok(()) } else { Err(problem) }
 }

@@ -1,113 +1,14 @@
 //! The nodes that a model is sent, with running totals.
 
-use std::{
-    collections::HashSet,
-    ops::Deref,
-    sync::{Arc, OnceLock},
-};
+use std::{collections::HashSet, ops::Deref, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Rewrite, Source, Summarized};
+use super::{Item, Rewrite, Source, Summarized};
 use crate::{
-    model::{
-        Role, Seq,
-        files::{self, Line},
-    },
-    render,
+    model::{Estimate, Role, Seq},
     wire::{Message, Piece},
 };
-
-/// A message with its size, which is counted once.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Item {
-    /// The message.
-    pub message: Message,
-    /// Its size in tokens, before calibration.
-    pub tokens: u64,
-    /// What the default preset knows of its pieces.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) detail: Option<Arc<Detail>>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Detail {
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) reasoning: u64,
-    /// One for each call or result.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) tools: Vec<ToolPart>,
-    /// The whole paths that a ledger in the message lists, the most useful first.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) ledger: Vec<String>,
-    #[serde(skip)]
-    lines: LineCache,
-}
-
-/// The lines of each call or result, found when they are first needed. It is no part of the state.
-#[derive(Clone, Debug, Default)]
-struct LineCache(OnceLock<Vec<Box<[Line]>>>);
-
-impl PartialEq for LineCache {
-    fn eq(&self, _: &Self) -> bool {
-        true
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct ToolPart {
-    pub(crate) tokens: u64,
-    /// Whether masking has nothing more to take from it.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) masked: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) files: Option<FileUse>,
-}
-
-/// What a call does with files.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct FileUse {
-    pub(crate) edits: bool,
-    pub(crate) paths: Vec<String>,
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
-
-impl Item {
-    pub(crate) fn tools(&self) -> &[ToolPart] {
-        self.detail.as_ref().map_or(&[], |detail| &detail.tools)
-    }
-
-    /// The lines of one call or result. A masked one has none.
-    pub(crate) fn lines(&self, part: usize) -> &[Line] {
-        let is_whole = |detail: &&Detail| detail.tools.get(part).is_some_and(|part| !part.masked);
-        let Some(detail) = self.detail.as_deref().filter(is_whole) else { return &[] };
-        let find = || self.message.tool_parts().map(|part| files::lines_in(&part.to_plain_text())).collect();
-        detail.lines.0.get_or_init(find).get(part).map_or(&[], |lines| lines)
-    }
-
-    pub(crate) fn ledger(&self) -> &[String] {
-        self.detail.as_ref().map_or(&[], |detail| &detail.ledger)
-    }
-
-    pub(crate) fn detail_mut(&mut self) -> &mut Detail {
-        Arc::make_mut(self.detail.get_or_insert_default())
-    }
-
-    pub(crate) fn piece_tokens(&self, piece: Piece) -> u64 {
-        let reasoning = self.detail.as_ref().map_or(0, |detail| detail.reasoning);
-        match piece {
-            Piece::Reasoning => reasoning,
-            Piece::Tool(index) => self.tools().get(index).map_or(0, |part| part.tokens),
-            Piece::Body => {
-                self.tokens.saturating_sub(reasoning + self.tools().iter().map(|part| part.tokens).sum::<u64>())
-            }
-        }
-    }
-}
 
 /// One message of the surface.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -125,7 +26,7 @@ pub struct Node {
     pub rewrite: Option<Rewrite>,
     /// For a checkpoint, what it stands for.
     pub summary: Option<Arc<Summarized>>,
-    /// Whether something before its thinking blocks has changed, so that they cannot be sent.
+    /// Whether something before its signed thinking has changed, so that a provider would refuse it.
     #[serde(rename = "unbound")]
     pub(crate) thinking_invalid: bool,
 }
@@ -143,10 +44,18 @@ impl Node {
         self.item.message.role()
     }
 
-    /// Its size as the default preset sends it.
-    pub(crate) fn sent_tokens(&self) -> u64 {
-        let left_out = if self.thinking_invalid { self.item.piece_tokens(Piece::Reasoning) } else { 0 };
-        self.item.tokens.saturating_sub(left_out)
+    pub(crate) fn is_checkpoint(&self) -> bool {
+        self.summary.is_some()
+    }
+
+    /// Its size without thinking that is invalid.
+    pub(crate) fn sent_size(&self) -> Estimate {
+        let left_out = if self.thinking_invalid { self.item.piece_size(Piece::Reasoning) } else { Estimate::ZERO };
+        self.item.size() - left_out
+    }
+
+    fn has_valid_thinking(&self) -> bool {
+        self.message().is_signed() && !self.thinking_invalid
     }
 }
 
@@ -156,58 +65,77 @@ pub(crate) struct Surface {
     totals: Totals,
 }
 
+/// At most how many messages a request needs added to be well formed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Repairs {
+    /// Results for calls that have none, and labels for results that have no call.
+    pub(crate) stand_ins: u64,
+    /// Short replies between user messages.
+    pub(crate) bridges: u64,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Totals {
-    tokens: u64,
-    sent: u64,
-    /// An upper bound on what repairs add to a request, `pending` apart.
-    repairs: u64,
+    size: Estimate,
+    sent_size: Estimate,
+    /// Without stand-ins for `pending`.
+    repairs: Repairs,
     /// The calls of the latest reply that have no result yet.
     pending: HashSet<Box<str>>,
     /// Whether a user message would need a reply put before it.
     needs_bridge: bool,
-    /// How many nodes have thinking that can still be sent.
-    bound: usize,
+    /// How many nodes have valid thinking.
+    thinking: usize,
 }
 
 impl Totals {
     fn add(&mut self, node: &Node) {
         let message = node.message();
-        self.tokens += node.item.tokens;
-        self.sent += node.sent_tokens();
-        self.bound += usize::from(message.is_signed() && !node.thinking_invalid);
+        self.size += node.item.size();
+        self.sent_size += node.sent_size();
+        self.thinking += usize::from(node.has_valid_thinking());
         match node.role() {
             Role::Assistant => {
-                let before = std::mem::replace(&mut self.pending, message.call_ids().iter().cloned().collect());
+                let unanswered = self.pending.len();
+                self.pending = message.call_ids().iter().cloned().collect();
                 let repeated = message.call_ids().len() - self.pending.len();
-                self.repairs += (before.len() + repeated) as u64 * render::STAND_IN_TOKENS;
+                self.repairs.stand_ins += (unanswered + repeated) as u64;
                 // A blank reply is not sent, and a reply with calls is followed by results.
                 self.needs_bridge = (self.needs_bridge && message.is_blank()) || !self.pending.is_empty();
             }
             Role::Tool => {
-                let strays = message.result_ids().iter().filter(|id| !self.pending.remove(*id)).count();
-                self.repairs += strays as u64 * (render::STAND_IN_TOKENS + render::BRIDGE_TOKENS);
+                // A result with no call is sent as a user message.
+                let strays = message.result_ids().iter().filter(|id| !self.pending.remove(*id)).count() as u64;
+                self.repairs.stand_ins += strays;
+                self.repairs.bridges += strays;
                 self.needs_bridge = true;
             }
-            // A blank one gets a few words in its place, or is left out.
-            Role::User if std::mem::replace(&mut self.needs_bridge, true) || message.is_blank() => {
-                self.repairs += render::BRIDGE_TOKENS;
+            Role::User => {
+                // A blank message gets a few words in its place, which cost as much as a bridge.
+                self.repairs.bridges += u64::from(self.needs_bridge || message.is_blank());
+                self.needs_bridge = true;
             }
-            Role::User | Role::System => {}
+            Role::System => {}
         }
     }
 }
 
 impl Surface {
-    pub(crate) fn tokens(&self) -> u64 {
-        self.totals.tokens
+    pub(crate) fn size(&self) -> Estimate {
+        self.totals.size
     }
 
-    /// Its size as the default preset sends it: repaired, and without thinking that is unbound.
-    pub(crate) fn sent_tokens(&self) -> u64 {
-        self.totals.sent + self.totals.repairs + self.totals.pending.len() as u64 * render::STAND_IN_TOKENS
+    /// Its size without thinking that is invalid.
+    pub(crate) fn sent_size(&self) -> Estimate {
+        self.totals.sent_size
     }
 
+    pub(crate) fn repairs(&self) -> Repairs {
+        let Totals { repairs, pending, .. } = &self.totals;
+        Repairs { stand_ins: repairs.stand_ins + pending.len() as u64, ..*repairs }
+    }
+
+    /// Whether the latest reply made this call, and it has no result yet.
     pub(crate) fn is_pending(&self, call: &str) -> bool {
         self.totals.pending.contains(call)
     }
@@ -231,20 +159,15 @@ impl Surface {
         }
     }
 
-    fn recount(&mut self) {
-        self.totals = Totals::default();
-        self.nodes.iter().for_each(|node| self.totals.add(node));
-    }
-
     pub(super) fn replace(&mut self, position: usize, seq: Seq, rewrite: Rewrite, item: Item) {
-        self.unbind(position);
+        self.invalidate_thinking(position);
         let node = &mut self.nodes[position];
-        self.totals.tokens -= node.item.tokens;
-        self.totals.sent -= node.sent_tokens();
+        self.totals.size -= node.item.size();
+        self.totals.sent_size -= node.sent_size();
         let thinking_invalid = item.message.is_signed();
         *node = Node { seq, item, rewrite: Some(rewrite), thinking_invalid, ..node.clone() };
-        self.totals.tokens += node.item.tokens;
-        self.totals.sent += node.sent_tokens();
+        self.totals.size += node.item.size();
+        self.totals.sent_size += node.sent_size();
     }
 
     /// Puts `new` at `position`, and removes the nodes from there on that `leaves` picks.
@@ -253,22 +176,25 @@ impl Surface {
         self.nodes.extend(new.into_iter().chain(rest.into_iter().filter(|node| !leaves(node))));
         self.nodes.shrink_to_fit();
         self.recount();
-        self.unbind(position);
+        self.invalidate_thinking(position);
     }
 
-    /// Notes that the request has changed at `position`, which voids all thinking from there on.
-    pub(super) fn unbind(&mut self, position: usize) {
-        if self.totals.bound == 0 {
+    /// Notes that the request has changed at `position`. Thinking is signed over all that precedes it.
+    pub(super) fn invalidate_thinking(&mut self, position: usize) {
+        if self.totals.thinking == 0 {
             return;
         }
-        for node in
-            self.nodes[position..].iter_mut().filter(|node| node.message().is_signed() && !node.thinking_invalid)
-        {
-            self.totals.sent -= node.sent_tokens();
+        for node in self.nodes[position..].iter_mut().filter(|node| node.has_valid_thinking()) {
+            self.totals.sent_size -= node.sent_size();
             node.thinking_invalid = true;
-            self.totals.sent += node.sent_tokens();
-            self.totals.bound -= 1;
+            self.totals.sent_size += node.sent_size();
+            self.totals.thinking -= 1;
         }
+    }
+
+    fn recount(&mut self) {
+        self.totals = Totals::default();
+        self.nodes.iter().for_each(|node| self.totals.add(node));
     }
 }
 

@@ -1,37 +1,43 @@
-//! Cutting text to a number of tokens.
+//! Cutting text to a size.
 
-use crate::meter::Sizer;
+use super::Sizer;
+use crate::model::Estimate;
 
 /// Nearly all text has fewer bytes to a token, so no more than this needs counting to fill a budget.
 pub(crate) const MOST_BYTES_PER_TOKEN: usize = 8;
+/// Each try aims a little under the budget, so that the second nearly always fits.
+const AIM: f64 = 0.98;
+/// The line breaks on both sides of a marker.
+const LINE_BREAKS: Estimate = Estimate(2);
 
-/// A start of `text` that has at most `tokens`, and not many fewer.
-pub(crate) fn head<'a>(text: &'a str, tokens: u64, sizer: &Sizer) -> &'a str {
-    within(tokens, sizer, |bytes| &text[..text.floor_char_boundary(bytes)])
+/// A start of `text` that is within `budget`, and not much under it.
+pub(crate) fn head<'a>(text: &'a str, budget: Estimate, sizer: &Sizer) -> &'a str {
+    within(budget, sizer, |bytes| &text[..text.floor_char_boundary(bytes)])
 }
 
-/// An end of `text` that has at most `tokens`, and not many fewer.
-pub(crate) fn tail<'a>(text: &'a str, tokens: u64, sizer: &Sizer) -> &'a str {
-    within(tokens, sizer, |bytes| &text[text.ceil_char_boundary(text.len().saturating_sub(bytes))..])
+/// An end of `text` that is within `budget`, and not much under it.
+pub(crate) fn tail<'a>(text: &'a str, budget: Estimate, sizer: &Sizer) -> &'a str {
+    within(budget, sizer, |bytes| &text[text.ceil_char_boundary(text.len().saturating_sub(bytes))..])
 }
 
-fn within<'a>(tokens: u64, sizer: &Sizer, take: impl Fn(usize) -> &'a str) -> &'a str {
-    let mut part = take((tokens as usize).saturating_mul(MOST_BYTES_PER_TOKEN));
+fn within<'a>(budget: Estimate, sizer: &Sizer, take: impl Fn(usize) -> &'a str) -> &'a str {
+    let mut part = take((budget.0 as usize).saturating_mul(MOST_BYTES_PER_TOKEN));
     loop {
         let counted = sizer.count(part);
-        if counted <= tokens || part.is_empty() {
+        if counted <= budget || part.is_empty() {
             return part;
         }
-        part = take((part.len() as f64 * tokens as f64 / counted as f64 * 0.98) as usize);
+        part = take((part.len() as f64 * budget.as_f64() / counted.as_f64() * AIM) as usize);
     }
 }
 
-/// `text` if it has at most `tokens`, and otherwise its start and its end around `marker`.
-pub(crate) fn cut_middle(text: &str, tokens: u64, marker: &str, sizer: &Sizer) -> String {
-    if head(text, tokens, sizer).len() == text.len() {
+/// `text` if it is within `budget`. Otherwise three parts of its start and one of its end, around `marker`.
+pub(crate) fn cut_middle(text: &str, budget: Estimate, marker: &str, sizer: &Sizer) -> String {
+    if head(text, budget, sizer).len() == text.len() {
         return text.into();
     }
-    let room = tokens.saturating_sub(sizer.count(marker) + 2);
+    let room = budget - sizer.count(marker) - LINE_BREAKS;
     let start = head(text, room - room / 4, sizer);
-    [start, "\n", marker, "\n", tail(&text[start.len()..], room / 4, sizer)].concat().trim_matches('\n').into()
+    let end = tail(&text[start.len()..], room / 4, sizer);
+    [start, "\n", marker, "\n", end].concat().trim_matches('\n').into()
 }

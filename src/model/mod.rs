@@ -12,8 +12,11 @@ mod store_error;
 mod summary;
 pub(crate) mod text;
 pub(crate) mod todo;
+pub(crate) mod tuning;
+mod units;
 mod usage;
 
+pub(crate) use self::units::{Estimate, Share, Tokens};
 pub use self::{
     api::{Api, Role, ToolCall},
     error::{Error, FailureCode, RangeError},

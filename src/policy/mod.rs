@@ -1,44 +1,50 @@
-//! What to compact and when. Everything here is a function of a state and the settings.
+//! What to compact and when. Everything here is a function of a session's state and its settings.
+//!
+//! A preset is one implementation of [`Policy`], and [`of`] is the only place that chooses between them.
 
-pub(crate) mod prune;
-pub(crate) mod reference;
+mod decision;
+mod interface;
+mod prune;
+mod reference;
 pub(crate) mod rewrite;
 pub(crate) mod span;
-pub(crate) mod standard;
+mod standard;
 
-pub(crate) use self::standard::ledger::Ledger;
+use std::sync::Arc;
+
+pub(crate) use self::{
+    decision::{Availability, BackgroundSummary, Move, Order, Planner, SummarizerStatus, Timing},
+    interface::{Behaviour, Policy},
+    prune::Prune,
+};
 use crate::{
-    log::State,
-    settings::{Policy, Preset, Settings},
+    meter::{Sizer, TokenCounter},
+    settings::{Preset, Settings},
+    wire::Message,
 };
 
-impl State {
-    pub(crate) fn layout(&self) -> crate::render::NewLayout {
-        match self.preset() {
-            Preset::Default => || Box::<crate::render::Repaired>::default(),
-            Preset::Reference => || Box::<reference::layout::Unrepaired>::default(),
-        }
+pub(crate) fn of(preset: Preset) -> &'static dyn Policy {
+    match preset {
+        Preset::Default => &standard::Standard,
+        Preset::Reference => &reference::Reference,
+    }
+}
+
+/// A sizer that counts as these settings' preset does, or with the host's own counter.
+pub(crate) fn sizer(settings: Arc<Settings>, counter: Option<Arc<dyn TokenCounter>>) -> Sizer {
+    let policy = of(settings.preset);
+    Sizer::new(settings, policy, counter)
+}
+
+impl Preset {
+    /// The tokens in a text by this preset's own counter: `o200k_base`, or a quarter of the UTF-16
+    /// length for the reference. The first use of `o200k_base` loads it, which takes a moment.
+    pub fn count(self, text: &str) -> u64 {
+        of(self).count(text)
     }
 
-    pub(crate) fn sizes(&self) -> crate::render::Sizes {
-        crate::render::Sizes { max_output: self.cap(), tokens: self.tokens(), over: self.is_over() }
-    }
-
-    pub(crate) fn policy<'a>(&self, settings: &'a Settings) -> Policy<'a> {
-        settings.policy(self.header.as_ref().map(|header| &header.route))
-    }
-
-    pub(crate) fn is_pressed(&self) -> bool {
-        self.threshold().is_some_and(|threshold| self.tokens() >= threshold)
-    }
-
-    /// Whether an undo still stands in the way of automatic compaction.
-    pub(crate) fn is_held(&self) -> bool {
-        self.held && if self.preset() == Preset::Default { self.fits() } else { !self.is_over() }
-    }
-
-    pub(crate) fn safe_point_is_due(&self, settings: &Settings) -> bool {
-        let full_enough = |(ratio, window): (f64, u64)| self.tokens() as f64 > window as f64 * ratio;
-        self.safe_point && !self.is_held() && settings.safe_point_ratio.zip(self.window()).is_some_and(full_enough)
+    /// The tokens in a message by this preset's own counter, before any calibration.
+    pub fn measure(self, message: &Message) -> u64 {
+        sizer(Settings::preset(self).into(), None).item(message.clone()).tokens
     }
 }

@@ -1,26 +1,52 @@
 //! The pruner: a long tool result keeps its start and its end.
 
+use std::collections::BTreeMap;
+
+use super::{interface::Policy, rewrite::Rewriter};
 use crate::{
-    settings::Pruner,
+    log::{Item, Rewrite},
+    meter::Context,
+    settings::{PRUNE_MARKER, Pruner},
     wire::{Block, Change, Message, Part, Piece},
 };
 
-/// ASCII, so that its length in bytes is its length in code points.
-pub(crate) const MARKER: &str = "\n\n[... tool result middle pruned ...]\n\n";
+/// Prunes the long results before a position.
+pub(crate) struct Prune {
+    pub(crate) end: usize,
+    pub(crate) policy: &'static dyn Policy,
+}
+
+impl Rewriter for Prune {
+    fn kind(&self) -> Rewrite {
+        Rewrite::Pruned
+    }
+
+    fn copies(&self, cx: Context) -> BTreeMap<usize, Item> {
+        let pruner = cx.settings.pruner.unwrap_or_default();
+        let nodes = cx.state.surface.iter().enumerate().take(self.end);
+        let results = nodes.filter(|(_, node)| !node.message().result_ids().is_empty() && !cx.state.is_pinned(node));
+        let copies = results.filter_map(|(position, node)| {
+            let message = pruner.prune_with(node.message(), &self.policy.prune_marker(node.original))?;
+            // Under a very low threshold, a result that is only the marker is still too long.
+            (message != *node.message()).then(|| (position, cx.sizer.edited(&node.item, message)))
+        });
+        copies.collect()
+    }
+}
 
 impl Pruner {
     /// The pruned form of a text, or `None` if it is short enough.
     pub fn prune_text(&self, text: &str) -> Option<String> {
-        let mut cut = self.cut(text.chars().count(), MARKER)?;
+        let mut cut = self.cut(text.chars().count(), PRUNE_MARKER)?;
         Some(cut(text))
     }
 
     /// A copy of a message with its long results pruned, or `None` if it has none.
     pub fn prune(&self, message: &Message) -> Option<Message> {
-        self.prune_with(message, MARKER)
+        self.prune_with(message, PRUNE_MARKER)
     }
 
-    pub(crate) fn prune_with(&self, message: &Message, marker: &str) -> Option<Message> {
+    fn prune_with(&self, message: &Message, marker: &str) -> Option<Message> {
         if message.result_ids().is_empty() || message.json().len() <= self.threshold_chars {
             return None;
         }
@@ -47,7 +73,8 @@ impl Pruner {
         // A longer marker takes from the head, so that a second pass still changes nothing.
         let head =
             self.head_chars.min(self.threshold_chars.saturating_sub(self.tail_chars.saturating_add(marker.len())));
-        let (removed, mut start) = (head..length.saturating_sub(self.tail_chars).max(head), 0);
+        let removed = head..length.saturating_sub(self.tail_chars).max(head);
+        let mut start = 0;
         Some(move |text: &str| {
             let block = start..start + text.chars().count();
             start = block.end;

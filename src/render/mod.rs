@@ -5,7 +5,7 @@ mod repair;
 
 use std::sync::Arc;
 
-pub(crate) use self::repair::{BRIDGE_TOKENS, Repaired, STAND_IN_TOKENS};
+pub(crate) use self::repair::Repaired;
 use crate::{
     log::{Node, State},
     model::{Api, Error, Seq},

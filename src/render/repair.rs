@@ -16,10 +16,6 @@ const STAND_IN: &str = "[Interrupted: this call returned no result.]";
 const STRAY: &str = "[A tool result whose call is not in this conversation]";
 const BRIDGE: &str = "Noted.";
 const BLANK: &str = "[An empty message.]";
-/// Upper bounds on what a stand-in or the label of a stray result adds, and on what a bridge does.
-pub(crate) const STAND_IN_TOKENS: u64 = 20;
-pub(crate) const BRIDGE_TOKENS: u64 = 8;
-
 /// The messages of a request, repaired so that a strict provider accepts them.
 #[derive(Default)]
 pub(crate) struct Repaired {

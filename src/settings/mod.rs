@@ -1,14 +1,17 @@
 //! Settings, under the names that DeepSeek Harness gives them.
 
 mod load;
+mod resolved;
+mod tools;
 mod validate;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    log::Rules,
-    model::{Route, SettingsError},
+pub(crate) use self::{
+    resolved::{ResolvedSettings, Rules},
+    tools::ToolKind,
 };
+use crate::model::SettingsError;
 
 /// A set of policies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,6 +84,13 @@ pub struct Settings {
     pub shell_tools: Vec<String>,
 }
 
+impl Settings {
+    /// The defaults of a preset.
+    pub fn preset(preset: Preset) -> Self {
+        Self { preset, ..Self::default() }
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
@@ -141,6 +151,9 @@ pub struct ModelPolicy {
     pub prices: Option<Prices>,
 }
 
+/// What the pruner leaves in place of a result's middle. It is ASCII, so its bytes count its code points.
+pub(crate) const PRUNE_MARKER: &str = "\n\n[... tool result middle pruned ...]\n\n";
+
 /// Cuts the middle out of long tool results. Lengths are in code points.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
@@ -176,82 +189,5 @@ pub struct Prices {
 impl Default for Prices {
     fn default() -> Self {
         Self { input: 1.0, cached: 0.1, output: 5.0 }
-    }
-}
-
-/// The settings in force for one route.
-pub(crate) struct Policy<'a> {
-    pub(crate) settings: &'a Settings,
-    pub(crate) threshold_ratio: f64,
-    retain: Option<Retain>,
-    pub(crate) summarizer: Option<(&'a str, &'a str)>,
-    pub(crate) max_tokens: u64,
-    pub(crate) compaction_retries: u32,
-    pub(crate) max_overflow_retries: u32,
-    pub(crate) prices: Prices,
-}
-
-#[derive(Clone, Copy)]
-enum Retain {
-    Ratio(f64),
-    Tokens(u64),
-}
-
-const REFERENCE_RETAIN_RATIO: f64 = 0.16;
-/// The working set and the current request are kept apart from the tail, so it can be short.
-const DEFAULT_RETAIN_RATIO: f64 = 0.04;
-
-impl Settings {
-    /// The defaults of a preset.
-    pub fn preset(preset: Preset) -> Self {
-        Self { preset, ..Self::default() }
-    }
-
-    pub(crate) fn policy(&self, route: Option<&Route>) -> Policy<'_> {
-        let matches = |entry: &&ModelPolicy| {
-            route.is_some_and(|route| entry.provider == route.provider && entry.model == route.model)
-        };
-        self.overridden(self.model_policies.iter().find(matches))
-    }
-
-    pub(crate) fn rules(&self, route: &Route) -> Rules {
-        Rules {
-            preset: self.preset,
-            threshold_ratio: self.policy(Some(route)).threshold_ratio,
-            alternate_roles: self.alternate_roles,
-        }
-    }
-
-    fn overridden<'a>(&'a self, entry: Option<&'a ModelPolicy>) -> Policy<'a> {
-        let retain = |ratio: Option<f64>, tokens: Option<u64>| ratio.map(Retain::Ratio).or(tokens.map(Retain::Tokens));
-        let pair = |provider: &'a Option<String>, model: &'a Option<String>| provider.as_deref().zip(model.as_deref());
-        let summarizer = entry.and_then(|entry| pair(&entry.summarization_provider, &entry.summarization_model));
-        let overflow_retries = entry.and_then(|entry| entry.max_overflow_retries).or(self.max_overflow_retries);
-        Policy {
-            settings: self,
-            threshold_ratio: entry.and_then(|entry| entry.threshold_ratio).unwrap_or(self.threshold_ratio),
-            retain: entry
-                .and_then(|entry| retain(entry.retain_ratio, entry.retain_tokens))
-                .or(retain(self.retain_ratio, self.retain_tokens)),
-            summarizer: summarizer
-                .or(pair(&self.summarization_provider, &self.summarization_model))
-                .filter(|(provider, _)| !provider.is_empty()),
-            max_tokens: entry.and_then(|entry| entry.max_tokens).unwrap_or(self.max_tokens),
-            compaction_retries: entry.and_then(|entry| entry.compaction_retries).unwrap_or(self.compaction_retries),
-            max_overflow_retries: overflow_retries.unwrap_or(if self.preset == Preset::Reference { 1 } else { 12 }),
-            prices: entry.and_then(|entry| entry.prices).unwrap_or(self.prices),
-        }
-    }
-}
-
-impl Policy<'_> {
-    /// The size of the tail in this window.
-    pub(crate) fn retain(&self, window: u64) -> u64 {
-        let default =
-            if self.settings.preset == Preset::Reference { REFERENCE_RETAIN_RATIO } else { DEFAULT_RETAIN_RATIO };
-        match self.retain.unwrap_or(Retain::Ratio(default)) {
-            Retain::Ratio(ratio) => (window as f64 * ratio) as u64,
-            Retain::Tokens(tokens) => tokens,
-        }
     }
 }

@@ -1,13 +1,15 @@
 //! The rules that settings must keep beyond their types.
 
-use super::{ModelPolicy, Prices, REFERENCE_RETAIN_RATIO, Retain, Settings, SettingsError};
-use crate::policy::prune::MARKER;
+use super::{
+    ModelPolicy, PRUNE_MARKER, Prices, Settings, SettingsError,
+    resolved::{REFERENCE_RETAIN_RATIO, Retain},
+};
 
 type Checked = Result<(), SettingsError>;
 
 impl Settings {
     /// Checks the values. Loading settings and starting a runtime both do this.
-    pub fn validate(&self) -> Checked {
+    pub fn validate(&self) -> Result<(), SettingsError> {
         let top = ModelPolicy {
             threshold_ratio: Some(self.threshold_ratio),
             retain_ratio: self.retain_ratio,
@@ -30,9 +32,11 @@ impl Settings {
             self.check_policy(&at, entry)?;
         }
         if let Some(pruner) = self.pruner {
-            let kept = pruner.head_chars.saturating_add(MARKER.len()).saturating_add(pruner.tail_chars);
-            let reason =
-                format!("must be at least headChars + {} for the marker + tailChars, which is {kept}", MARKER.len());
+            let kept = pruner.head_chars.saturating_add(PRUNE_MARKER.len()).saturating_add(pruner.tail_chars);
+            let reason = format!(
+                "must be at least headChars + {} for the marker + tailChars, which is {kept}",
+                PRUNE_MARKER.len()
+            );
             require(kept <= pruner.threshold_chars, "pruner.", "thresholdChars", &reason)?;
         }
         let instructs = self.summary_instruction.as_ref().is_none_or(|text| !text.trim().is_empty());

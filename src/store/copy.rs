@@ -6,7 +6,8 @@ use futures_util::TryStreamExt;
 
 use super::{SessionId, Snapshot, Store, StoreError, events, read::ensure_whole};
 use crate::{
-    log::{Event, EventKind, SessionView},
+    engine::SessionView,
+    log::{Event, EventKind},
     model::{Error, Seq},
 };
 
@@ -28,7 +29,7 @@ pub async fn fork(store: &dyn Store, id: &SessionId, at: Seq, new: &SessionId) -
     ensure_vacant(store, new).await?;
     let mut draft = Draft::read(store, id, at).await?;
     let last = draft.events.last().filter(|last| last.seq >= at).ok_or(Error::UnknownSeq(at))?;
-    if let Some(compaction) = draft.view.0.lock {
+    if let Some(compaction) = draft.view.state().lock {
         let error = (!draft.summarized).then(|| "the session was forked".into());
         let kind = EventKind::CompactionEnd { compaction, error };
         draft.push(Event { seq: last.seq + 1, time_ms: last.time_ms, kind })?;
@@ -58,7 +59,7 @@ impl Draft {
     async fn read(store: &dyn Store, id: &SessionId, last: Seq) -> Result<Self, StoreError> {
         let mut draft = Self::default();
         let mut events = pin!(events(store, id, 0));
-        while (draft.view.0.next <= last || draft.summarized)
+        while (draft.view.state().next <= last || draft.summarized)
             && let Some(event) = events.try_next().await?
         {
             draft.push(event)?;
@@ -69,14 +70,14 @@ impl Draft {
 
     fn push(&mut self, event: Event) -> Result<(), StoreError> {
         self.view.apply(&event)?;
-        self.summarized = self.view.0.lock.is_some() && (self.summarized || self.view.0.is_torn());
+        self.summarized = self.view.state().lock.is_some() && (self.summarized || self.view.state().is_torn());
         self.events.push(event);
         Ok(())
     }
 
     async fn write(self, store: &dyn Store, id: &SessionId) -> Result<u64, StoreError> {
         let epoch = store.acquire(id).await?;
-        let written = store.append(id, epoch, &self.events, Some(&Snapshot(self.view.0))).await;
+        let written = store.append(id, epoch, &self.events, Some(&Snapshot(self.view))).await;
         if let Err(error) = store.release(id, epoch).await {
             tracing::warn!(session = %id, %error, "the lease on a new session is left to lapse");
         }

@@ -24,11 +24,12 @@ pub use self::{
     sqlite::SqliteStore,
     verify::{Verified, verify},
 };
-use crate::{log::Event, model::Seq};
 pub use crate::{
-    log::{RecordError, Snapshot},
+    engine::Snapshot,
+    log::RecordError,
     model::{SessionId, StoreError},
 };
+use crate::{log::Event, model::Seq};
 
 /// A writer's claim on a session. Each [`Store::acquire`] gives one that the session never had
 /// before, not even before it was deleted.

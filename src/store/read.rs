@@ -6,7 +6,8 @@ use futures_util::{Stream, TryStreamExt, stream};
 
 use super::{SessionId, Store, StoreError};
 use crate::{
-    log::{Event, SessionView},
+    engine::SessionView,
+    log::Event,
     model::{Error, Seq},
     tools::recall::{Found, Search},
 };
@@ -30,7 +31,7 @@ pub fn events<'a>(
 
 /// A stored session as it stands, from its snapshot and the events since.
 pub async fn load(store: &dyn Store, id: &SessionId) -> Result<SessionView, StoreError> {
-    let mut view = store.snapshot(id).await?.map(|snapshot| SessionView(snapshot.0)).unwrap_or_default();
+    let mut view = store.snapshot(id).await?.map(|snapshot| snapshot.0).unwrap_or_default();
     catch_up(store, id, &mut view, Seq::MAX).await?;
     ensure_whole(&view)?;
     Ok(view)
@@ -38,8 +39,8 @@ pub async fn load(store: &dyn Store, id: &SessionId) -> Result<SessionView, Stor
 
 /// Refuses a view of a log that ends where no append does.
 pub(super) fn ensure_whole(view: &SessionView) -> Result<(), StoreError> {
-    match view.0.is_torn() {
-        true => Err(StoreError::damaged(view.0.next, "the log ends between a summary and its checkpoint")),
+    match view.state().is_torn() {
+        true => Err(StoreError::damaged(view.state().next, "the log ends between a summary and its checkpoint")),
         false => Ok(()),
     }
 }
@@ -64,8 +65,8 @@ pub(crate) async fn catch_up(
     view: &mut SessionView,
     until: Seq,
 ) -> Result<(), StoreError> {
-    let mut events = pin!(events(store, id, view.0.next));
-    while view.0.next < until
+    let mut events = pin!(events(store, id, view.state().next));
+    while view.state().next < until
         && let Some(event) = events.try_next().await?
     {
         view.apply(&event)?;

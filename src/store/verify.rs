@@ -6,7 +6,7 @@ use futures_util::TryStreamExt;
 use serde::Serialize;
 
 use super::{SessionId, Store, StoreError, events, read::ensure_whole};
-use crate::{log::SessionView, model::Seq};
+use crate::{engine::SessionView, model::Seq};
 
 /// What [`verify`] found in a log with no damage.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -30,15 +30,18 @@ pub async fn verify(store: &dyn Store, id: &SessionId) -> Result<Verified, Store
     let mut view = SessionView::default();
     let mut events = pin!(events(store, id, 0));
     loop {
-        if snapshot.as_ref().is_some_and(|snapshot| snapshot.next_seq() == view.0.next && snapshot.0 != view.0) {
-            let last = view.0.next.saturating_sub(1);
+        if snapshot
+            .as_ref()
+            .is_some_and(|snapshot| snapshot.next_seq() == view.state().next && snapshot.0.state() != view.state())
+        {
+            let last = view.state().next.saturating_sub(1);
             return Err(StoreError::damaged(last, "the snapshot taken after it disagrees with the log"));
         }
         let Some(event) = events.try_next().await? else { break };
         view.apply(&event)?;
     }
     ensure_whole(&view)?;
-    let state = view.0;
+    let state = view.state();
     if snapshot.is_some_and(|snapshot| snapshot.next_seq() > state.next) {
         return Err(StoreError::damaged(state.next, "it is missing, and the snapshot includes it"));
     }

@@ -1,16 +1,16 @@
 //! The digest: a summary built by code, for when there is no model or none that works.
 
-use std::sync::LazyLock;
-
 use indexmap::IndexSet;
-use regex::Regex;
 
 use crate::{
-    log::{Node, Source, State},
-    meter::{Sizer, cut},
-    model::{Role, files, text, todo},
+    log::{Node, Source},
+    meter::{Context, Sizer, cut, file_use},
+    model::{
+        Estimate, Role,
+        text::{self, pattern},
+        tuning::summary::EARLIER_SUMMARY,
+    },
     render::pairing::Pairing,
-    settings::Preset,
     wire::{Block, Part},
 };
 
@@ -25,6 +25,8 @@ const SECTIONS: [(&str, u64); 6] = [
     ("Commands and calls:", 3),
     ("Files read:", 1),
 ];
+/// The dash and the line break of an entry.
+const BULLET: Estimate = Estimate(2);
 const ASKED: usize = 0;
 const CHANGED: usize = 1;
 const ERRORS: usize = 2;
@@ -32,19 +34,18 @@ const SAID: usize = 3;
 const RAN: usize = 4;
 const READ: usize = 5;
 
-static FAILURE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?m-u)^(?:[A-Za-z]*Error\b|error\b|ERROR\b|fatal:|panic:|FAIL|(?:Process exited with|Command exited with|Exit) code:? [1-9])")
-        .expect("a valid pattern")
-});
-
 /// The line that tells how a result failed: by its mark or, if `by_text`, by its words.
 pub(crate) fn failure(result: &Part, by_text: bool) -> Option<String> {
     let Part::Result { blocks, failed, .. } = result else { return None };
+    let failure = pattern!(
+        r"(?m-u)^(?:[A-Za-z]*Error\b|error\b|ERROR\b|fatal:|panic:|FAIL",
+        r"|(?:Process exited with|Command exited with|Exit) code:? [1-9])",
+    );
     let mut texts = blocks.iter().filter_map(Block::text);
     let worded = texts
         .clone()
         .filter(|_| by_text || *failed)
-        .find_map(|text| Some(&text[FAILURE.find_iter(text).last()?.start()..]));
+        .find_map(|text| Some(&text[failure.find_iter(text).last()?.start()..]));
     let line = match worded {
         Some(from_failure) => from_failure.lines().next(),
         None => texts.next().filter(|_| *failed)?.lines().last(),
@@ -53,7 +54,8 @@ pub(crate) fn failure(result: &Part, by_text: bool) -> Option<String> {
 }
 
 /// A digest of the nodes that do not stay, in about `budget` tokens. It folds in earlier checkpoints.
-pub(crate) fn write(state: &State, stays: &[bool], budget: u64, sizer: &Sizer) -> String {
+pub(crate) fn write(cx: Context, stays: &[bool], budget: Estimate) -> String {
+    let state = cx.state;
     let mut digest = Digest::default();
     let pairing = Pairing::of(&state.surface);
     for (position, node) in
@@ -65,12 +67,7 @@ pub(crate) fn write(state: &State, stays: &[bool], budget: u64, sizer: &Sizer) -
             None => digest.note(node, position, &state.surface, &pairing),
         }
     }
-    let mut text = digest.into_text(budget, sizer);
-    // The default preset's checkpoint carries the list, whoever wrote the summary.
-    if let Some((_, items)) = state.todos.as_ref().filter(|_| state.preset() == Preset::Reference) {
-        text += &format!("\nTodo list:\n{}", todo::to_text(items));
-    }
-    text
+    digest.into_text(budget, cx.sizer)
 }
 
 #[derive(Default)]
@@ -103,7 +100,7 @@ impl Digest {
                 Part::Call(call) => match tools
                     .next()
                     .and_then(|tool| tool.files.clone())
-                    .or_else(|| files::used_by(call, &Default::default()))
+                    .or_else(|| file_use::of(call, &Default::default()))
                 {
                     Some(used) => used
                         .paths
@@ -141,12 +138,13 @@ impl Digest {
         }
     }
 
-    fn into_text(self, budget: u64, sizer: &Sizer) -> String {
+    fn into_text(self, budget: Estimate, sizer: &Sizer) -> String {
         let mut lines = vec![LABEL.to_owned()];
         let mut left = budget;
         if !self.earlier.is_empty() {
-            let earlier = cut::cut_middle(&self.earlier.join("\n"), budget * 2 / 3, "[…]", sizer);
-            left = left.saturating_sub(sizer.count(&earlier));
+            let earlier =
+                cut::cut_middle(&self.earlier.join("\n"), budget * EARLIER_SUMMARY.0 / EARLIER_SUMMARY.1, "[…]", sizer);
+            left -= sizer.count(&earlier);
             lines.push(EARLIER.into());
             lines.extend(earlier.lines().map(|line| format!("> {line}")));
         }
@@ -160,12 +158,13 @@ impl Digest {
             let mut chosen = Vec::new();
             for index in first.into_iter().chain((usize::from(first.is_some())..entries.len()).rev()) {
                 let most = if Some(index) == first && entries.len() > 1 { room / 2 } else { room };
-                let entry = cut::head(&entries[index], most.saturating_sub(2), sizer);
+                let entry = cut::head(&entries[index], most - BULLET, sizer);
                 if entry.len() < entries[index].len() && (section != ASKED || entry.len() < 20) {
                     break;
                 }
-                let tokens = (sizer.count(entry) + 2).min(room);
-                (room, left) = (room - tokens, left - tokens);
+                let tokens = (sizer.count(entry) + BULLET).min(room);
+                room -= tokens;
+                left -= tokens;
                 chosen.push((index, format!("- {entry}")));
             }
             chosen.sort_unstable();

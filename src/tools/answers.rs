@@ -3,9 +3,9 @@
 use std::fmt::Write;
 
 use crate::{
-    log::{Compaction, State, Status},
-    meter::{Sizer, cut},
-    model::{Seq, text},
+    log::Compaction,
+    meter::{Context, Status, cut},
+    model::{Estimate, Seq, text, tuning::recall::*},
     tools::recall::{Found, Page},
 };
 
@@ -14,11 +14,6 @@ pub(crate) const TOO_LITTLE_HISTORY: &str = "Not enough compactable history yet.
 pub(crate) const NO_HISTORY: &str = "No compactable history yet.";
 pub(crate) const USAGE: &str = "Usage: /compact (no arguments)";
 const NO_ROOM: &str = "No room in the context for this now. Call again in your next step.";
-
-/// The most tokens in a recall answer, however large the window.
-const MOST_TOKENS: u64 = 4000;
-/// What an answer's own words and its frame can take.
-const FRAME_TOKENS: u64 = 48;
 
 pub(crate) fn compacted(compaction: &Compaction) -> String {
     format!(
@@ -41,15 +36,19 @@ pub(crate) fn status(status: &Status) -> String {
 }
 
 /// How large a recall answer may be: its share of half the room left, among the calls still open.
-pub(crate) fn budget(state: &State) -> u64 {
-    let Some(limit) = state.limit() else { return MOST_TOKENS };
+fn budget(cx: Context) -> Estimate {
+    let Context { state, meter, .. } = cx;
+    let Some(limit) = meter.limit() else { return MOST_ANSWER };
     let calls = state.surface.latest_reply().map_or(&[][..], |position| state.surface[position].message().call_ids());
     let open = calls.iter().filter(|id| state.surface.is_pending(id)).count().max(1) as u64;
-    (state.unscale(limit.saturating_sub(state.tokens())) / 2 / open).min(MOST_TOKENS).saturating_sub(FRAME_TOKENS)
+    (ROOM.of(meter.unscale(limit - meter.tokens())) / open).min(MOST_ANSWER) - FRAME
 }
 
-pub(crate) fn found(found: &Found, budget: u64, sizer: &Sizer) -> String {
-    let (mut answer, mut spent, mut next) = (String::new(), 0, found.next);
+pub(crate) fn found(cx: Context, found: &Found) -> String {
+    let budget = budget(cx);
+    let mut answer = String::new();
+    let mut spent = Estimate::ZERO;
+    let mut next = found.next;
     for hit in &found.hits {
         let line = format!(
             "seq {} ({}), offset {}: {}\n",
@@ -58,7 +57,7 @@ pub(crate) fn found(found: &Found, budget: u64, sizer: &Sizer) -> String {
             hit.offset,
             text::one_line(&hit.excerpt)
         );
-        spent += sizer.count(&line);
+        spent += cx.sizer.count(&line);
         if spent > budget {
             next = Some(hit.seq);
             break;
@@ -75,12 +74,13 @@ pub(crate) fn found(found: &Found, budget: u64, sizer: &Sizer) -> String {
 }
 
 /// A line that says which part of the message follows, then that part exactly.
-pub(crate) fn page(seq: Seq, whole: &str, offset: usize, budget: u64, sizer: &Sizer) -> Result<String, String> {
-    let Page { text: rest, total, .. } = Page::of(whole, offset, budget as usize * cut::MOST_BYTES_PER_TOKEN);
+pub(crate) fn page(cx: Context, seq: Seq, whole: &str, offset: usize) -> Result<String, String> {
+    let budget = budget(cx);
+    let Page { text: rest, total, .. } = Page::of(whole, offset, budget.0 as usize * cut::MOST_BYTES_PER_TOKEN);
     if offset > total {
         return Err(format!("Offset {offset} is past the end: seq {seq} has {total} characters."));
     }
-    let part = cut::head(&rest, budget, sizer);
+    let part = cut::head(&rest, budget, cx.sizer);
     let end = offset + part.chars().count();
     if end == offset && end < total {
         return Ok(NO_ROOM.into());

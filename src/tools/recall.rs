@@ -6,13 +6,10 @@ use serde::Serialize;
 
 use crate::{
     limits,
-    log::{Event, EventKind, Source},
-    model::{Error, Seq, ToolCall},
+    log::{Event, Source},
+    model::{Error, Seq, ToolCall, tuning::recall::CONTEXT},
     wire::{Message, ModelTool, Part},
 };
-
-/// Code points shown on each side of a match.
-const CONTEXT: usize = 80;
 
 /// The messages that match a search, oldest first.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -54,33 +51,6 @@ impl Page {
     pub(crate) fn of(text: &str, offset: usize, length: usize) -> Self {
         let (total, end) = (text.chars().count(), offset.saturating_add(length));
         Self { text: text.chars().skip(offset).take(length).collect(), next: (end < total).then_some(end), total }
-    }
-}
-
-impl Event {
-    /// The message that it first brought into the conversation, and whose that is. Rewritten copies
-    /// and pins only repeat another event's.
-    pub fn message(&self) -> Option<(Source, &Message)> {
-        match self.kind {
-            EventKind::Message { source, ref item, .. } => Some((source, &item.message)),
-            EventKind::Checkpoint { compaction, command, ref item } => {
-                Some((Source::Checkpoint { compaction, command }, &item.message))
-            }
-            _ => None,
-        }
-    }
-}
-
-impl Source {
-    /// One word for it, such as `user` or `checkpoint`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::User => "user",
-            Self::Model => "model",
-            Self::Tool => "tool",
-            Self::Injected => "injected",
-            Self::Checkpoint { .. } => "checkpoint",
-        }
     }
 }
 

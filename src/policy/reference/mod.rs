@@ -1,29 +1,103 @@
-//! The arithmetic of the `reference` preset.
+//! The `reference` preset: the arithmetic and behaviour of DeepSeek Harness, quirks included.
 
-pub(crate) mod layout;
+mod counting;
+mod layout;
+mod pressure;
 
 use std::ops::Range;
 
-use crate::{log::State, model::Error, settings::Settings};
+use super::{
+    decision::{Planner, SummarizerStatus},
+    interface::{Behaviour, Policy},
+    span::{self, Keep},
+};
+use crate::{
+    log::{Item, Remedy, State, Trigger},
+    meter::{Context, Meter},
+    model::{Error, Estimate, ProviderError, Seq, todo},
+    render::NewLayout,
+    settings::PRUNE_MARKER,
+    summary::{CLOSE_TAG, OPEN_TAG, digest},
+    wire::{Message, text_block},
+};
 
-/// The threshold and the size of the tail, or why pressure cannot be judged.
-pub(crate) fn budgets(state: &State, settings: &Settings) -> Result<(u64, u64), Error> {
-    if state.lock.is_some() {
-        return Err(Error::Busy);
+/// As long as the reference's, so that a checkpoint has the same price.
+const PREAMBLE: &str = "The system wrote this checkpoint in place of the earlier part of the conversation, which no longer \
+fits. Everything in it is established background that you can rely on. Do not restate it and do not acknowledge it: carry on \
+with the work from the messages after it, as if nothing had been taken away.";
+const _: () = assert!(PREAMBLE.len() == 300);
+
+pub(super) struct Reference;
+
+impl Policy for Reference {
+    fn behaviour(&self) -> Behaviour {
+        Behaviour {
+            promises_fit: false,
+            adapts_summaries: false,
+            allows_input_while_summarizing: false,
+            reply_precedes_late_input: false,
+            takes_focus: false,
+            checkpoint_is_slow: false,
+        }
     }
-    let (window, threshold) = state.window().zip(state.threshold()).ok_or(Error::NoWindow)?;
-    let retain = state.policy(settings).retain(window);
-    if retain >= threshold { Err(Error::RetainTooLarge { retain, threshold }) } else { Ok((threshold, retain)) }
-}
 
-/// Everything before the shortest balanced tail that reaches `retain`. The last node always stays.
-pub(crate) fn select(state: &State, retain: u64) -> Result<Option<Range<usize>>, Error> {
-    let mut kept = 0;
-    let reached = state.surface.iter().rposition(|node| {
-        kept += node.item.tokens;
-        kept >= retain
-    });
-    let Some(tail) = reached.filter(|tail| *tail > 0) else { return Ok(None) };
-    let cuts = super::span::cuts(state)?;
-    Ok((1..=tail).rfind(|cut| cuts[*cut]).map(|end| 0..end))
+    fn layout(&self) -> NewLayout {
+        || Box::<layout::Unrepaired>::default()
+    }
+
+    fn is_calm(&self, cx: Context, _: SummarizerStatus) -> bool {
+        !cx.meter.is_pressed() && !cx.is_at_safe_point()
+    }
+
+    fn planner(&self, trigger: Trigger) -> Box<dyn Planner> {
+        pressure::planner(trigger)
+    }
+
+    fn has_room(&self, meter: Meter) -> bool {
+        !meter.is_over()
+    }
+
+    fn learn_from_overflow(&self, _: Context, _: &ProviderError) -> Vec<Remedy> {
+        Vec::new()
+    }
+
+    /// Calls and results are only counted: their ids play no part.
+    fn cuts(&self, state: &State) -> Result<Vec<bool>, Error> {
+        let mut cuts = vec![true];
+        let mut open = 0;
+        for node in state.surface.iter() {
+            open += node.message().call_ids().len();
+            open = open.checked_sub(node.message().result_ids().len()).ok_or(Error::OrphanResult)?;
+            cuts.push(open == 0);
+        }
+        Ok(cuts)
+    }
+
+    /// It is taken however small it is.
+    fn largest_span(&self, cx: Context) -> Result<Option<Range<usize>>, Error> {
+        pressure::span_before_tail(cx.state, Estimate::ZERO)
+    }
+
+    fn staying(&self, cx: Context, span: &Range<usize>, _: Keep) -> Vec<bool> {
+        span::outside(cx.state, span)
+    }
+
+    /// The todo list is part of the digest, since the checkpoint does not carry it.
+    fn digest(&self, cx: Context, stays: &[bool], budget: Estimate) -> String {
+        let digest = digest::write(cx, stays, budget);
+        match &cx.state.todos {
+            Some((_, items)) => format!("{digest}\nTodo list:\n{}", todo::to_text(items)),
+            None => digest,
+        }
+    }
+
+    fn checkpoint(&self, cx: Context, _: &[bool], blocks: &[String]) -> Item {
+        let opening = format!("{PREAMBLE}\n\n{OPEN_TAG}");
+        let texts = [opening.as_str()].into_iter().chain(blocks.iter().map(String::as_str)).chain([CLOSE_TAG]);
+        cx.sizer.item(Message::of_blocks(&texts.map(text_block).collect::<Vec<_>>()))
+    }
+
+    fn prune_marker(&self, _: Seq) -> String {
+        PRUNE_MARKER.into()
+    }
 }

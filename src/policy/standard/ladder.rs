@@ -1,255 +1,256 @@
-//! The default preset's whole decision before a step: one ladder of remedies, mildest first.
-//!
-//! The caller makes the move that [`Climb::next`] returns and asks again, until it is told to send.
-//! Each rung is tried a bounded number of times, so that always comes.
+//! The default preset's decision before a step: a ladder of remedies, tried from the mildest on.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
-use super::{shorten, step::Step};
+use super::{
+    Standard,
+    mask::Batch,
+    shorten::{self, Shorten},
+    step::{Step, least_batch},
+    working_set::Budget,
+};
 use crate::{
     log::{Remedy, State, Trigger},
-    model::Error,
-    policy::{
-        rewrite::Plan,
-        span::{self, Keep},
+    meter::Context,
+    model::{
+        Error, Estimate,
+        tuning::{ladder::*, meter::LEAST_ROOM, summary::LEAST_SPAN},
     },
-    settings::Settings,
+    policy::{
+        decision::{Availability, BackgroundSummary, Move, Order, Planner, SummarizerStatus, Timing},
+        prune::Prune,
+        span::Keep,
+    },
 };
 
-/// Less room than this cannot hold even a shortened checkpoint and a shortened request.
-pub(crate) const LEAST_ROOM: u64 = 96;
-
-/// What the log cannot tell: how things stand with the summarizer.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct SummarizerStatus {
-    pub(crate) model: Model,
-    pub(crate) background: Background,
-    /// Whether a summary that the request does not need is unwelcome just now: the queue is crowded,
-    /// a hook has vetoed one, or the last one failed.
-    pub(crate) discouraged: bool,
+pub(super) struct Ladder {
+    /// Whether it runs after a refusal, which is then the trigger of every summary.
+    after_overflow: bool,
+    used: Attempts,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Model {
-    /// There is none, and the digest is the summarizer.
-    Absent,
-    /// It has failed, and is being left alone.
-    Resting,
-    Ready,
+/// How often this step has used each remedy.
+#[derive(Default)]
+struct Attempts {
+    /// Commits of a background summary that was ready.
+    commits: Tries,
+    prunings: Tries,
+    /// Maskings and summaries while the request fits.
+    saving_maskings: Tries,
+    saving_summaries: Tries,
+    /// The rest are for a request that does not.
+    maskings: Tries,
+    waits: Tries,
+    summaries: Tries,
+    digests: Tries,
+    shortenings: Tries,
+    full_folds: Tries,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Background {
-    None,
-    Running,
-    /// Its summary is made, and waits for the next step.
-    Ready,
-}
+#[derive(Clone, Copy, Default)]
+struct Tries(u8);
 
-#[derive(Debug)]
-pub(crate) enum Move {
-    Send,
-    /// Commit the background summary, once it is made.
-    Land,
-    /// Wait for the compaction that holds the lock.
-    Wait,
-    Tell(Remedy),
-    Rewrite(Plan),
-    Summarize(Order),
-    Refuse(Error),
-}
-
-#[derive(Debug)]
-pub(crate) struct Order {
-    pub(crate) trigger: Trigger,
-    pub(crate) span: Range<usize>,
-    pub(crate) keep: Keep,
-    /// Whether the request does not fit without it.
-    pub(crate) forced: bool,
-    /// Whether the digest is to stand in for a model that has failed.
-    pub(crate) digest: bool,
-}
-
-/// One step's way up the ladder: how often each rung has been used.
-#[derive(Debug, Default)]
-pub(crate) struct Climb {
-    landed: u8,
-    pruned: u8,
-    masked: u8,
-    started: u8,
-    squeezed: u8,
-    waited: u8,
-    summaries: u8,
-    digests: u8,
-    shortened: u8,
-    folded: u8,
-}
-
-/// Takes one of a rung's `most` uses, if one is left.
-fn take(used: &mut u8, most: u8) -> bool {
-    *used < most && {
-        *used += 1;
-        true
+impl Tries {
+    /// Uses one of `most` tries, if one is left.
+    fn take(&mut self, most: u8) -> bool {
+        let is_left = self.0 < most;
+        self.0 += u8::from(is_left);
+        is_left
     }
 }
 
-impl Climb {
-    pub(crate) fn next(&mut self, state: &State, settings: &Settings, outlook: SummarizerStatus) -> Move {
-        let Some((window, limit)) = state.window().zip(state.limit()) else { return Move::Send };
-        let (fits, ceiling) = (state.fits(), state.estimate_within(limit));
+/// Whether the ladder would say to send without looking at the messages.
+pub(super) fn is_calm(cx: Context, summarizer: SummarizerStatus) -> bool {
+    cx.meter.window().is_none() || (summarizer.background != BackgroundSummary::Ready && has_nothing_to_gain(cx))
+}
 
-        // The one exception to the promise.
-        if !fits && ceiling < state.floor() + LEAST_ROOM {
-            return Move::Refuse(state.no_room());
+fn has_nothing_to_gain(cx: Context) -> bool {
+    if !cx.meter.fits() {
+        return false;
+    }
+    // After an undo, history is left alone for as long as it fits.
+    if cx.state.undone {
+        return true;
+    }
+    let has_cause = cx.meter.is_pressed() || cx.is_at_safe_point() || checkpoint_is_new(cx.state);
+    !has_cause && cx.meter.surface() < least_batch(cx)
+}
+
+/// Whether a checkpoint has landed since the last reply. The cache is then lost, and edits are free.
+fn checkpoint_is_new(state: &State) -> bool {
+    let checkpoint = state.surface.first().filter(|node| node.is_checkpoint());
+    let reply = state.surface.latest_reply().map(|position| &state.surface[position]);
+    checkpoint.zip(reply).is_some_and(|(checkpoint, reply)| checkpoint.original > reply.original)
+}
+
+impl Planner for Ladder {
+    fn next(&mut self, cx: Context, summarizer: SummarizerStatus) -> Move {
+        let Some(limit) = cx.meter.limit() else { return Move::Send };
+        let fits = cx.meter.fits();
+        // The one case in which no request can be made: what is never compacted fills the window.
+        if !fits && cx.meter.estimate_within(limit) < cx.meter.floor() + LEAST_ROOM {
+            return Move::Refuse(no_room(cx));
         }
         // Between steps is when a background summary costs the cache least.
-        if outlook.background == Background::Ready && take(&mut self.landed, 1) {
-            return Move::Land;
+        if summarizer.background == BackgroundSummary::Ready && self.used.commits.take(1) {
+            return Move::CommitBackground;
         }
-        let stirred = state.is_pressed() || state.safe_point_is_due(settings) || state.cache_is_cold();
-        let least_batch = state.unscale(window / 10);
-        if fits && (state.is_held() || (!stirred && state.surface.sent_tokens() < least_batch)) {
+        if has_nothing_to_gain(cx) {
             return Move::Send;
         }
-
-        let step = Step::of(state, settings, outlook, window, ceiling, least_batch);
-        match fits {
-            true => self.economize(&step).unwrap_or(Move::Send),
-            false => self
-                .make_fit(&step)
-                .unwrap_or_else(|| if step.need == 0 { Move::Send } else { Move::Refuse(state.no_room()) }),
+        let step = Step::of(cx);
+        if fits {
+            return self.save(&step, summarizer).unwrap_or(Move::Send);
         }
+        match self.make_fit(&step, summarizer) {
+            Some(remedy) => remedy,
+            None if step.need == Estimate::ZERO => Move::Send,
+            None => Move::Refuse(no_room(cx)),
+        }
+    }
+
+    /// These are in the log, and the next remedy takes over.
+    fn survives(&self, error: &Error) -> bool {
+        matches!(error, Error::Summary(_) | Error::Vetoed | Error::Changed | Error::Busy)
+    }
+}
+
+impl Ladder {
+    pub(super) fn new(trigger: Trigger) -> Self {
+        Self { after_overflow: trigger == Trigger::Overflow, used: Attempts::default() }
     }
 
     /// The request fits. Nothing here makes the step wait for a model, unless the settings say so.
-    fn economize(&mut self, step: &Step) -> Option<Move> {
-        let Step { state, policy, outlook, batch, .. } = step;
-        // The summary under way will break the cache; masking can go with that.
-        if state.lock.is_some() || outlook.background != Background::None {
+    fn save(&mut self, step: &Step, summarizer: SummarizerStatus) -> Option<Move> {
+        let Step { cx, batch, outline, .. } = step;
+        // The summary under way will break the cache, so masking waits to go with it.
+        if cx.state.lock.is_some() || summarizer.background != BackgroundSummary::None {
             return None;
         }
-        if state.cache_is_cold() && batch.gain() > 0 && take(&mut self.masked, 1) {
-            return Some(Move::Rewrite(Plan::Mask(batch.clone())));
+        if checkpoint_is_new(cx.state) && batch.gain() > Estimate::ZERO && self.used.saving_maskings.take(1) {
+            return Some(mask(batch.clone()));
         }
-        let pressed = state.is_pressed();
-        if pressed && policy.settings.pruner.is_some() && take(&mut self.pruned, 1) {
-            return Some(Move::Rewrite(Plan::Prune(step.survey.newest)));
+        let pressed = cx.meter.is_pressed();
+        if pressed && cx.settings.pruner.is_some() && self.used.prunings.take(1) {
+            return Some(prune(outline.unread));
         }
 
-        let relieves = pressed && batch.gain() >= step.excess() + step.least_batch / 2;
-        let due = if relieves { Some(batch.clone()) } else { batch.due(&step.survey, policy.prices, step.least_batch) };
-        let trigger = if state.safe_point_is_due(policy.settings) {
+        let relief = RELIEF.of(least_batch(*cx));
+        let masking_relieves = pressed && batch.gain() >= step.excess() + relief;
+        let due = if masking_relieves { Some(batch.clone()) } else { batch.worth_masking(outline, least_batch(*cx)) };
+        let trigger = if cx.is_at_safe_point() {
             Some(Trigger::SafePoint)
-        } else if pressed && !relieves {
+        } else if pressed && !masking_relieves {
             Some(Trigger::Pressure)
         } else {
             // A summary breaks the cache too, so it takes the place of a batch that would break much of it.
-            let reread = due.as_ref().map(|due| due.reread(&step.survey));
-            let deep = reread.is_some_and(|reread| reread >= step.survey.working_budget(policy).usual / 2);
-            (deep && outlook.model == Model::Ready && step.summary_pays()).then_some(Trigger::Cost)
+            let is_deep = due.as_ref().is_some_and(|due| due.reread(outline) >= DEEP_EDIT.of(Budget::of(*cx).usual));
+            (is_deep && summarizer.model == Availability::Ready && step.summary_pays()).then_some(Trigger::Cost)
         };
         if let Some(trigger) = trigger {
             let frees = step.frees(step.tail, Keep::WorkingSet);
-            let helps = frees >= span::LEAST_TOKENS.max(step.least_batch / 2)
+            let helps = frees >= LEAST_SPAN.max(relief)
                 && (trigger != Trigger::Pressure || frees + step.gain_in_kept() > step.excess());
-            if helps && !outlook.discouraged && self.summaries + self.digests == 0 && take(&mut self.started, 1) {
+            let has_summarized = self.used.summaries.0 + self.used.digests.0 > 0;
+            if helps && !summarizer.discouraged && !has_summarized && self.used.saving_summaries.take(1) {
+                let in_background = summarizer.model != Availability::Absent && cx.settings.background;
                 return Some(Move::Summarize(Order {
-                    trigger,
+                    trigger: self.trigger_or(trigger),
                     span: 0..step.tail,
                     keep: Keep::WorkingSet,
                     forced: false,
                     digest: false,
+                    timing: if in_background { Timing::Background } else { Timing::Now },
                 }));
             }
-            // New results only pass through; it is worth saying when what stays is too much.
-            if !helps && trigger == Trigger::Pressure && !state.told_cannot_help && step.is_crowded_for_good() {
-                return Some(Move::Tell(Remedy::CannotHelp { tokens: state.tokens(), threshold: state.threshold()? }));
+            let is_news = trigger == Trigger::Pressure && !cx.meter.calibration.told_cannot_help;
+            if !helps && is_news && step.stays_over_threshold() {
+                let threshold = cx.meter.threshold()?.0;
+                return Some(Move::Tell(Remedy::CannotHelp { tokens: cx.meter.tokens().0, threshold }));
             }
         }
-        due.filter(|_| take(&mut self.masked, 1)).map(|batch| Move::Rewrite(Plan::Mask(batch)))
+        let due = due?;
+        self.used.saving_maskings.take(1).then(|| mask(due))
     }
 
     /// The request does not fit.
-    fn make_fit(&mut self, step: &Step) -> Option<Move> {
-        let Step { state, outlook, survey, need, room, .. } = step;
+    fn make_fit(&mut self, step: &Step, summarizer: SummarizerStatus) -> Option<Move> {
+        let Step { cx, ref outline, need, room, .. } = *step;
+        let is_resting = summarizer.model == Availability::Resting;
 
         // 1. Prune what the model has read, if there is a pruner.
-        if step.policy.settings.pruner.is_some() && take(&mut self.pruned, 1) {
-            return Some(Move::Rewrite(Plan::Prune(survey.newest)));
+        if cx.settings.pruner.is_some() && self.used.prunings.take(1) {
+            return Some(prune(outline.unread));
         }
-        // 2. Mask what it has read, the working set last, if that is enough.
-        let squeeze = step.squeeze();
-        if squeeze.gain() >= (*need).max(1) && take(&mut self.squeezed, 3) {
-            return Some(Move::Rewrite(Plan::Mask(squeeze)));
+        // 2. Mask what it has read, the working set and the tail last, if that is enough.
+        let batch = step.batch_to_fit();
+        if batch.gain() >= need.max(Estimate(1)) && self.used.maskings.take(SUFFICIENT_MASKINGS) {
+            return Some(mask(batch));
         }
         // 3. Wait for a summary that is already under way.
-        if outlook.background != Background::None && take(&mut self.waited, 4) {
-            return Some(Move::Land);
+        if summarizer.background != BackgroundSummary::None && self.used.waits.take(WAITS) {
+            return Some(Move::CommitBackground);
         }
-        if state.lock.is_some() && take(&mut self.waited, 4) {
-            return Some(Move::Wait);
+        if cx.state.lock.is_some() && self.used.waits.take(WAITS) {
+            return Some(Move::AwaitLock);
         }
         // 4. Summarize, at first sparing the tail and the working set. 5. Failing that, the digest.
-        let attempts = [(step.tail, Keep::WorkingSet), (survey.newest, Keep::Request)];
-        let enough = |(end, keep): &(usize, Keep)| step.frees(*end, *keep) + step.gain_in_kept() >= *need;
-        let (end, keep) = attempts.into_iter().skip(self.summaries.into()).find(enough).unwrap_or(attempts[1]);
+        let spans = [(step.tail, Keep::WorkingSet), (outline.unread, Keep::UserRequest)];
+        let is_enough = |(end, keep): &(usize, Keep)| step.frees(*end, *keep) + step.gain_in_kept() >= need;
+        let (end, keep) = spans.into_iter().skip(self.used.summaries.0.into()).find(is_enough).unwrap_or(spans[1]);
         let frees = step.frees(end, keep);
-        // If the newest messages must be cut all the same, only a good deal more room is worth a call.
-        if frees > 0 && (frees + squeeze.gain() >= *need || frees >= room / 4) {
-            let digest = outlook.model == Model::Resting || step.leaving_tokens(end, keep) < span::LEAST_TOKENS;
-            if take(if digest { &mut self.digests } else { &mut self.summaries }, 2) {
-                return Some(Move::Summarize(Order {
-                    trigger: Trigger::Pressure,
-                    span: 0..end,
-                    keep,
-                    forced: true,
-                    digest,
-                }));
+        if frees > Estimate::ZERO && (frees + batch.gain() >= need || frees >= PARTIAL_SUMMARY.of(room)) {
+            let digest = is_resting || step.leaving(end, keep) < LEAST_SPAN;
+            let tries = if digest { &mut self.used.digests } else { &mut self.used.summaries };
+            if tries.take(SUMMARIES) {
+                return Some(self.forced_summary(0..end, keep, digest, summarizer));
             }
         }
-        if *need == 0 {
+        if need == Estimate::ZERO {
             return None;
         }
-        if squeeze.gain() > 0 && take(&mut self.squeezed, 4) {
-            return Some(Move::Rewrite(Plan::Mask(squeeze)));
+        if batch.gain() > Estimate::ZERO && self.used.maskings.take(MASKINGS) {
+            return Some(mask(batch));
         }
-        // 6. Shorten the largest pieces, what is unread and the request last.
-        let hopeless = self.folded < 2 && shorten::is_hopeless(survey, *need, *room);
-        if !hopeless && take(&mut self.shortened, 3) {
-            return Some(Move::Rewrite(Plan::Shorten { need: *need, room: *room }));
+        // 6. Shorten the largest pieces, what is unread and the user's request last.
+        let can_fold_first = self.used.full_folds.0 < FULL_FOLDS - 1;
+        let folds_first = can_fold_first && shorten::has_too_many_pieces(outline, need, room);
+        if !folds_first && self.used.shortenings.take(SHORTENINGS) {
+            return Some(Move::Rewrite(Arc::new(Shorten { need, room })));
         }
-        // 7. There are too many pieces for even their markers to fit. Fold them all, and shorten again.
-        if take(&mut self.folded, 3) {
-            let keep = if self.folded < 3 { Keep::Request } else { Keep::LatestWords };
-            let (span, digest) = (0..state.surface.len(), outlook.model == Model::Resting || self.folded > 1);
-            self.shortened = 0;
-            return Some(Move::Summarize(Order { trigger: Trigger::Pressure, span, keep, forced: true, digest }));
+        // 7. There are too many pieces for even their markers to fit. Summarize them all, and shorten again.
+        if self.used.full_folds.take(FULL_FOLDS) {
+            let tries = self.used.full_folds.0;
+            let keep = if tries < FULL_FOLDS { Keep::UserRequest } else { Keep::LatestWords };
+            self.used.shortenings = Tries::default();
+            return Some(self.forced_summary(0..cx.state.surface.len(), keep, is_resting || tries > 1, summarizer));
         }
         None
     }
+
+    fn forced_summary(&self, span: Range<usize>, keep: Keep, digest: bool, summarizer: SummarizerStatus) -> Move {
+        let calls_model = !digest && summarizer.model != Availability::Absent;
+        let timing = if calls_model { Timing::Blocking } else { Timing::Now };
+        Move::Summarize(Order { trigger: self.trigger_or(Trigger::Pressure), span, keep, forced: true, digest, timing })
+    }
+
+    fn trigger_or(&self, trigger: Trigger) -> Trigger {
+        if self.after_overflow { Trigger::Overflow } else { trigger }
+    }
 }
 
-impl State {
-    /// The estimate of all that is never compacted, pinned messages on the surface included.
-    pub(crate) fn floor(&self) -> u64 {
-        self.fixed()
-            + self
-                .pins
-                .iter()
-                .filter(|pin| !pin.quoted)
-                .map(|pin| pin.item.tokens + crate::render::BRIDGE_TOKENS)
-                .sum::<u64>()
-    }
+fn mask(batch: Batch) -> Move {
+    Move::Rewrite(Arc::new(batch))
+}
 
-    fn no_room(&self) -> Error {
-        let fixed = self.meter.scale(self.preset(), self.floor());
-        Error::NoRoom { window: self.window().unwrap_or(0), fixed, max_output: self.cap().unwrap_or(0) }
-    }
+fn prune(end: usize) -> Move {
+    Move::Rewrite(Arc::new(Prune { end, policy: &Standard }))
+}
 
-    /// Whether a checkpoint has landed since the last reply, so that no more cache can be lost.
-    fn cache_is_cold(&self) -> bool {
-        let head = self.surface.first().filter(|node| node.summary.is_some());
-        head.zip(self.surface.latest_reply())
-            .is_some_and(|(checkpoint, reply)| checkpoint.original > self.surface[reply].original)
+fn no_room(cx: Context) -> Error {
+    Error::NoRoom {
+        window: cx.window_or_zero().0,
+        fixed: cx.meter.scale(cx.meter.floor()).0,
+        max_output: cx.meter.cap().unwrap_or_default().0,
     }
 }

@@ -5,39 +5,27 @@ use std::collections::HashSet;
 use indexmap::IndexMap;
 
 use crate::{
-    log::{Node, State},
-    meter::Sizer,
-    model::files,
+    log::Node,
+    meter::{Context, Sizer},
+    model::{Estimate, Share, Tokens, files},
     wire::{Message, Part},
 };
 
 #[derive(Default)]
-pub(crate) struct Ledger {
+pub(super) struct Ledger {
     /// The whole paths, the most useful first.
-    pub(crate) paths: Vec<String>,
-    pub(crate) text: String,
-}
-
-/// The most that a ledger may take. Like the files in use, paths do not multiply with the window.
-#[derive(Clone, Copy)]
-pub(crate) struct Allowance {
-    tokens: u64,
-    percent_of_window: u64,
+    pub(super) paths: Vec<String>,
+    pub(super) text: String,
 }
 
 impl Ledger {
-    /// Each batch of masking leaves one behind, so these are short.
-    pub(crate) const OF_BATCH: Allowance = Allowance { tokens: 250, percent_of_window: 1 };
-    pub(crate) const OF_CHECKPOINT: Allowance = Allowance { tokens: 900, percent_of_window: 2 };
-
-    /// The paths in `leaving` that are not in `staying`, as far as `allowance` goes. Those that
+    /// The paths in `leaving` that are not in `staying`, as far as the allowance goes. Those that
     /// the model or the user named come before those that a tool only listed, and the latest first.
-    pub(crate) fn of<'a>(
-        state: &State,
+    pub(super) fn of<'a>(
+        cx: Context,
         leaving: impl DoubleEndedIterator<Item = &'a Node>,
         staying: impl Iterator<Item = &'a Message>,
-        allowance: Allowance,
-        sizer: &Sizer,
+        (most, share_of_window): (Tokens, Share),
     ) -> Self {
         let mut visible = HashSet::new();
         for text in staying.map(Message::to_plain_text) {
@@ -64,12 +52,11 @@ impl Ledger {
         }
         let mut ranked: Vec<(String, usize)> = lost.into_values().collect();
         ranked.sort_by_key(|(_, rank)| *rank);
-        let budget =
-            state.unscale(allowance.tokens.min(state.window().unwrap_or(0) / 100 * allowance.percent_of_window));
-        Self::within(ranked.into_iter().map(|(path, _)| path).collect(), budget, sizer)
+        let budget = cx.meter.unscale(most.min(share_of_window.of(cx.window_or_zero())));
+        Self::within(ranked.into_iter().map(|(path, _)| path).collect(), budget, cx.sizer)
     }
 
-    fn within(mut paths: Vec<String>, budget: u64, sizer: &Sizer) -> Self {
+    fn within(mut paths: Vec<String>, budget: Estimate, sizer: &Sizer) -> Self {
         let root = common_folder(&paths).to_owned();
         let mut text = match root.is_empty() {
             true => "[Paths named earlier:".to_owned(),
@@ -80,7 +67,7 @@ impl Ledger {
         for path in &paths {
             // A bare name would not say where the file is.
             let short = path.strip_prefix(&root).filter(|rest| rest.contains('/')).unwrap_or(path);
-            spent += sizer.count(short) + 1;
+            spent += sizer.count(short) + Estimate(1);
             if spent > budget {
                 break;
             }

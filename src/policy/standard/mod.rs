@@ -1,10 +1,93 @@
-//! The default preset.
+//! The default preset: real counts, repaired requests, masking, background summaries, and a request that fits.
 
-pub(crate) mod ladder;
-pub(crate) mod ledger;
-pub(crate) mod mask;
-pub(crate) mod overflow;
-pub(crate) mod shorten;
-pub(crate) mod step;
-pub(crate) mod survey;
-pub(crate) mod working_set;
+mod checkpoint;
+mod counting;
+mod keep;
+mod ladder;
+mod ledger;
+mod mask;
+mod outline;
+mod overflow;
+mod shorten;
+mod step;
+mod working_set;
+
+use std::ops::Range;
+
+use self::outline::Outline;
+use super::{
+    decision::{Planner, SummarizerStatus},
+    interface::{Behaviour, Policy},
+    span::{self, Keep},
+};
+use crate::{
+    log::{Item, Remedy, State, Trigger},
+    meter::{Context, Meter},
+    model::{Error, Estimate, ProviderError, Seq},
+    render::{
+        NewLayout, Repaired,
+        pairing::{self, Pairing},
+    },
+    summary::digest,
+};
+
+pub(super) struct Standard;
+
+impl Policy for Standard {
+    fn behaviour(&self) -> Behaviour {
+        Behaviour {
+            promises_fit: true,
+            adapts_summaries: true,
+            allows_input_while_summarizing: true,
+            reply_precedes_late_input: true,
+            takes_focus: true,
+            checkpoint_is_slow: true,
+        }
+    }
+
+    fn layout(&self) -> NewLayout {
+        || Box::<Repaired>::default()
+    }
+
+    fn is_calm(&self, cx: Context, summarizer: SummarizerStatus) -> bool {
+        ladder::is_calm(cx, summarizer)
+    }
+
+    fn planner(&self, trigger: Trigger) -> Box<dyn Planner> {
+        Box::new(ladder::Ladder::new(trigger))
+    }
+
+    fn has_room(&self, meter: Meter) -> bool {
+        meter.fits()
+    }
+
+    fn learn_from_overflow(&self, cx: Context, error: &ProviderError) -> Vec<Remedy> {
+        overflow::lessons(cx.meter, error)
+    }
+
+    fn cuts(&self, state: &State) -> Result<Vec<bool>, Error> {
+        Ok(pairing::cuts_by_id(state, &Pairing::of(&state.surface)))
+    }
+
+    fn largest_span(&self, cx: Context) -> Result<Option<Range<usize>>, Error> {
+        let outline = Outline::of(cx);
+        let span = 0..outline.unread;
+        Ok(span::is_worth_a_call(cx.state, &keep::staying(&outline, &span, Keep::UserRequest)).then_some(span))
+    }
+
+    fn staying(&self, cx: Context, span: &Range<usize>, keep: Keep) -> Vec<bool> {
+        keep::staying(&Outline::of(cx), span, keep)
+    }
+
+    fn digest(&self, cx: Context, stays: &[bool], budget: Estimate) -> String {
+        digest::write(cx, stays, budget)
+    }
+
+    fn checkpoint(&self, cx: Context, stays: &[bool], blocks: &[String]) -> Item {
+        checkpoint::write(cx, stays, &blocks.concat())
+    }
+
+    fn prune_marker(&self, original: Seq) -> String {
+        format!("\n\n[Pruned by the system: recall_read seq {original}]\n\n")
+    }
+}

@@ -1,39 +1,61 @@
 //! What a provider's refusal says about the window and the count.
 
 use crate::{
-    log::{Remedy, State},
-    model::ProviderError,
+    log::Remedy,
+    meter::{Calibration, Meter},
+    model::{ProviderError, Tokens, tuning::overflow::*},
 };
 
 /// What to log so that the refused request no longer fits, and the ladder has work to do.
-pub(crate) fn lessons(state: &State, error: &ProviderError) -> Vec<Remedy> {
-    let (tokens, cap, retries) = (state.tokens(), state.cap().unwrap_or(0), state.overflow_retries);
-    let (mut after, mut lessons) = (state.clone(), Vec::new());
-    let mut learn = |after: &mut State, lesson: Remedy| {
-        after.meter.learn(&lesson);
-        lessons.push(lesson);
-    };
-    let stated = error.limit.filter(|limit| *limit > 0);
-    let news = stated.filter(|limit| state.stated_window().is_none_or(|window| *limit < window));
-    if let Some(window) = news {
-        learn(&mut after, Remedy::WindowLearnt { window, stated: true });
+pub(super) fn lessons(before: Meter, error: &ProviderError) -> Vec<Remedy> {
+    let mut learnt = Learnt { before, calibration: before.calibration.clone(), lessons: Vec::new() };
+    let tokens = before.tokens();
+    let cap = before.cap().unwrap_or_default();
+    let retries = before.state.overflow_retries;
+
+    let stated = error.limit.filter(|limit| *limit > 0).map(Tokens);
+    if let Some(window) = stated.filter(|limit| before.stated_window().is_none_or(|known| *limit < known)) {
+        learnt.add(Remedy::WindowLearnt { window: window.0, stated: true });
     }
+
     // Some providers count the cap in, and some only say that the count is over the limit. So this is
-    // a lower bound, and it is raised by a quarter each time that it proves too low.
-    let at_least = error.requested.into_iter().chain(stated.map(|limit| limit.saturating_add(1))).max();
-    let raised = if retries > 0 && stated.is_some() { tokens.saturating_add(tokens / 4) } else { 0 };
-    let reported = at_least.unwrap_or(0).saturating_sub(cap).max(raised);
-    if reported > tokens && stated.is_none_or(|limit| after.stated_window() == Some(limit)) {
-        learn(&mut after, Remedy::Recounted { estimate: state.estimate(), reported });
+    // a lower bound of their count, and it is raised each time that it proves too low.
+    let with_cap = error.requested.map(Tokens).into_iter().chain(stated.map(|limit| limit + Tokens(1))).max();
+    let mut reported = with_cap.unwrap_or_default() - cap;
+    if retries > 0 && stated.is_some() {
+        reported = reported.max(tokens + RECOUNT_RAISE.of(tokens));
     }
-    // With nothing to go on, try a window that is a quarter smaller, or has half the room if that is more.
-    let unexplained = after.fits() && after.cap() == state.cap();
-    if unexplained || (retries > 0 && stated.is_none()) || retries > 3 {
-        let refused = after.tokens().saturating_add(cap);
-        let window = (refused / 4 * 3).max(after.least_window(refused).midpoint(refused));
+    if reported > tokens && stated.is_none_or(|limit| learnt.meter().stated_window() == Some(limit)) {
+        learnt.add(Remedy::Recounted { estimate: before.estimate().0, reported: reported.0 });
+    }
+
+    let after = learnt.meter();
+    let unexplained = after.fits() && after.cap() == before.cap();
+    if unexplained || (retries > 0 && stated.is_none()) || retries > RETRIES_BEFORE_GUESSING {
+        // A guess never takes more than half of the room that the conversation had.
+        let refused = after.tokens() + cap;
+        let window = NEXT_GUESS.of(refused).max(Tokens(after.least_window(refused).0.midpoint(refused.0)));
         if after.window().is_none_or(|current| window < current) {
-            learn(&mut after, Remedy::WindowLearnt { window, stated: false });
+            learnt.add(Remedy::WindowLearnt { window: window.0, stated: false });
         }
     }
-    lessons
+    learnt.lessons
+}
+
+/// The lessons so far, and the calibration as it will be once they are logged.
+struct Learnt<'a> {
+    before: Meter<'a>,
+    calibration: Calibration,
+    lessons: Vec<Remedy>,
+}
+
+impl Learnt<'_> {
+    fn add(&mut self, lesson: Remedy) {
+        self.calibration.learn(&lesson);
+        self.lessons.push(lesson);
+    }
+
+    fn meter(&self) -> Meter<'_> {
+        Meter { calibration: &self.calibration, ..self.before }
+    }
 }

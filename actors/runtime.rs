@@ -1,25 +1,25 @@
-use std::{
-    fmt,
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+//! Starting and stopping a runtime.
+
+use std::{fmt, sync::Arc, time::Duration};
 
 use ractor::{Actor, ActorCell, ActorRef};
 
-use super::{RuntimeMessage, Session};
+use super::{
+    compaction::{Backend, Hooks, Services},
+    host::{Monitor, Session},
+    lifecycle::{Lifecycle, blocking},
+    pressure::PressureMonitor,
+    session::{Environment, SessionMessage},
+    summarizer::Lane,
+    supervisor::{Directory, Options, RuntimeMessage, Supervisor},
+    worker::Worker,
+};
 use crate::{
-    actors::{
-        Backend, Hooks, compute,
-        lane::Lane,
-        link::{Link, Options, Shared},
-        session::Letter,
-        supervisor::{Supervisor, Worker},
-    },
-    lock::lock,
-    meter::{Sizer, TokenCounter},
+    meter::TokenCounter,
     model::{Error, SessionId},
+    policy,
     provider::Summarizer,
-    settings::{Preset, Settings},
+    settings::Settings,
     store::{MemoryStore, Store},
 };
 
@@ -28,7 +28,7 @@ use crate::{
 /// It runs until [`shutdown`](Self::shutdown), whether or not a handle is kept.
 #[derive(Clone)]
 pub struct Runtime {
-    shared: Arc<Shared>,
+    directory: Arc<Directory>,
     actor: ActorRef<RuntimeMessage>,
 }
 
@@ -40,7 +40,7 @@ pub struct Stats {
     pub live_sessions: usize,
     /// Summary calls that wait for a summarizer.
     pub queued_summaries: usize,
-    /// Actors that have died since the start.
+    /// Actors that have died since the start, and jobs of theirs that have panicked.
     pub restarts: usize,
 }
 
@@ -67,23 +67,23 @@ impl Runtime {
 
     /// Opens a session, or creates it, and makes this runtime its writer.
     pub async fn session(&self, id: impl AsRef<str>) -> Result<Session, Error> {
-        let link = Link::to(&self.shared, SessionId::new(id)?);
-        link.admit()?;
-        link.ask_retrying(Letter::Open).await?;
-        Ok(Session { link })
+        let port = self.directory.port(SessionId::new(id)?);
+        port.link().admit()?;
+        port.link().ask_retrying(SessionMessage::Open).await?;
+        Ok(Session::new(port))
     }
 
     /// Removes a session and its log for good. A handle that is used afterwards finds it empty.
     pub async fn delete(&self, id: impl AsRef<str>) -> Result<(), Error> {
-        let link = Link::to(&self.shared, SessionId::new(id)?);
-        link.admit()?;
-        Session { link: link.clone() }.cancel().await;
-        link.ask(Letter::Delete).await
+        let port = self.directory.port(SessionId::new(id)?);
+        port.link().admit()?;
+        Session::new(port.clone()).cancel().await;
+        port.link().ask(SessionMessage::Delete).await
     }
 
     /// The store, for listing, forking, copying and reading without opening a session.
     pub fn store(&self) -> &Arc<dyn Store> {
-        &self.shared.store
+        &self.directory.environment.store
     }
 
     /// The supervisor, which takes the host's requests as messages. Stopping it is a shutdown.
@@ -94,9 +94,9 @@ impl Runtime {
     /// What it is doing now.
     pub fn stats(&self) -> Stats {
         Stats {
-            live_sessions: self.shared.slots.iter().filter(|slot| lock(&slot.memo).actor.is_some()).count(),
-            queued_summaries: self.shared.lanes.iter().map(|lane| lane.depth()).sum(),
-            restarts: self.shared.restarts.load(Ordering::Relaxed),
+            live_sessions: self.directory.live().len(),
+            queued_summaries: self.directory.services.lanes.iter().map(Lane::queued).sum(),
+            restarts: self.directory.lifecycle().crashes(),
         }
     }
 
@@ -105,7 +105,7 @@ impl Runtime {
     pub async fn shutdown(&self) {
         // An error means that it had stopped already.
         let _ = self.actor.drain_and_wait(None).await;
-        self.shared.closed.cancelled().await;
+        self.directory.lifecycle().closed.cancelled().await;
     }
 }
 
@@ -195,38 +195,29 @@ impl Builder {
     pub async fn start(self) -> Result<Runtime, Error> {
         let Self { store, settings, summarizers, counter, backend, hooks, parent, options } = self;
         settings.validate()?;
-        let lanes: Vec<_> =
-            summarizers.into_iter().map(|summarizer| Lane::new(summarizer, options.summary_queue)).collect();
+        let lifecycle = Arc::new(Lifecycle::new());
+        let lane = |summarizer| Lane::new(summarizer, options.summary_queue, &lifecycle);
+        let lanes: Vec<_> = summarizers.into_iter().map(lane).collect();
         settings.check_summarizers(&lanes.iter().map(|lane| &*lane.profile.provider).collect::<Vec<_>>())?;
-        if settings.preset == Preset::Default && counter.is_none() {
-            // Loads the tokenizer now, so that no step waits for it.
-            compute(true, || Ok(Preset::Default.count(" "))).await?;
+        if counter.is_none() {
+            // Loads the preset's tokenizer now, so that no step waits for it.
+            let preset = settings.preset;
+            blocking(move || preset.count(" ")).await?;
         }
-        let shared = Arc::new(Shared {
-            store,
-            sizer: Sizer::new(settings.into(), counter),
-            backend,
-            hooks,
-            options,
-            slots: Default::default(),
-            monitor: Worker::new(),
-            pruner: Worker::new(),
-            lanes,
-            supervisor: Default::default(),
-            restarts: 0.into(),
-            closing: Default::default(),
-            closed: Default::default(),
-            tasks: Default::default(),
-            tokio: tokio::runtime::Handle::current(),
-        });
-        let supervisor = Supervisor(shared.clone());
+        let monitor = PressureMonitor { backend };
+        let directory = Arc::new(Directory::new(
+            Environment { store, sizer: policy::sizer(settings.into(), counter), lifecycle: lifecycle.clone() },
+            Services { pruner: Worker::new(&lifecycle), lanes, hooks, hook_timeout: options.hook_timeout },
+            Monitor { worker: Worker::new(&lifecycle), backend: monitor.backend() },
+        ));
+        let supervisor = Supervisor { directory: directory.clone(), monitor, options };
         let started = match parent {
             Some(parent) => Supervisor::spawn_linked(None, supervisor, (), parent).await,
             None => Supervisor::spawn(None, supervisor, ()).await,
         };
         // Only a parent that has stopped can make this fail.
         let (actor, _) = started.map_err(|_| Error::ShutDown)?;
-        Ok(Runtime { shared, actor })
+        Ok(Runtime { directory, actor })
     }
 }
 

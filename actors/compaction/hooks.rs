@@ -1,11 +1,14 @@
 //! A host's say before a compaction, and its news after one.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::link::Link;
 use crate::{
-    log::{Compaction, Remedy, SessionView, Trigger},
+    actors::session::Link,
+    engine::SessionView,
+    log::{Compaction, Remedy, Trigger},
     model::SessionId,
     policy::span::Preview,
 };
@@ -59,20 +62,19 @@ pub enum Verdict {
     Summary(String),
 }
 
-impl Link {
-    /// Runs a hook in a task of its own, and tells the host if it does not end well.
-    pub(super) async fn run_hook<T: Send + 'static>(
-        &self,
-        hook: impl Future<Output = Result<T, HookError>> + Send + 'static,
-    ) -> Option<T> {
-        let task = AbortOnDropHandle::new(tokio::spawn(hook));
-        let reason = match tokio::time::timeout(self.shared.options.hook_timeout, task).await {
-            Ok(Ok(Ok(value))) => return Some(value),
-            Ok(Ok(Err(error))) => error.to_string(),
-            Ok(Err(_)) => "it panicked".into(),
-            Err(_) => "it timed out".into(),
-        };
-        self.tell(Remedy::HookFailed { reason }).await;
-        None
-    }
+/// Runs a hook in a task of its own, and tells the host if it does not end well.
+pub(super) async fn run<T: Send + 'static>(
+    link: &Link,
+    timeout: Duration,
+    hook: impl Future<Output = Result<T, HookError>> + Send + 'static,
+) -> Option<T> {
+    let task = AbortOnDropHandle::new(tokio::spawn(hook));
+    let reason = match tokio::time::timeout(timeout, task).await {
+        Ok(Ok(Ok(value))) => return Some(value),
+        Ok(Ok(Err(error))) => error.to_string(),
+        Ok(Err(_)) => "it panicked".into(),
+        Err(_) => "it timed out".into(),
+    };
+    link.tell(Remedy::HookFailed { reason }).await;
+    None
 }

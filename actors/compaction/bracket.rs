@@ -1,0 +1,57 @@
+//! A bracket: the lock of one compaction, from its start event to its end event.
+
+use crate::{
+    actors::session::{Claim, Link, SessionMessage},
+    engine::{Chosen, Committed},
+    log::Compaction,
+    model::{Error, Seq},
+    summary::Draft,
+};
+
+/// However its holder ends, the session is told to close what is left open.
+pub(super) struct Bracket {
+    link: Link,
+    id: Seq,
+    chosen: Chosen,
+    /// `None` once the end is logged.
+    claim: Option<Claim>,
+}
+
+impl Bracket {
+    pub(super) async fn open(link: &Link, chosen: Chosen) -> Result<Self, Error> {
+        let message = Box::new(chosen.clone());
+        let own = link.clone();
+        // The bracket is made inside the answer, so that it is closed even if this future is dropped first.
+        let bracket = move |claim: Claim| Self { link: own, id: claim.id(), chosen, claim: Some(claim) };
+        link.ask(|answer| SessionMessage::BeginCompaction(message, answer.converting(bracket))).await
+    }
+
+    /// Logs the summary, the checkpoint and the end, working them out off the async workers if that is `slow`.
+    pub(super) async fn commit(&mut self, draft: Draft, stands_in: bool, slow: bool) -> Result<Compaction, Error> {
+        let id = self.id;
+        let chosen = self.chosen.clone();
+        let commit = self.link.transact(slow, move |engine| engine.commit_compaction(id, &chosen, draft, stands_in));
+        let Committed { compaction, freed } = commit.await?;
+        self.claim = None;
+        metrics::counter!("foldlog_tokens_saved_total", "by" => "summary").increment(freed.0);
+        Ok(compaction)
+    }
+
+    /// Logs the end of a failed compaction. If even that fails, dropping the bracket sees to the lock.
+    pub(super) async fn fail(mut self, error: &Error) {
+        let id = self.id;
+        let reason = error.to_string();
+        if self.link.transact(false, move |engine| Ok((engine.fail_compaction(id, reason), ()))).await.is_ok() {
+            self.claim = None;
+        }
+    }
+}
+
+impl Drop for Bracket {
+    fn drop(&mut self) {
+        let Some(claim) = self.claim.take() else { return };
+        // Release the claim first: the session closes only a compaction that nobody holds.
+        drop(claim);
+        self.link.send(SessionMessage::CloseAbandoned);
+    }
+}

@@ -1,0 +1,175 @@
+//! What one session's compactions have in common: the one in the background, recent failures, and
+//! the signal that calls them all off.
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use tokio_util::{sync::CancellationToken, task::task_tracker::TaskTrackerToken};
+
+use super::{
+    background::{Background, BackgroundTask},
+    hooks::Hooks,
+};
+use crate::{
+    actors::{
+        pruner::Propose,
+        session::Link,
+        summarizer::{Breaker, Lane},
+        worker::Worker,
+    },
+    engine::Engine,
+    lock::lock,
+    log::{Compaction, Rewrite},
+    model::Error,
+    policy::{Availability, BackgroundSummary, SummarizerStatus, rewrite::Rewriter},
+};
+
+/// What the compactions of all sessions use.
+pub(in crate::actors) struct Services {
+    pub(in crate::actors) pruner: Arc<Worker<Propose>>,
+    pub(in crate::actors) lanes: Vec<Lane>,
+    pub(in crate::actors) hooks: Option<Arc<dyn Hooks>>,
+    pub(in crate::actors) hook_timeout: Duration,
+}
+
+pub(in crate::actors) struct Coordinator {
+    pub(in crate::actors) link: Link,
+    pub(super) services: Arc<Services>,
+    history: Mutex<History>,
+}
+
+pub(super) struct History {
+    background: Option<Background>,
+    /// Rests after this session's summaries have failed.
+    pub(super) failures: Breaker,
+    /// Keeps a hook that has vetoed from being asked again at every step.
+    pub(super) vetoes: Breaker,
+    /// The parent of the token of every compaction under way.
+    cancel: CancellationToken,
+}
+
+/// Work that shutdown waits for, and that the caller's signal, the session's `cancel` and shutdown all call off.
+pub(in crate::actors) struct Scope {
+    signal: CancellationToken,
+    cancel: CancellationToken,
+    _tracked: TaskTrackerToken,
+}
+
+impl Scope {
+    pub(in crate::actors) async fn run<T, F: Future<Output = T>>(self, work: impl FnOnce(CancellationToken) -> F) -> T {
+        let relay = async {
+            self.signal.cancelled().await;
+            self.cancel.cancel();
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            never = relay => never,
+            result = work(self.cancel.clone()) => result,
+        }
+    }
+}
+
+impl Coordinator {
+    pub(in crate::actors) fn new(link: Link, services: Arc<Services>) -> Self {
+        let history = History {
+            background: None,
+            failures: Breaker::after_failures(1),
+            vetoes: Breaker::after_failures(1),
+            cancel: link.lifecycle().closing.child_token(),
+        };
+        Self { link, services, history: history.into() }
+    }
+
+    /// A scope that any later [`cancel`](Self::cancel) calls off.
+    pub(in crate::actors) fn scope(&self, signal: &CancellationToken) -> Scope {
+        let cancel = self.history().cancel.child_token();
+        Scope { signal: signal.clone(), cancel, _tracked: self.link.lifecycle().tasks.token() }
+    }
+
+    /// Calls off every compaction that has been asked for so far.
+    pub(in crate::actors) fn cancel(&self) {
+        let fresh = self.link.lifecycle().closing.child_token();
+        std::mem::replace(&mut self.history().cancel, fresh).cancel();
+    }
+
+    pub(in crate::actors) fn summarizer_status(&self, engine: &Engine) -> SummarizerStatus {
+        let lane = Lane::choose(&self.services.lanes, engine).map(|(lane, _)| lane);
+        let next = engine.state().next;
+        let history = self.history();
+        let failed = history.failures.is_resting(next);
+        let vetoed = history.vetoes.is_resting(next);
+        let background = history.background.as_ref().map_or(BackgroundSummary::None, Background::status);
+        drop(history);
+        let model = match lane {
+            None => Availability::Absent,
+            Some(lane) if failed || lane.is_resting() => Availability::Resting,
+            Some(_) => Availability::Ready,
+        };
+        let discouraged = failed || vetoed || model == Availability::Resting || lane.is_some_and(Lane::is_crowded);
+        SummarizerStatus { model, background, discouraged }
+    }
+
+    /// Whether a background summary is under way.
+    pub(in crate::actors) fn has_background(&self) -> bool {
+        self.background().is_some()
+    }
+
+    /// Waits for the background summary to be committed, if one is under way.
+    pub(in crate::actors) async fn commit_background(&self) -> Option<Compaction> {
+        self.background()?.commit().await
+    }
+
+    /// Makes room for a compaction that was asked for.
+    pub(in crate::actors) async fn call_off_background(&self) {
+        if let Some(background) = self.background() {
+            background.call_off().await;
+        }
+    }
+
+    /// One pass of the pruner over the whole surface. Returns how many messages it rewrote.
+    pub(in crate::actors) async fn prune(&self) -> Result<usize, Error> {
+        let engine = self.link.engine().await?;
+        let pruning = engine.pruning();
+        self.rewrite(engine, pruning).await
+    }
+
+    /// Has the pruner work out smaller copies, and commits them. Returns how many there were.
+    pub(super) async fn rewrite(&self, engine: Engine, rewriter: Arc<dyn Rewriter>) -> Result<usize, Error> {
+        let job = |answer| Propose { engine: engine.clone(), rewriter: rewriter.clone(), answer };
+        let proposal = self.link.lifecycle().ask_retrying(|answer| self.services.pruner.send(job(answer))).await?;
+        drop(engine);
+        if proposal.is_empty() {
+            return Ok(0);
+        }
+        let by = match proposal.rewrite {
+            Rewrite::Pruned => "pruning",
+            Rewrite::Masked => "masking",
+            Rewrite::Shortened => "shortening",
+        };
+        let done = self.link.transact(false, |engine| Ok(proposal.into_events(engine.state()))).await?;
+        metrics::counter!("foldlog_tokens_saved_total", "by" => by).increment(done.freed.0);
+        Ok(done.messages)
+    }
+
+    /// Registers a new background summary, unless one is under way.
+    pub(super) fn start_background(&self) -> Option<BackgroundTask> {
+        let mut history = self.history();
+        if history.background.as_ref().is_some_and(|background| background.status() != BackgroundSummary::None) {
+            return None;
+        }
+        let (background, task) = Background::new(history.cancel.child_token());
+        history.background = Some(background);
+        Some(task)
+    }
+
+    pub(super) fn history(&self) -> MutexGuard<'_, History> {
+        lock(&self.history)
+    }
+
+    fn background(&self) -> Option<Background> {
+        self.history().background.clone().filter(|background| background.status() != BackgroundSummary::None)
+    }
+}

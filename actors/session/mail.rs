@@ -1,0 +1,123 @@
+//! What a session's actor can be asked.
+
+use std::sync::{
+    Arc, Weak,
+    atomic::{AtomicUsize, Ordering},
+};
+
+use crate::{
+    actors::lifecycle::Answer,
+    engine::{Arrival, Chosen, Engine},
+    log::EventKind,
+    model::{Error, Seq},
+    wire::{Header, Request},
+};
+
+pub(in crate::actors) enum SessionMessage {
+    /// The host opens the session, which also takes it back from another writer.
+    Open(Answer<()>),
+    /// A copy of the engine. It is served even while the store is failing.
+    Read(Answer<Engine>),
+    /// The same, if this turn is open.
+    ReadInTurn(TurnRef, Answer<Engine>),
+    /// The request as things stand, with no check of pressure.
+    Render(TurnRef, Answer<Rendered>),
+    SetHeader(Box<Header>, Answer<()>),
+    BeginTurn(Option<Arrival>, Answer<Claim>),
+    EndTurn(TurnRef, Answer<()>),
+    Append(Option<TurnRef>, Arrival, Answer<Seq>),
+    BeginCompaction(Box<Chosen>, Answer<Claim>),
+    /// Decide on the current state and log the result, with nothing in between.
+    Transact {
+        slow: bool,
+        decide: Decide,
+        answer: Answer<()>,
+    },
+    /// A claim has lapsed: close what it left open.
+    CloseAbandoned,
+    /// Put the session away, if it is idle.
+    RetireIfIdle,
+    /// Put it away, whatever it is doing.
+    Retire(Answer<()>),
+    Delete(Answer<()>),
+}
+
+pub(in crate::actors) type Decide = Box<dyn FnOnce(&Engine) -> Result<Vec<EventKind>, Error> + Send>;
+
+/// A request, and the engine at the moment that it was made.
+pub(in crate::actors) struct Rendered {
+    pub(in crate::actors) request: Request,
+    pub(in crate::actors) engine: Engine,
+}
+
+/// A message, counted for as long as it waits in the mailbox.
+pub(in crate::actors) struct Mail {
+    pub(super) message: SessionMessage,
+    pub(super) counted: Counted,
+}
+
+pub(super) struct Counted(Arc<AtomicUsize>);
+
+impl Counted {
+    pub(super) fn among(queued: &Arc<AtomicUsize>) -> Self {
+        queued.fetch_add(1, Ordering::Relaxed);
+        Self(queued.clone())
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+/// Held by whoever runs the turn or the compaction that began at a seq. It lapses however its holder
+/// ends, so nothing stays open because a message was lost.
+#[derive(Debug)]
+pub(in crate::actors) struct Claim(Arc<Seq>);
+
+impl Claim {
+    pub(in crate::actors) fn id(&self) -> Seq {
+        *self.0
+    }
+
+    /// The turn that this claim is on.
+    pub(in crate::actors) fn turn(&self) -> TurnRef {
+        TurnRef { id: self.id(), claim: Some(Arc::downgrade(&self.0)) }
+    }
+}
+
+/// The session's side of a claim.
+#[derive(Default)]
+pub(super) struct Granted(Weak<Seq>);
+
+impl Granted {
+    pub(super) fn grant(&mut self, id: Seq) -> Claim {
+        let claim = Arc::new(id);
+        self.0 = Arc::downgrade(&claim);
+        Claim(claim)
+    }
+
+    /// The id that is claimed, unless the claim has lapsed.
+    pub(super) fn holder(&self) -> Option<Seq> {
+        self.0.upgrade().map(|id| *id)
+    }
+
+    /// Whether `turn` may be this one. Ids start again when a session is deleted, and claims do not.
+    pub(super) fn admits(&self, turn: &TurnRef) -> bool {
+        turn.claim.as_ref().is_none_or(|claim| claim.ptr_eq(&self.0))
+    }
+}
+
+/// Names a turn: by its claim if a handle asks, and by its id alone if a message does.
+#[derive(Clone, Debug)]
+pub(in crate::actors) struct TurnRef {
+    pub(in crate::actors) id: Seq,
+    claim: Option<Weak<Seq>>,
+}
+
+impl From<Seq> for TurnRef {
+    fn from(id: Seq) -> Self {
+        Self { id, claim: None }
+    }
+}

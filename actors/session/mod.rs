@@ -1,0 +1,13 @@
+//! The SessionActor: the only writer of one log. It waits for the store, and never for a model.
+
+mod actor;
+mod journal;
+mod link;
+mod mail;
+mod slot;
+
+pub(super) use self::{
+    link::Link,
+    mail::{Claim, Rendered, SessionMessage, TurnRef},
+    slot::Environment,
+};

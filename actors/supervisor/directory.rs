@@ -1,0 +1,80 @@
+//! The sessions that a runtime knows of: those with an actor or a handle.
+
+use std::{sync::Arc, time::Duration};
+
+use dashmap::DashMap;
+
+use crate::{
+    actors::{
+        compaction::{Coordinator, Services},
+        host::{Monitor, Port},
+        lifecycle::Lifecycle,
+        session::{Environment, Link, SessionMessage},
+    },
+    model::SessionId,
+};
+
+pub(in crate::actors) struct Directory {
+    pub(in crate::actors) environment: Arc<Environment>,
+    pub(in crate::actors) services: Arc<Services>,
+    pub(super) monitor: Arc<Monitor>,
+    sessions: DashMap<SessionId, Arc<Coordinator>>,
+}
+
+impl Directory {
+    pub(in crate::actors) fn new(environment: Environment, services: Services, monitor: Monitor) -> Self {
+        Self {
+            environment: environment.into(),
+            services: services.into(),
+            monitor: monitor.into(),
+            sessions: DashMap::new(),
+        }
+    }
+
+    pub(in crate::actors) fn lifecycle(&self) -> &Arc<Lifecycle> {
+        &self.environment.lifecycle
+    }
+
+    /// The way to a session. Nothing is opened until it is sent a request.
+    pub(in crate::actors) fn port(&self, id: SessionId) -> Port {
+        let new = || Coordinator::new(Link::new(id.clone(), self.environment.clone()), self.services.clone()).into();
+        let coordinator = self.sessions.entry(id.clone()).or_insert_with(new).clone();
+        Port { coordinator, monitor: self.monitor.clone() }
+    }
+
+    /// The sessions that are in memory.
+    pub(in crate::actors) fn live(&self) -> Vec<Link> {
+        self.sessions.iter().filter(|session| session.link.is_live()).map(|session| session.link.clone()).collect()
+    }
+
+    /// Puts away the sessions that have been idle for `timeout`, and the longest idle if more than `most` are live.
+    pub(super) fn retire_idle(&self, timeout: Duration, most: usize) {
+        self.sessions
+            .retain(|_, session| Arc::strong_count(session) > 1 || session.link.is_shared() || session.link.is_live());
+        let live = self.live();
+        metrics::gauge!("foldlog_live_sessions").set(live.len() as f64);
+        let surplus = live.len().saturating_sub(most);
+        let mut idle: Vec<_> = live.into_iter().filter_map(|link| Some((link.idle_since()?, link))).collect();
+        idle.sort_unstable_by_key(|(since, _)| *since);
+        for (rank, (since, link)) in idle.into_iter().enumerate() {
+            if rank < surplus || since.elapsed() >= timeout {
+                link.send(SessionMessage::RetireIfIdle);
+            }
+        }
+    }
+
+    /// Refuses new requests, closes open brackets, lets each mailbox empty and releases the leases.
+    pub(super) async fn drain(&self) {
+        let lifecycle = self.lifecycle();
+        lifecycle.closing.cancel();
+        lifecycle.tasks.close();
+        // Twice, because a request that is still queued may start a task, and a task may send more mail.
+        for _ in 0..2 {
+            lifecycle.tasks.wait().await;
+            let live = self.live();
+            futures_util::future::join_all(live.iter().map(|link| link.ask(SessionMessage::Retire))).await;
+        }
+        lifecycle.closed.cancel();
+        self.sessions.clear();
+    }
+}

@@ -1,0 +1,45 @@
+//! The address of a supervised actor, which stays good across its restarts.
+
+use std::sync::Arc;
+
+use ractor::{ActorRef, ActorStatus};
+use tokio::sync::watch;
+
+use super::lifecycle::Lifecycle;
+
+pub(super) struct Worker<M> {
+    current: watch::Sender<Option<ActorRef<M>>>,
+    lifecycle: Arc<Lifecycle>,
+}
+
+impl<M: ractor::Message> Worker<M> {
+    pub(super) fn new(lifecycle: &Arc<Lifecycle>) -> Arc<Self> {
+        Arc::new(Self { current: watch::Sender::new(None), lifecycle: lifecycle.clone() })
+    }
+
+    pub(super) fn started(&self, actor: ActorRef<M>) {
+        self.current.send_replace(Some(actor));
+    }
+
+    /// Sends a message now or, if the actor is being restarted, once it is back. A message that cannot
+    /// be delivered is dropped, and its answer with it.
+    pub(super) fn send(&self, message: M) {
+        let alive = self.current.borrow().clone().filter(is_alive);
+        if let Some(actor) = alive {
+            return drop(actor.send_message(message));
+        }
+        let mut current = self.current.subscribe();
+        let deliver = async move {
+            let restarted = current.wait_for(|actor| actor.as_ref().is_some_and(is_alive)).await;
+            if let Some(actor) = restarted.ok().and_then(|actor| actor.clone()) {
+                drop(actor.send_message(message));
+            }
+        };
+        self.lifecycle.tokio.spawn(self.lifecycle.closed.clone().run_until_cancelled_owned(deliver));
+    }
+}
+
+/// Whether an actor is starting or running, and so will read its mail.
+pub(super) fn is_alive<M>(actor: &ActorRef<M>) -> bool {
+    actor.get_status() <= ActorStatus::Upgrading
+}

@@ -1,0 +1,175 @@
+//! A session as a reader sees it.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    log::{Answered, Event, EventKind, Inconsistency, Node, RecordError, State, record},
+    meter::{Calibration, Meter, Observation, Status},
+    model::{Error, Role, Seq, StoreError, Todo},
+    policy::{self, Policy},
+    render::{Renderer, Sizes},
+    wire::{Header, Message, Request},
+};
+
+/// Raised whenever [`Folded`] or the way that it is derived changes. A snapshot of another version is passed over.
+const SNAPSHOT_VERSION: u8 = 2;
+
+/// A session's state at one point of its log. Reading it changes nothing.
+///
+/// [`Session::view`](crate::Session::view) gives the live one and [`store::load`](crate::store::load)
+/// a stored one. To step through a log, start from the default and [`apply`](Self::apply) each event.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SessionView(Arc<Folded>);
+
+/// All that is derived from a log.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Folded {
+    state: State,
+    calibration: Calibration,
+}
+
+impl SessionView {
+    /// Folds in the next event. One that cannot follow those before it is [`StoreError::Damaged`].
+    pub fn apply(&mut self, event: &Event) -> Result<(), StoreError> {
+        let seq = self.state().next;
+        Arc::make_mut(&mut self.0).apply(event).map_err(|reason| StoreError::damaged(seq, reason))
+    }
+
+    /// How full the window is, and whether a turn or a compaction is open.
+    pub fn status(&self) -> Status {
+        self.0.logged_meter().status()
+    }
+
+    /// The header, once one is set.
+    pub fn header(&self) -> Option<&Header> {
+        self.state().header.as_deref()
+    }
+
+    /// The nodes that the model is sent, before repairs.
+    pub fn surface(&self) -> &[Node] {
+        &self.state().surface
+    }
+
+    /// The positions at which the surface can be cut without parting a call from its result, in order.
+    /// A range can be compacted if its start and its end plus one are among them.
+    pub fn cuts(&self) -> Result<Vec<usize>, Error> {
+        let cuts = self.0.logged_policy().cuts(self.state())?;
+        Ok((0..cuts.len()).filter(|position| cuts[*position]).collect())
+    }
+
+    /// Each pin's id, and the message in which it is quoted.
+    pub fn pins(&self) -> impl Iterator<Item = (Seq, &Message)> {
+        self.state().pins.iter().map(|pin| (pin.id, &pin.item.message))
+    }
+
+    /// The model's latest todo list.
+    pub fn todos(&self) -> &[Todo] {
+        self.state().todos.as_ref().map_or(&[], |(_, items)| items)
+    }
+
+    /// What the model would be sent now, with no check of pressure.
+    pub fn request(&self) -> Result<Request, Error> {
+        self.render(self.0.logged_policy(), &mut Renderer::default())
+    }
+
+    /// A request of the host's own system prompt and tools and these messages as they are, which is
+    /// how a log's original messages are exported. Its size is not counted.
+    pub fn request_of(&self, messages: Vec<Message>) -> Result<Request, Error> {
+        let header = Header { model_tools: Vec::new(), ..self.header().ok_or(Error::NoHeader)?.clone() };
+        Ok(Request {
+            header: header.into(),
+            messages: messages.into(),
+            max_output: self.status().max_output,
+            tokens: 0,
+            over: false,
+        })
+    }
+
+    pub(crate) fn state(&self) -> &State {
+        &self.0.state
+    }
+
+    pub(super) fn meter(&self, policy: &'static dyn Policy) -> Meter<'_> {
+        self.0.meter(policy)
+    }
+
+    pub(super) fn render(&self, policy: &'static dyn Policy, renderer: &mut Renderer) -> Result<Request, Error> {
+        let meter = self.meter(policy);
+        let sizes = Sizes { max_output: meter.cap().map(|cap| cap.0), tokens: meter.tokens().0, over: meter.is_over() };
+        renderer.request(self.state(), policy.layout(), sizes)
+    }
+}
+
+impl Folded {
+    /// The preset under which the header was set. A reader has no settings to go by.
+    fn logged_policy(&self) -> &'static dyn Policy {
+        policy::of(self.state.lead.rules.preset)
+    }
+
+    fn logged_meter(&self) -> Meter<'_> {
+        self.meter(self.logged_policy())
+    }
+
+    fn meter(&self, policy: &'static dyn Policy) -> Meter<'_> {
+        Meter { state: &self.state, calibration: &self.calibration, measuring: policy }
+    }
+
+    fn apply(&mut self, event: &Event) -> Result<(), Inconsistency> {
+        let estimate_before = self.logged_meter().estimate();
+        let header_before = self.state.header.clone();
+        let rules_before = self.state.lead.rules;
+        self.state.apply(event)?;
+        match &event.kind {
+            EventKind::Header { header, lead } => {
+                let old = header_before.as_ref().map(|header| &header.route);
+                let same_model = old.is_some_and(|old| old.same_model(&header.route));
+                let same_window = old.is_some_and(|old| old.window == header.route.window);
+                self.calibration.change_header(same_model && rules_before.counts_like(lead.rules), same_window);
+            }
+            EventKind::Message { item, usage, answered, .. } if item.message.role() == Role::Assistant => {
+                let meter = self.logged_meter();
+                let observation = Observation {
+                    usage: usage.as_deref().copied(),
+                    request: answered.unwrap_or(Answered { estimate: estimate_before, ..Answered::default() }),
+                    estimate: meter.estimate(),
+                    stated_window: meter.stated_window(),
+                    cap: meter.cap().unwrap_or_default(),
+                };
+                self.calibration.observe(observation);
+            }
+            EventKind::Replacement { .. } | EventKind::Undo { .. } => self.calibration.note_edit(),
+            EventKind::Checkpoint { .. } => {
+                self.calibration.note_edit();
+                self.calibration.told_cannot_help &= self.logged_meter().is_pressed();
+            }
+            EventKind::TurnEnd { .. } => self.calibration.end_turn(),
+            EventKind::Remedy(remedy) => self.calibration.learn(remedy),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+/// A session's state at one point of its log, which lets it open without reading what is shadowed.
+/// It is only a cache: a store may lose it, or keep none.
+#[derive(Clone, Debug)]
+pub struct Snapshot(pub(crate) SessionView);
+
+impl Snapshot {
+    /// The seq of the first event that it does not include.
+    pub fn next_seq(&self) -> Seq {
+        self.0.state().next
+    }
+
+    /// The bytes for a [`Store`](crate::store::Store) to keep.
+    pub fn encode(&self) -> Vec<u8> {
+        record::encode(SNAPSHOT_VERSION, &self.0.0)
+    }
+
+    /// Reads what [`Snapshot::encode`] wrote.
+    pub fn decode(bytes: &[u8]) -> Result<Self, RecordError> {
+        record::decode(SNAPSHOT_VERSION, bytes).map(|folded| Self(SessionView(folded)))
+    }
+}

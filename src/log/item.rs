@@ -1,0 +1,109 @@
+//! A message with what was counted and found in it when it was logged.
+
+use std::sync::{Arc, OnceLock};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    model::{
+        Estimate,
+        files::{self, FileUse, Line},
+    },
+    wire::{Message, Piece},
+};
+
+/// A message with its size, which is counted once.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Item {
+    /// The message.
+    pub message: Message,
+    /// Its size in tokens, before calibration.
+    pub tokens: u64,
+    /// What is known of its pieces.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) detail: Option<Arc<Detail>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Detail {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) reasoning: Estimate,
+    /// One for each call or result.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) tools: Vec<ToolPart>,
+    /// The whole paths that a ledger in the message lists, the most useful first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) ledger: Vec<String>,
+    #[serde(skip)]
+    lines: LineCache,
+}
+
+/// The lines of each call or result, found when they are first needed. It is no part of the state.
+#[derive(Clone, Debug, Default)]
+struct LineCache(OnceLock<Vec<Box<[Line]>>>);
+
+impl PartialEq for LineCache {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+/// One call or result.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ToolPart {
+    #[serde(rename = "tokens")]
+    pub(crate) size: Estimate,
+    /// Whether masking has nothing more to take from it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) masked: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) files: Option<FileUse>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+impl Item {
+    pub(crate) fn new(message: Message, size: Estimate) -> Self {
+        Self { message, tokens: size.0, detail: None }
+    }
+
+    pub(crate) fn size(&self) -> Estimate {
+        Estimate(self.tokens)
+    }
+
+    pub(crate) fn piece_size(&self, piece: Piece) -> Estimate {
+        let reasoning = self.detail.as_ref().map_or(Estimate::ZERO, |detail| detail.reasoning);
+        match piece {
+            Piece::Reasoning => reasoning,
+            Piece::Tool(index) => self.tools().get(index).map_or(Estimate::ZERO, |part| part.size),
+            Piece::Body => self.size() - reasoning - self.tools_size(),
+        }
+    }
+
+    pub(crate) fn tools(&self) -> &[ToolPart] {
+        self.detail.as_ref().map_or(&[], |detail| &detail.tools)
+    }
+
+    pub(crate) fn tools_size(&self) -> Estimate {
+        self.tools().iter().map(|part| part.size).sum()
+    }
+
+    /// The lines of one call or result. A masked one has none.
+    pub(crate) fn lines(&self, part: usize) -> &[Line] {
+        let is_whole = |detail: &&Detail| detail.tools.get(part).is_some_and(|part| !part.masked);
+        let Some(detail) = self.detail.as_deref().filter(is_whole) else { return &[] };
+        let find = || self.message.tool_parts().map(|part| files::lines_in(&part.to_plain_text())).collect();
+        detail.lines.0.get_or_init(find).get(part).map_or(&[], |lines| lines)
+    }
+
+    pub(crate) fn ledger(&self) -> &[String] {
+        self.detail.as_ref().map_or(&[], |detail| &detail.ledger)
+    }
+
+    pub(crate) fn detail_mut(&mut self) -> &mut Detail {
+        Arc::make_mut(self.detail.get_or_insert_default())
+    }
+}

@@ -1,0 +1,188 @@
+//! What a provider's usage and refusals have shown about its count and its window.
+//!
+//! Like the state, this is a fold over the log. Unlike the state, it depends on tuning numbers, so two
+//! releases may draw different conclusions from one log.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    log::{Answered, Remedy},
+    model::{Estimate, Tokens, Usage, tuning::meter::*},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Calibration {
+    /// How far the last reply's usage, prompt and output together, was above the estimate.
+    pub(crate) correction: Tokens,
+    sample: Option<Sample>,
+    /// The window that a refusal stated.
+    pub(super) stated_window: Option<Tokens>,
+    guess: Option<Guess>,
+    /// How many guesses have run out.
+    expired_guesses: u32,
+    /// Whether the last usage showed that the server drops history.
+    truncating: bool,
+    /// Whether the host has been told that no compaction can get under the threshold, and none has since.
+    pub(crate) told_cannot_help: bool,
+}
+
+/// A window inferred from refusals that gave no figures. They may have been passing faults, so it expires.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Guess {
+    window: Tokens,
+    /// How many requests have been accepted under it.
+    replies: u32,
+}
+
+/// One request, as both sides counted it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Sample {
+    estimate: Estimate,
+    reported: Tokens,
+    /// Whether that request is still a prefix of the next.
+    is_prefix: bool,
+    /// Whether `reported` was inferred from a refusal, and not read from usage.
+    inferred: bool,
+}
+
+/// A reply, and the session's figures once it is on the surface.
+pub(crate) struct Observation {
+    pub(crate) usage: Option<Usage>,
+    pub(crate) request: Answered,
+    pub(crate) estimate: Estimate,
+    pub(crate) stated_window: Option<Tokens>,
+    pub(crate) cap: Tokens,
+}
+
+impl Calibration {
+    pub(crate) fn observe(&mut self, reply: Observation) {
+        let usage = reply.usage.unwrap_or_default();
+        let reported = Tokens(usage.prompt_tokens);
+        self.correction = reported + Tokens(usage.completion_tokens) - Tokens(reply.estimate.0);
+        self.age_guess();
+        if reported == Tokens::ZERO {
+            return;
+        }
+        let estimate = reply.request.estimate;
+        self.truncating = self.shows_truncation(estimate, reported);
+        if self.truncating {
+            return;
+        }
+        let reported = reported.min(reply.stated_window.unwrap_or(Tokens::MAX));
+        let old_density = self.density();
+        self.sample = Some(Sample { estimate, reported, is_prefix: !reply.request.stale, inferred: false });
+        let change = self.density() / old_density;
+        if let Some(guess) = &mut self.guess {
+            // The guess was worked out with the old density, so it changes with it.
+            let prompt = Tokens(((guess.window - reply.cap).as_f64() * change).round() as u64);
+            // This request was accepted, so the window holds at least that much.
+            guess.window = prompt.max(reported) + reply.cap;
+        }
+    }
+
+    /// What to tell the host about this usage, if it is the first to show truncation.
+    pub(crate) fn finding(&self, sent: Estimate, usage: &Usage) -> Option<Remedy> {
+        let reported = usage.prompt_tokens;
+        let is_news = reported > 0 && !self.truncating && self.shows_truncation(sent, Tokens(reported));
+        is_news.then_some(Remedy::ServerTruncates { sent: sent.0, reported })
+    }
+
+    pub(crate) fn learn(&mut self, remedy: &Remedy) {
+        match *remedy {
+            Remedy::WindowLearnt { window, stated: true } => self.stated_window = Some(Tokens(window)),
+            Remedy::WindowLearnt { window, stated: false } => {
+                self.guess = Some(Guess { window: Tokens(window), replies: 0 });
+            }
+            Remedy::Recounted { estimate, reported } => {
+                let (estimate, reported) = (Estimate(estimate), Tokens(reported));
+                self.sample = Some(Sample { estimate, reported, is_prefix: true, inferred: true });
+            }
+            Remedy::CannotHelp { .. } => self.told_cannot_help = true,
+            _ => {}
+        }
+    }
+
+    pub(crate) fn note_edit(&mut self) {
+        if let Some(sample) = &mut self.sample {
+            sample.is_prefix = false;
+        }
+    }
+
+    /// Forgets what a new header makes untrue.
+    pub(crate) fn change_header(&mut self, same_count: bool, same_window: bool) {
+        self.correction = Tokens::ZERO;
+        self.told_cannot_help = false;
+        if !same_count {
+            *self = Self::default();
+        } else if !same_window {
+            self.stated_window = None;
+            self.guess = None;
+            self.expired_guesses = 0;
+        }
+    }
+
+    /// Loosens what was inferred from refusals, so that it does not cramp the session for ever.
+    pub(crate) fn end_turn(&mut self) {
+        // No request was accepted under this guess, so the window was not what was wrong.
+        self.guess.take_if(|guess| guess.replies == 0);
+        if let Some(sample) = self.sample.as_mut().filter(|sample| sample.inferred) {
+            let excess = sample.reported.0.saturating_sub(sample.estimate.0);
+            sample.reported -= Tokens(excess.div_ceil(RECOUNT_DECAY_PARTS));
+        }
+    }
+
+    /// The provider's tokens for each unit of the estimate. It is never below one, which errs on the safe side.
+    pub(crate) fn density(&self) -> f64 {
+        // Adding to both sides keeps the template from swaying the ratio of a small request.
+        let ratio = |sample: Sample| {
+            (sample.reported.as_f64() + TEMPLATE.as_f64()) / (sample.estimate.as_f64() + TEMPLATE.as_f64())
+        };
+        self.sample.map_or(1.0, ratio).clamp(1.0, MAX_DENSITY)
+    }
+
+    /// The tokens that an estimate comes to at that density.
+    pub(super) fn scale(&self, estimate: Estimate) -> Tokens {
+        Tokens((estimate.as_f64() * self.density()).ceil() as u64)
+    }
+
+    /// How far the last report was above the scaled estimate, or below it.
+    pub(super) fn surplus(&self) -> i64 {
+        self.sample.map_or(0, |sample| (sample.reported.as_f64() - self.scale(sample.estimate).as_f64()) as i64)
+    }
+
+    /// The part of the surplus that is put down to the chat template, and so is expected in every request.
+    pub(super) fn template(&self) -> Tokens {
+        Tokens(self.surplus().max(0) as u64).min(TEMPLATE)
+    }
+
+    /// Whether the last report is of a prefix of the next request.
+    pub(super) fn covers_prefix(&self) -> bool {
+        self.sample.is_some_and(|sample| sample.is_prefix) && !self.truncating
+    }
+
+    pub(super) fn guessed_window(&self) -> Option<Tokens> {
+        self.guess.map(|guess| guess.window)
+    }
+
+    fn age_guess(&mut self) {
+        let Some(guess) = &mut self.guess else { return };
+        guess.replies += 1;
+        if guess.replies >= GUESS_REPLIES << self.expired_guesses.min(GUESS_DOUBLINGS) {
+            self.guess = None;
+            self.expired_guesses = self.expired_guesses.saturating_add(1);
+        }
+    }
+
+    /// A server that drops history reports under half of what was sent, or no growth when there was some.
+    fn shows_truncation(&self, estimate: Estimate, reported: Tokens) -> bool {
+        // The comparison is of raw counts: the density is what is in doubt.
+        let sent = Tokens(estimate.0);
+        let stalled = self.sample.filter(|sample| sample.is_prefix && !sample.inferred).is_some_and(|sample| {
+            let growth = sent - Tokens(sample.estimate.0);
+            growth > TEMPLATE
+                && reported - sample.reported < TRUNCATED_GROWTH.of(growth)
+                && reported < TRUNCATED_TOTAL.of(sent)
+        });
+        stalled || sent - reported > reported.max(TEMPLATE)
+    }
+}

@@ -1,0 +1,44 @@
+//! What every decision is made from.
+
+use super::{Meter, Sizer};
+use crate::{
+    log::State,
+    model::{Estimate, Tokens},
+    settings::{ResolvedSettings, Settings},
+};
+
+/// A session as it stands, with its meter and its settings.
+#[derive(Clone, Copy)]
+pub(crate) struct Context<'a> {
+    pub(crate) state: &'a State,
+    pub(crate) meter: Meter<'a>,
+    pub(crate) sizer: &'a Sizer,
+    pub(crate) settings: &'a Settings,
+}
+
+impl<'a> Context<'a> {
+    pub(crate) fn new(meter: Meter<'a>, sizer: &'a Sizer) -> Self {
+        Self { state: meter.state, meter, sizer, settings: &sizer.settings }
+    }
+
+    /// The settings that a model policy can override, for the session's route.
+    pub(crate) fn resolved(self) -> ResolvedSettings<'a> {
+        self.settings.resolved(self.state.route())
+    }
+
+    /// The window, or zero while it is unknown.
+    pub(crate) fn window_or_zero(self) -> Tokens {
+        self.meter.window().unwrap_or_default()
+    }
+
+    /// What the surface may take in a prompt of at most `tokens`.
+    pub(crate) fn room_within(self, tokens: Option<Tokens>) -> Estimate {
+        self.meter.estimate_within(tokens.unwrap_or(Tokens::MAX)) - self.meter.fixed()
+    }
+
+    /// Whether a safe point was marked, and the window is full enough for it to compact.
+    pub(crate) fn is_at_safe_point(self) -> bool {
+        let past = |(ratio, window): (f64, Tokens)| self.meter.tokens().as_f64() > window.as_f64() * ratio;
+        self.state.safe_point && self.settings.safe_point_ratio.zip(self.meter.window()).is_some_and(past)
+    }
+}

@@ -1,0 +1,223 @@
+//! Every number that was chosen by judgement or by measurement, with its reason.
+//!
+//! None of them changes the fold of a log, so each can be changed without touching stored sessions.
+//! What users can set is in `settings`, and what providers state is in `wire`.
+
+/// Counting, calibration and the window.
+pub(crate) mod meter {
+    use crate::model::{Estimate, Share, Tokens};
+
+    /// What a block or a message costs beyond its text.
+    pub(crate) const FRAME: Estimate = Estimate(4);
+    /// An image at the large providers' default resolution.
+    pub(crate) const MEDIA: Estimate = Estimate(1600);
+    /// The most that a stand-in for a missing result adds, or the label of a result with no call.
+    pub(crate) const STAND_IN: Estimate = Estimate(20);
+    /// The most that a short reply between two user messages adds.
+    pub(crate) const BRIDGE: Estimate = Estimate(8);
+    /// Less room than this cannot hold even a shortened checkpoint and a shortened request.
+    pub(crate) const LEAST_ROOM: Estimate = Estimate(96);
+    /// About the most that a provider's chat template adds to a request. A smaller difference between
+    /// its count and ours says little about its tokenizer.
+    pub(crate) const TEMPLATE: Tokens = Tokens(1000);
+    /// No tokenizer counts text this many times as high as another. Usage beyond it counts something else.
+    pub(crate) const MAX_DENSITY: f64 = 4.0;
+    /// The part of the window that is left free for errors of counting.
+    pub(crate) const WINDOW_MARGIN: Share = Share(1, 100);
+    /// Pressure begins at this share of the largest prompt at the latest, however large the output cap.
+    pub(crate) const LATEST_THRESHOLD: Share = Share(9, 10);
+    /// How many replies a first guess at the window lasts. Testing it again costs one refusal.
+    pub(crate) const GUESS_REPLIES: u32 = 8;
+    /// Each later guess lasts twice as long, up to this many doublings.
+    pub(crate) const GUESS_DOUBLINGS: u32 = 10;
+    /// A count that was inferred from a refusal loses one part in this many of its excess with each
+    /// turn, so that a passing fault does not cramp a session for ever.
+    pub(crate) const RECOUNT_DECAY_PARTS: u64 = 20;
+    /// A server is taken to drop history if its count grows by less than this share of ours...
+    pub(crate) const TRUNCATED_GROWTH: Share = Share(1, 4);
+    /// ...and is below this share of ours in all.
+    pub(crate) const TRUNCATED_TOTAL: Share = Share(3, 4);
+}
+
+/// Learning from a request that was refused as too long.
+pub(crate) mod overflow {
+    use crate::model::Share;
+
+    /// How much a count is raised each time that it proves too low.
+    pub(crate) const RECOUNT_RAISE: Share = Share(1, 4);
+    /// With no figures to go on, the next window to try is this share of the refused request.
+    pub(crate) const NEXT_GUESS: Share = Share(3, 4);
+    /// After so many refusals in a row, the provider's figures have not helped, and the window is guessed.
+    pub(crate) const RETRIES_BEFORE_GUESSING: u32 = 3;
+}
+
+/// The default preset's choice of a remedy.
+pub(crate) mod ladder {
+    use crate::model::Share;
+
+    /// The least that masking must free, as a share of the window, to be worth breaking the cache.
+    pub(crate) const LEAST_BATCH: Share = Share(1, 10);
+    /// An edit under pressure must get this share of the least batch below the threshold, or the next
+    /// step would need another.
+    pub(crate) const RELIEF: Share = Share(1, 2);
+    /// A batch that makes the provider read this share of the working set again may as well be a summary.
+    pub(crate) const DEEP_EDIT: Share = Share(1, 2);
+    /// The tail takes at most this share of the room, whatever the settings say.
+    pub(crate) const MOST_TAIL: Share = Share(1, 2);
+    /// A summary that cannot make the request fit is still made if it frees this share of the room.
+    pub(crate) const PARTIAL_SUMMARY: Share = Share(1, 4);
+    /// Masking to fit frees this share of the window more than is needed, as its list of paths takes some back.
+    pub(crate) const SQUEEZE_MARGIN: Share = Share(1, 50);
+
+    // How often one step may use each remedy. Sizes after an edit are only predicted, so a remedy may
+    // fall short and be needed again. The bounds are what makes every step end.
+
+    /// Maskings that are expected to be enough.
+    pub(crate) const SUFFICIENT_MASKINGS: u8 = 3;
+    /// Those, and one more that frees whatever it can.
+    pub(crate) const MASKINGS: u8 = 4;
+    /// Waits for compactions that others began.
+    pub(crate) const WAITS: u8 = 4;
+    /// Summaries by a model, and likewise digests: one that spares the tail, and one that does not.
+    pub(crate) const SUMMARIES: u8 = 2;
+    /// Shortenings between two summaries of everything.
+    pub(crate) const SHORTENINGS: u8 = 3;
+    /// Summaries of everything: by the model, by the digest, and by the digest keeping only the latest words.
+    pub(crate) const FULL_FOLDS: u8 = 3;
+}
+
+/// Masking, and what it spares.
+pub(crate) mod mask {
+    use crate::model::{Estimate, Share, Tokens};
+
+    /// About what is left of a masked result.
+    pub(crate) const RESULT_LEFT: Estimate = Estimate(24);
+    /// About what is left of masked arguments.
+    pub(crate) const ARGUMENTS_LEFT: Estimate = Estimate(64);
+    /// An argument of up to this many code points is a name or a command, and stays.
+    pub(crate) const SHORT_ARGUMENT: usize = 160;
+    /// How many code points of a longer one stay.
+    pub(crate) const ARGUMENT_START: usize = 40;
+    /// How many times over the cached reads of a batch must have paid for breaking the cache. What is
+    /// masked may be wanted again, and the session may end before the saving comes in.
+    pub(crate) const PAYBACK: f64 = 3.0;
+
+    /// A view of a file is superseded when later ones repeat all but this share of its text.
+    pub(crate) const LEAST_NOVELTY: f64 = 0.1;
+    /// Up to this staleness, which is about ten steps, a file is still being worked on.
+    pub(crate) const IN_USE_STALENESS: f64 = 20.0;
+    /// The working set takes at most this share of the room, so that a small window keeps most for new work.
+    pub(crate) const WORKING_SET_ROOM: Share = Share(2, 5);
+    /// A file in use may stretch the working set to this many times its size, or the next edit would be blind...
+    pub(crate) const STRETCH: u64 = 2;
+    /// ...but not past this share of the room.
+    pub(crate) const STRETCHED_ROOM: Share = Share(3, 5);
+
+    /// The list of paths that a batch leaves behind. Every batch adds one, so it is short.
+    pub(crate) const BATCH_LEDGER: (Tokens, Share) = (Tokens(250), Share(1, 100));
+    /// The list of paths in a checkpoint: at most so many tokens, and at most this share of the window.
+    pub(crate) const CHECKPOINT_LEDGER: (Tokens, Share) = (Tokens(900), Share(2, 100));
+}
+
+/// Cutting messages that do not fit.
+pub(crate) mod shorten {
+    use crate::model::{Estimate, Share};
+
+    /// The least that is left of a piece: the marker and its frame.
+    pub(crate) const FLOOR: Estimate = Estimate(32);
+    /// What old text keeps if cutting it alone is enough: a few lines, which still tell what it was.
+    pub(crate) const OLD_TEXT_FLOOR: Estimate = Estimate(128);
+    /// What a cut piece costs beyond its text, with a little to spare.
+    pub(crate) const FRAME: Estimate = Estimate(10);
+    /// The user's request is spared up to this share of the room...
+    pub(crate) const REQUEST_ROOM: Share = Share(1, 2);
+    /// ...or of the window, if that is more. So a request of a quarter of the window is always whole.
+    pub(crate) const REQUEST_WINDOW: Share = Share(2, 7);
+    /// Earlier messages of the same turn share this much of the room, so that they do not crowd out its results.
+    pub(crate) const EARLIER_REQUEST_ROOM: Share = Share(1, 4);
+    /// Beside images, the text of a result takes at most this share of what the result may keep.
+    pub(crate) const TEXT_BESIDE_MEDIA: Share = Share(1, 2);
+    /// Escapes make arguments longer as JSON. Each further try keeps this share of the last one's text.
+    pub(crate) const NEXT_TRY: Share = Share(3, 4);
+}
+
+/// Summaries, digests and checkpoints.
+pub(crate) mod summary {
+    use crate::model::{Estimate, Share};
+
+    /// A smaller span is not worth a call: the shortest summary, with its frame, would be about as large.
+    pub(crate) const LEAST_SPAN: Estimate = Estimate(250);
+    /// A shorter reply is taken for a refusal. Length is the test, as wording varies with language and model.
+    pub(crate) const LEAST_SUMMARY: Estimate = Estimate(40);
+    /// About what a checkpoint's preamble and tags take.
+    pub(crate) const CHECKPOINT_FRAME: Estimate = Estimate(80);
+    /// The usual length of a summary, as a share of the window.
+    pub(crate) const USUAL_SUMMARY: Share = Share(1, 50);
+    /// The part of a summarizer's window that is left free for its template and for errors of counting.
+    pub(crate) const WINDOW_MARGIN: Share = Share(1, 50);
+    /// A summary takes at most this share of the window.
+    pub(crate) const MOST_WINDOW: Share = Share(1, 8);
+    /// A word is about 1.5 tokens, so asking for a word for each 3 tokens of the cap leaves half of it to spare.
+    pub(crate) const CAP_PER_WORD: u64 = 3;
+    /// At most a word for so many tokens of the span is asked for, so that the summary is much smaller.
+    pub(crate) const SPAN_PER_WORD: u64 = 4;
+    /// Fewer words than this could be taken for a refusal.
+    pub(crate) const LEAST_WORDS: u64 = 60;
+    /// The words around a piece of a span, and the message's frame.
+    pub(crate) const PIECE_FRAME: Estimate = Estimate(16);
+    /// How often one compaction may find the summarizer's window smaller than was thought.
+    pub(crate) const WINDOW_SHRINKS: u32 = 10;
+    /// If the refusal states no window, the next to try is this share of the refused call.
+    pub(crate) const NEXT_WINDOW: Share = Share(2, 3);
+
+    /// A digest takes at most this share of the window...
+    pub(crate) const DIGEST_WINDOW: Share = Share(1, 16);
+    /// ...and of what it replaces.
+    pub(crate) const DIGEST_SPAN: Share = Share(1, 3);
+    /// A model's earlier summary is better than the digest's lists, so it may take this share of the digest.
+    pub(crate) const EARLIER_SUMMARY: Share = Share(2, 3);
+}
+
+/// Answers of the recall tools.
+pub(crate) mod recall {
+    use crate::model::{Estimate, Share};
+
+    /// The largest answer, however large the window. The model can ask for the next page.
+    pub(crate) const MOST_ANSWER: Estimate = Estimate(4000);
+    /// What an answer's own words and its frame can take.
+    pub(crate) const FRAME: Estimate = Estimate(48);
+    /// The answers of one step together take at most this share of the room that is left.
+    pub(crate) const ROOM: Share = Share(1, 2);
+    /// The most messages that one search lists.
+    pub(crate) const HITS: usize = 12;
+    /// Code points shown on each side of a match.
+    pub(crate) const CONTEXT: usize = 80;
+}
+
+/// Waiting, retrying and giving up.
+pub(crate) mod runtime {
+    use std::time::Duration;
+
+    use crate::model::Estimate;
+
+    /// How often a request is made in all, if an actor dies with it.
+    pub(crate) const ATTEMPTS: usize = 3;
+    /// A larger surface is examined off the async workers, as that can take over a millisecond.
+    pub(crate) const INLINE_SURFACE: Estimate = Estimate(20_000);
+    /// How often a summary call is made again after a failure that may pass.
+    pub(crate) const CALL_RETRIES: usize = 2;
+    /// The wait before the first of them. It doubles after that.
+    pub(crate) const FIRST_RETRY_DELAY: Duration = Duration::from_millis(200);
+    /// Providers ask for waits as long as a day. Past this, the digest is the better choice.
+    pub(crate) const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(20);
+    /// So many failures in a row, over all sessions, show that the summarizer itself is down.
+    pub(crate) const SHARED_FAILURES: u32 = 6;
+    /// How long a failed summarizer is first left alone.
+    pub(crate) const FIRST_REST: Duration = Duration::from_secs(10);
+    /// A busy session tries it again sooner, after logging this many events.
+    pub(crate) const FIRST_REST_EVENTS: u64 = 16;
+    /// Each further failure multiplies both by this.
+    pub(crate) const REST_GROWTH: u32 = 4;
+    /// An outage that has ended is noticed within this time.
+    pub(crate) const LONGEST_REST: Duration = Duration::from_secs(600);
+}

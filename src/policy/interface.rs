@@ -1,0 +1,69 @@
+//! All that the presets do differently.
+
+use std::ops::Range;
+
+use super::{
+    decision::{Planner, SummarizerStatus},
+    span::Keep,
+};
+use crate::{
+    log::{Item, Remedy, State, Trigger},
+    meter::{Context, Counting, Measuring, Meter},
+    model::{Error, Estimate, ProviderError, Seq},
+    render::NewLayout,
+};
+
+/// A preset. Where a method takes `stays`, that says for each node whether it outlasts the summary.
+pub(crate) trait Policy: Counting + Measuring {
+    fn behaviour(&self) -> Behaviour;
+
+    fn layout(&self) -> NewLayout;
+
+    /// Whether a step certainly needs nothing done first. It takes constant time, and may miss a calm step.
+    fn is_calm(&self, cx: Context, summarizer: SummarizerStatus) -> bool;
+
+    /// What decides the moves before one step or, for [`Trigger::Overflow`], after one refusal.
+    fn planner(&self, trigger: Trigger) -> Box<dyn Planner>;
+
+    /// Whether the request can be sent as it is.
+    fn has_room(&self, meter: Meter) -> bool;
+
+    /// What to log about a request that was refused as too long.
+    fn learn_from_overflow(&self, cx: Context, error: &ProviderError) -> Vec<Remedy>;
+
+    /// For each position from 0 to the surface's length, whether a cut before it parts no call from its result.
+    fn cuts(&self, state: &State) -> Result<Vec<bool>, Error>;
+
+    /// The largest span of older history that a summary may take.
+    fn largest_span(&self, cx: Context) -> Result<Option<Range<usize>>, Error>;
+
+    /// For each node of the surface, whether it would still be there once `span` is summarized.
+    fn staying(&self, cx: Context, span: &Range<usize>, keep: Keep) -> Vec<bool>;
+
+    /// A summary built by code, of about `budget`.
+    fn digest(&self, cx: Context, stays: &[bool], budget: Estimate) -> String;
+
+    /// The message that carries a summary of these text blocks.
+    fn checkpoint(&self, cx: Context, stays: &[bool], blocks: &[String]) -> Item;
+
+    /// What the pruner leaves in place of the middle of the result that was logged at `original`.
+    fn prune_marker(&self, original: Seq) -> String;
+}
+
+/// The differences that are a plain yes or no.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Behaviour {
+    /// A step's request fits the window, or the step fails.
+    pub(crate) promises_fit: bool,
+    /// A summary call is fitted to the summarizer's window, changed after a failure, and checked for a
+    /// refusal. A summarizer that keeps failing is left alone for a while.
+    pub(crate) adapts_summaries: bool,
+    /// An automatic compaction may be committed although messages arrived while it ran.
+    pub(crate) allows_input_while_summarizing: bool,
+    /// A reply goes before the user's messages that arrived while it was being written.
+    pub(crate) reply_precedes_late_input: bool,
+    /// `/compact` takes a focus.
+    pub(crate) takes_focus: bool,
+    /// Writing a checkpoint reads the whole surface, which is too slow for an async worker.
+    pub(crate) checkpoint_is_slow: bool,
+}

@@ -1,0 +1,94 @@
+//! The default preset's sizes: a real tokenizer, scaled to the provider's usage.
+
+use super::Standard;
+use crate::{
+    log::{Item, State, ToolPart},
+    meter::{Calibration, Counting, Measuring, Meter, Sizer, TOKENIZER_INLINE_BYTES, file_use},
+    model::{Estimate, Tokens, json, tuning::meter::*},
+    wire::{Block, Header, Message, Part},
+};
+
+/// tiktoken's pattern exhausts its stack on a long run of white space, so text is counted in pieces.
+const PIECE_BYTES: usize = 16 << 10;
+
+impl Counting for Standard {
+    fn count(&self, text: &str) -> u64 {
+        let tokenizer = tiktoken_rs::o200k_base_singleton();
+        let mut rest = text;
+        let mut tokens = 0;
+        while !rest.is_empty() {
+            let (piece, after) = rest.split_at(rest.floor_char_boundary(PIECE_BYTES));
+            tokens += tokenizer.count_ordinary(piece);
+            rest = after;
+        }
+        tokens as u64
+    }
+
+    fn inline_bytes(&self) -> usize {
+        TOKENIZER_INLINE_BYTES
+    }
+
+    fn item(&self, message: Message, sizer: &Sizer) -> Item {
+        let parts = message.parts();
+        let mut item = Item::new(message, Estimate::ZERO);
+        for part in &parts {
+            let size = part_size(part, sizer);
+            item.tokens += size.0;
+            match part {
+                Part::Block(_) => {}
+                Part::Reasoning { .. } => item.detail_mut().reasoning += size,
+                Part::Call(call) => {
+                    let files = file_use::of(call, &sizer.settings);
+                    item.detail_mut().tools.push(ToolPart { size, files, ..ToolPart::default() });
+                }
+                Part::Result { .. } => item.detail_mut().tools.push(ToolPart { size, ..ToolPart::default() }),
+            }
+        }
+        item
+    }
+
+    fn system_and_tools(&self, header: &Header, sizer: &Sizer) -> Estimate {
+        let system: Estimate = header.system.iter().map(|message| sizer.item(message.clone()).size()).sum();
+        let tools: Vec<_> = header.all_tools().collect();
+        if tools.is_empty() { system } else { system + sizer.count(json::raw(&tools).get()) + FRAME }
+    }
+}
+
+fn part_size(part: &Part, sizer: &Sizer) -> Estimate {
+    let content = match part {
+        Part::Reasoning { text, .. } => sizer.count(text),
+        Part::Call(call) => sizer.count(&call.name) + sizer.count(&call.arguments),
+        Part::Block(_) | Part::Result { .. } => part.blocks().iter().map(|block| block_size(block, sizer)).sum(),
+    };
+    content + FRAME
+}
+
+fn block_size(block: &Block, sizer: &Sizer) -> Estimate {
+    match block {
+        Block::Text(text) | Block::Other(text) => sizer.count(text),
+        Block::Media(_) => MEDIA,
+    }
+}
+
+impl Measuring for Standard {
+    fn preface_overhead(&self, state: &State) -> Estimate {
+        BRIDGE * state.preface().count() as u64
+    }
+
+    fn surface(&self, state: &State) -> Estimate {
+        let repairs = state.surface.repairs();
+        state.surface.sent_size() + STAND_IN * repairs.stand_ins + BRIDGE * repairs.bridges
+    }
+
+    fn density(&self, calibration: &Calibration) -> f64 {
+        calibration.density()
+    }
+
+    fn tokens(&self, meter: Meter) -> Tokens {
+        meter.calibrated_tokens()
+    }
+
+    fn threshold(&self, share: Tokens, limit: Tokens) -> Tokens {
+        share.min(LATEST_THRESHOLD.of(limit))
+    }
+}
