@@ -139,6 +139,14 @@ pub(super) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send 
     }
 }
 
+/// Runs `work` off the async workers if it is `slow`, and otherwise here, which saves changing threads.
+pub(super) async fn compute<T: Send + 'static>(
+    slow: bool,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Error> {
+    if slow { blocking(work).await } else { Ok(work()) }
+}
+
 pub(super) async fn unless_cancelled<T>(
     cancel: &CancellationToken,
     work: impl Future<Output = Result<T, Error>>,

@@ -14,7 +14,7 @@ use super::{
     moves,
 };
 use crate::{
-    actors::lifecycle::{blocking, unless_cancelled},
+    actors::lifecycle::{compute, unless_cancelled},
     engine::{Chosen, Engine, SessionView},
     lock::lock,
     log::{Compaction, EventKind, Trigger},
@@ -100,7 +100,10 @@ impl Compactor {
     /// The largest balanced span of older history, and what summarizing it would take, keep and save.
     pub async fn preview(&self) -> Result<Option<Preview>, Error> {
         let engine = self.session.link.engine().await?;
-        blocking(move || Ok(engine.largest_span()?.map(|span| engine.preview(&span, Keep::UserRequest)))).await?
+        compute(engine.is_large(), move || {
+            Ok(engine.largest_span()?.map(|span| engine.preview(&span, Keep::UserRequest)))
+        })
+        .await?
     }
 
     /// Logs a line for whoever watches the chat. No model is sent it.
@@ -176,7 +179,7 @@ impl Compactor {
     /// What the model's `compact_now` tool does: a notice, then the largest span through [`Self::region`].
     pub(in crate::actors) async fn in_turn(&self) -> Result<Option<Compaction>, Error> {
         let engine = self.session.link.engine().await?;
-        let Some(span) = blocking(move || engine.worthwhile_span()).await?? else { return Ok(None) };
+        let Some(span) = compute(engine.is_large(), move || engine.worthwhile_span()).await?? else { return Ok(None) };
         self.notice(answers::NOTICE).await?;
         self.region(span.start..=span.end - 1).await.map(Some)
     }

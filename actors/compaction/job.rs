@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     actors::{
-        lifecycle::{blocking, unless_cancelled},
+        lifecycle::{compute, unless_cancelled},
         summarizer::{Lane, Urgency},
     },
     engine::{Chosen, Engine},
@@ -158,7 +158,7 @@ impl Job {
         }
         let Chosen { trigger, span, keep, then: view, .. } = self.chosen.clone();
         let engine = self.engine.clone();
-        let preview = blocking(move || engine.preview(&span, keep)).await?;
+        let preview = compute(engine.is_large(), move || engine.preview(&span, keep)).await?;
         let upcoming = Upcoming { session: session.link.id().clone(), view, trigger, preview, forced: self.forced };
         let before = async move { hooks.before(&upcoming).await };
         // The digest is the last resort, so a hook's summary, which may be too long, must not replace it.

@@ -10,10 +10,10 @@ use super::{
     job::{Author, Job},
 };
 use crate::{
-    actors::lifecycle::{blocking, unless_cancelled},
+    actors::lifecycle::{compute, unless_cancelled},
     engine::{Chosen, Engine},
     log::{Compaction, EventKind, Remedy, Trigger},
-    model::{Error, tuning::runtime::INLINE_SURFACE},
+    model::Error,
     policy::{BackgroundSummary, Move, Order, Planner, SummarizerStatus, Timing},
     tools::answers,
 };
@@ -69,13 +69,13 @@ async fn plan(
     engine: &Engine,
     status: SummarizerStatus,
 ) -> Result<(Box<dyn Planner>, Move), Error> {
-    let is_small = engine.state().surface.size() <= INLINE_SURFACE;
+    let slow = engine.is_large();
     let engine = engine.clone();
     let decide = move || {
         let next = planner.next(engine.cx(), status);
         (planner, next)
     };
-    if is_small { Ok(decide()) } else { blocking(decide).await }
+    compute(slow, decide).await
 }
 
 async fn summarize(

@@ -2,7 +2,7 @@
 
 use crate::{
     actors::{
-        lifecycle::blocking,
+        lifecycle::{blocking, compute},
         session::Link,
         summarizer::{Lane, Urgency},
     },
@@ -23,9 +23,10 @@ pub(super) async fn write(
 ) -> Result<Draft, Error> {
     loop {
         // Building a request renders and counts.
+        let slow = engine.is_large() || writing.is_in_pieces();
         let own = engine.clone();
         let next;
-        (next, writing) = blocking(move || (writing.next(own.cx()), writing)).await?;
+        (next, writing) = compute(slow, move || (writing.next(own.cx()), writing)).await?;
         match next? {
             Next::Call { request, repeats_prefix } => {
                 let answer = lane.call(link.id(), &request, repeats_prefix, urgency).await;

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     log::{Event, EventKind, Remedy, State, Trigger},
     meter::{Context, Meter, Sizer},
-    model::{Error, ProviderError, Route, Seq, StoreError},
+    model::{Error, ProviderError, Route, Seq, StoreError, tuning::runtime::INLINE_SURFACE},
     policy::{
         self, Behaviour, Planner, Policy, Prune, SummarizerStatus,
         rewrite::Rewriter,
@@ -74,6 +74,11 @@ impl Engine {
 
     pub(crate) fn cx(&self) -> Context<'_> {
         Context::new(self.meter(), &self.sizer)
+    }
+
+    /// Whether going through the whole surface takes too long for an async worker.
+    pub(crate) fn is_large(&self) -> bool {
+        self.state().surface.size() > INLINE_SURFACE
     }
 
     pub(crate) fn behaviour(&self) -> Behaviour {

@@ -109,6 +109,10 @@ impl Writing {
         self.plan.adapts && node.summary.as_ref().is_some_and(|summary| summary.digest)
     }
 
+    pub(crate) fn is_in_pieces(&self) -> bool {
+        self.pieces.is_some()
+    }
+
     pub(crate) fn give_text(&mut self, text: String) {
         self.pieces = Some(Pieces { text, done: 0, asked: 0, count: 0 });
     }
