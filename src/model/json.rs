@@ -85,6 +85,11 @@ impl<'a> Object<'a> {
         self.0.get(key).map(|value| &**value).filter(|value| value.get() != "null")
     }
 
+    /// Whether the field is there, even as null.
+    pub(crate) fn has(&self, key: &str) -> bool {
+        self.0.contains_key(key)
+    }
+
     pub(crate) fn string(&self, key: &str) -> Option<String> {
         string(self.get(key)?)
     }

@@ -5,6 +5,7 @@ mod browser;
 mod common;
 mod compact;
 mod input;
+mod logs;
 mod manners;
 mod provider;
 mod recorded;

@@ -31,6 +31,23 @@ fn each_step_is_sent_with_its_index_its_pins_and_the_recall_tools() {
 }
 
 #[test]
+fn a_system_prompt_comes_from_a_file() {
+    let (folder, provider) = (Folder::new(), Provider::healthy());
+    let records = [said("user", "Hello"), said("assistant", "Hello")];
+    folder.write(
+        "log.jsonl",
+        records.map(|said| format!("{}\n", json!({ "type": said["role"], "message": said }))).concat(),
+    );
+    let line = format!("replay log.jsonl --system system.txt --send {} --model m", provider.flag);
+    folder.run(&line).fails(1, "--system system.txt");
+    folder.write("system.txt", "\u{feff}Be brief.\r\nBe kind.");
+    folder.run(&line).ok();
+    assert!(provider.steps()[0].body["system"].to_string().contains(r#""Be brief.\nBe kind.""#));
+    folder.write("system.txt", "\n");
+    folder.run(&line).fails(1, "the file is empty");
+}
+
+#[test]
 fn words_before_the_final_reply_steer_the_open_turn() {
     let mut messages = vec![said("user", "The first request.")];
     for step in 0..14 {

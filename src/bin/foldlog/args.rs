@@ -89,8 +89,8 @@ impl Command {
 /// What `replay` and `compact` share.
 #[derive(Args)]
 pub struct Conversation {
-    /// An OpenAI or Anthropic request body, an array of messages, or a log of Claude Code or DeepSeek
-    /// Harness; - is standard input
+    /// A request body or an array of messages for any of the APIs, or a session of Claude Code,
+    /// DeepSeek Harness, opencode or pi; - is standard input
     pub transcript: PathBuf,
     /// The model's context window, in tokens
     #[arg(long, value_name = "N", default_value_t = 128_000, value_parser = tokens())]
@@ -123,6 +123,9 @@ pub struct Conversation {
 pub struct Replay {
     #[command(flatten)]
     pub conversation: Conversation,
+    /// A text file that opens the system prompt, for a log that lacks its own
+    #[arg(long, value_name = "FILE")]
+    pub system: Option<PathBuf>,
     /// Also send each step's request to the URL, and take usage and errors from the answer
     #[arg(long, requires = "base_url", help_heading = "Model")]
     pub send: bool,

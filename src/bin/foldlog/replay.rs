@@ -22,10 +22,14 @@ use crate::{
 };
 
 pub async fn run(args: Replay) -> Result<()> {
-    let setup = Setup::read(&args.conversation, args.send)?;
+    let mut setup = Setup::read(&args.conversation, args.send)?;
+    if let Some(path) = &args.system {
+        setup = setup.with_system(path)?;
+    }
     let id = args.session.clone().unwrap_or_else(|| named_after(&args.conversation.transcript));
     if let Some(path) = &args.html {
-        let inputs = [Some(&*args.conversation.transcript), args.conversation.config.as_deref()];
+        let inputs =
+            [Some(&*args.conversation.transcript), args.conversation.config.as_deref(), args.system.as_deref()];
         page::check_destination(path, inputs.into_iter().flatten().chain(args.store.as_deref().map(Path::new)))?;
     }
     let player =

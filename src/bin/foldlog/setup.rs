@@ -15,7 +15,10 @@ use foldlog::{
     store::Store,
 };
 
-use crate::args::{APIS, Conversation, name_of};
+use crate::{
+    args::{APIS, Conversation, name_of},
+    terminal::{self, thousands},
+};
 
 /// Everything that was read and checked before a store is touched.
 pub struct Setup {
@@ -36,6 +39,9 @@ impl Setup {
         };
         settings.preset = args.preset.unwrap_or(settings.preset);
         let transcript = read_transcript(&args.transcript)?;
+        for (what, count) in transcript.left_out() {
+            terminal::aside(format!("note: left out {what}: {}", thousands(count as u64)));
+        }
 
         let form = transcript.api().or(args.api).unwrap_or_default();
         let api = args.api.unwrap_or(form);
@@ -55,6 +61,12 @@ impl Setup {
         let client =
             args.base_url.as_ref().map(|url| Client::new(api, url)?.key(&key.unwrap_or_default())).transpose()?;
         Ok(Self { transcript, route, client, settings, pins: args.pin.clone() })
+    }
+
+    /// Opens the system prompt with the text of a file.
+    pub fn with_system(self, path: &Path) -> Result<Self> {
+        let text = read_text(path).with_context(|| format!("--system {}", path.display()))?;
+        Ok(Self { transcript: self.transcript.with_system(text), ..self })
     }
 
     /// The preset that the flags or the settings ask for.
@@ -144,4 +156,14 @@ fn read_transcript(path: &Path) -> Result<Transcript> {
         Ok(Transcript::parse(&bytes)?)
     };
     read().with_context(|| if from_stdin { "standard input".into() } else { path.display().to_string() })
+}
+
+fn read_text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(limits::MESSAGE_BYTES.max as u64 + 1).read_to_end(&mut bytes)?;
+    limits::MESSAGE_BYTES.check(bytes.len())?;
+    let text = String::from_utf8(bytes).context("not UTF-8 text; save the file as UTF-8")?;
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    ensure!(!text.trim().is_empty(), "the file is empty");
+    Ok(text)
 }

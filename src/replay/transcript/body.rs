@@ -3,7 +3,7 @@
 use serde_json::value::RawValue;
 
 use super::{
-    Form, Transcript, TranscriptError,
+    Form, Transcript, TranscriptError, foreign, form,
     source::{Source, counted},
 };
 use crate::{
@@ -14,16 +14,14 @@ use crate::{
     wire::Message,
 };
 
-const NOT_A_TRANSCRIPT: &str = "not a transcript: expected a request body with `messages`, an array of messages, \
-                                or a log of Claude Code or DeepSeek Harness";
-
 /// Reads `value`, whose fields are `body` if it is an object.
 pub(super) fn read(source: Source, value: &RawValue, body: Option<Object>) -> Result<Transcript, TranscriptError> {
     let mut transcript = Transcript::new(Form::Array, None);
     let messages = match body.as_ref().and_then(|body| body.get("messages")) {
         Some(list) => json::array(counted(list)?).ok_or_else(|| source.fault(list, "`messages` must be an array"))?,
-        None => json::array(value).ok_or_else(|| source.fault(value, NOT_A_TRANSCRIPT))?,
+        None => json::array(value).ok_or_else(|| form::unknown(source, value, "it has no list of messages"))?,
     };
+    foreign::check(source, &messages)?;
     for (index, json) in messages.into_iter().enumerate() {
         let message = Message::parse(json.get()).map_err(|error| source.fault_in_message(index, json, error))?;
         if message.api().is_some_and(|api| *transcript.api.get_or_insert(api) != api) {
@@ -43,7 +41,7 @@ fn read_fields(source: Source, body: Object, transcript: &mut Transcript) -> Res
     transcript.model = body.string("model");
     if let Some(content) = body.get("system") {
         let message = system(content).map_err(|error| source.fault(content, format!("`system`: {error}")))?;
-        transcript.system_field = Some(message);
+        transcript.system.push(message);
     }
     if let Some(tools) = body.get("tools") {
         let tools = json::array(counted(tools)?).ok_or_else(|| source.fault(tools, "`tools` must be an array"))?;
@@ -79,7 +77,7 @@ fn hinted_api(transcript: &Transcript) -> Option<Api> {
         _ => None,
     };
     let mut messages = transcript.messages.iter().map(|entry| &entry.message);
-    (transcript.system_field.as_ref().and(Some(Api::Anthropic)))
+    (transcript.system.first().and(Some(Api::Anthropic)))
         .or_else(|| transcript.tools.iter().find_map(of_tool))
         .or_else(|| messages.clone().flat_map(Message::content_blocks).find_map(|(block, _)| of_block(&block)))
         .or_else(|| {

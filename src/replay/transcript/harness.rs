@@ -4,54 +4,74 @@ use serde_json::{Value, json, value::RawValue};
 
 use super::{
     Form, Transcript, TranscriptError, body,
+    fields::{self, Counts, object},
     source::{Cause, Source},
 };
 use crate::{
     model::{
-        Api,
+        Api, Usage,
         json::{self, Object},
     },
     wire::Message,
 };
 
-/// Whether a log that starts with a record of this type is the harness's.
-pub(super) fn opens_log(kind: &str) -> bool {
-    kind == "session" || kind.contains('/')
+/// Whether only the harness writes records of this type.
+pub(super) fn is_own(kind: &str) -> bool {
+    matches!(kind, "user/message" | "assistant/message" | "tool/result" | "request/header")
 }
 
 pub(super) fn read(source: Source) -> Result<Transcript, TranscriptError> {
     let mut transcript = Transcript::new(Form::Log, Some(Api::OpenAi));
-    let (mut messages, mut system, mut has_header) = (Vec::new(), None, false);
+    let mut has_header = false;
     source.records(|kind, record, _| {
         // Checkpoints and pruned results replace what is on the surface. Only what is appended was said.
-        if record.get("surfaceOp").is_some_and(|operation| operation.get().starts_with('{')) {
+        let operation = record.get("surfaceOp");
+        if operation.is_some_and(|operation| operation.get().starts_with('{')) {
+            transcript.left_out.add("the agent's own summaries and pruned results", 1);
             return Ok(());
         }
         let data = || object(record, "data");
+        let time_ms = fields::number_at(record, &["time"]);
         match kind {
             "user/message" => {
-                let source = object(&data()?, "source").ok().and_then(|source| source.string("kind"));
+                let source = fields::string_at(&data()?, &["source", "kind"]);
                 let message = json!({ "role": "user", "content": content(&blocks(&data()?)?)? });
-                messages.push((Message::from_value(&message)?, source.is_some_and(|source| source != "user")));
+                let injected = source.is_some_and(|source| source != "user");
+                transcript.push(Message::from_value(&message)?, injected).time_ms = time_ms;
             }
-            "assistant/message" => messages.push((reply(&blocks(&object(&data()?, "message")?)?)?, false)),
+            "assistant/message" => {
+                let entry = transcript.push(reply(&blocks(&object(&data()?, "message")?)?)?, false);
+                entry.time_ms = time_ms;
+                entry.usage = usage(&data()?);
+            }
             "tool/result" => {
                 for block in blocks(&object(&data()?, "message")?)? {
-                    messages.push((result(&block)?, false));
+                    transcript.push(result(&block)?, false).time_ms = time_ms;
                 }
             }
             "request/header" if !std::mem::replace(&mut has_header, true) => {
-                system = read_header(&object(&data()?, "header")?, &mut transcript)?;
+                // The header is logged with the first step, after the messages that led to it.
+                if let Some(system) = read_header(&object(&data()?, "header")?, &mut transcript)? {
+                    transcript.push_first(system);
+                }
             }
+            _ if operation.is_some() => transcript.left_out.unknown("records", kind),
             _ => {}
         }
         Ok(())
     })?;
-    // The header is logged with the first step, after the messages that led to it.
-    for (message, injected) in system.map(|system| (system, false)).into_iter().chain(messages) {
-        transcript.push(message, injected);
-    }
     Ok(transcript)
+}
+
+fn usage(reply: &Object) -> Option<Usage> {
+    let count = |key| fields::number_at(reply, &["usage", key]);
+    let counts = Counts {
+        uncached: count("inputTokens"),
+        cache_read: count("cacheReadTokens"),
+        cache_written: count("cacheWriteTokens"),
+        output: count("outputTokens"),
+    };
+    counts.usage()
 }
 
 /// Takes the model and the tools, and returns the system prompt.
@@ -109,10 +129,6 @@ fn content(blocks: &[Object]) -> Result<Value, Cause> {
 fn blocks<'a>(owner: &'a Object) -> Result<Vec<Object<'a>>, Cause> {
     let read = |list: &'a RawValue| json::array(list)?.into_iter().map(Object::parse).collect();
     Ok(owner.get("content").and_then(read).ok_or("`content` must be an array of blocks")?)
-}
-
-fn object<'a>(owner: &'a Object, key: &str) -> Result<Object<'a>, Cause> {
-    Ok(owner.get(key).and_then(Object::parse).ok_or_else(|| format!("the record needs an object `{key}`"))?)
 }
 
 fn string(block: &Object, key: &str) -> Result<String, Cause> {

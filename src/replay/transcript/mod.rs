@@ -1,24 +1,32 @@
 //! Recorded conversations, in the forms that agents and their logs save them in.
 
+mod blocks;
 mod body;
 mod claude_code;
+mod fields;
+mod foreign;
+mod form;
 mod harness;
+mod left_out;
+mod opencode;
+mod pi;
 mod source;
+mod tree;
 
 use std::fmt;
 
-use self::source::{Source, counted};
+use self::{left_out::LeftOut, source::Source};
 use crate::{
     limits::{self, Limit},
     model::{
-        Api, Role, Route,
+        Api, Role, Route, Usage,
         json::{self, Object, Raw, Text},
     },
     wire::{Header, Message, Request},
 };
 
-/// A recorded conversation: an OpenAI chat or Anthropic messages request body, a bare array of
-/// messages, a Claude Code log, or a DeepSeek Harness log.
+/// A recorded conversation: a request body or a bare array of messages in any wire form, or a session of
+/// Claude Code, DeepSeek Harness, opencode or pi.
 ///
 /// ```
 /// use foldlog::{Api, Transcript};
@@ -33,12 +41,13 @@ use crate::{
 pub struct Transcript {
     api: Option<Api>,
     model: Option<String>,
-    /// A body's `system` field.
-    system_field: Option<Message>,
+    /// The part of the system prompt that the file keeps apart from the messages.
+    system: Vec<Message>,
     tools: Vec<Text>,
     /// Every message, with the system messages that lead.
     messages: Vec<TranscriptEntry>,
     form: Form,
+    left_out: LeftOut,
 }
 
 /// One message of a [`Transcript`].
@@ -51,6 +60,10 @@ pub struct TranscriptEntry {
     pub message: Message,
     /// Whether it is context that the agent's harness added, and not the user's words.
     pub injected: bool,
+    /// When it was logged, in milliseconds since 1970. For a reply, that is when its first part came.
+    pub time_ms: Option<u64>,
+    /// For a reply, what its provider reported when it was recorded.
+    pub usage: Option<Usage>,
 }
 
 #[derive(Clone)]
@@ -89,26 +102,11 @@ pub enum TranscriptError {
 impl Transcript {
     /// Reads UTF-8 text in any of the forms, which is told from the content.
     ///
-    /// A log gives the conversation as it happened: its own checkpoints, rewrites and side chains
-    /// are left out. Claude Code's is in Anthropic form, and DeepSeek Harness's in OpenAI form.
+    /// A log gives the conversation as it happened: its own checkpoints, rewrites, rewound branches and side
+    /// chains are [left out](Self::left_out).
     pub fn parse(bytes: &[u8]) -> Result<Self, TranscriptError> {
         limits::TRANSCRIPT_BYTES.check(bytes.len())?;
-        let source = Source::new(bytes)?;
-        let mut values = source.values();
-        let first = counted(values.next().ok_or(TranscriptError::Empty)??)?;
-        let object = first.get().starts_with('{').then(|| Object::parse(first)).flatten();
-        let record = object.as_ref().filter(|object| object.get("messages").is_none());
-        let transcript = match record.and_then(|record| record.string("type")) {
-            Some(kind) if harness::opens_log(&kind) => harness::read(source)?,
-            Some(_) => claude_code::read(source)?,
-            None => {
-                let transcript = body::read(source, first, object)?;
-                match values.next().transpose()? {
-                    Some(more) => return Err(source.fault(more, "more JSON follows the end of the transcript")),
-                    None => transcript,
-                }
-            }
-        };
+        let transcript = form::read(Source::new(bytes)?)?;
         if transcript.messages.is_empty() { Err(TranscriptError::Empty) } else { Ok(transcript) }
     }
 
@@ -122,9 +120,21 @@ impl Transcript {
         self.model.as_deref()
     }
 
+    /// What the file holds and the transcript does not, in words, each with how many there are.
+    pub fn left_out(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.left_out.iter()
+    }
+
+    /// Puts `text` at the start of the system prompt that [`header`](Self::header) gives. Most logs lack theirs.
+    #[must_use]
+    pub fn with_system(mut self, text: impl AsRef<str>) -> Self {
+        self.system.insert(0, Message::system(text));
+        self
+    }
+
     /// A header with the transcript's system prompt and tools.
     pub fn header(&self, route: Route) -> Header {
-        let system = self.system_field.iter().chain(self.leading()).cloned().collect();
+        let system = self.system.iter().chain(self.leading()).cloned().collect();
         Header { system, tools: self.tools.clone(), ..Header::new(route) }
     }
 
@@ -146,12 +156,23 @@ impl Transcript {
     }
 
     fn new(form: Form, api: Option<Api>) -> Self {
-        Self { api, model: None, system_field: None, tools: Vec::new(), messages: Vec::new(), form }
+        let left_out = LeftOut::default();
+        Self { api, model: None, system: Vec::new(), tools: Vec::new(), messages: Vec::new(), form, left_out }
     }
 
-    fn push(&mut self, message: Message, injected: bool) {
+    fn push(&mut self, message: Message, injected: bool) -> &mut TranscriptEntry {
+        let index = self.messages.len();
         let injected = injected || message.role() == Role::System;
-        self.messages.push(TranscriptEntry { index: self.messages.len(), message, injected });
+        self.messages.push(TranscriptEntry { index, message, injected, time_ms: None, usage: None });
+        &mut self.messages[index]
+    }
+
+    fn push_first(&mut self, system: Message) {
+        self.push(system, true);
+        self.messages.rotate_right(1);
+        for (index, entry) in self.messages.iter_mut().enumerate() {
+            entry.index = index;
+        }
     }
 
     fn leading(&self) -> impl Iterator<Item = &Message> {

@@ -1,0 +1,89 @@
+//! The fields that records of many logs have.
+
+use std::time::UNIX_EPOCH;
+
+use serde_json::{json, value::RawValue};
+
+use super::source::Cause;
+use crate::model::{
+    Usage,
+    json::{self, Object},
+};
+
+pub(super) fn is_set(owner: &Object, flag: &str) -> bool {
+    owner.get(flag).is_some_and(|value| value.get() == "true")
+}
+
+pub(super) fn object<'a>(owner: &'a Object, key: &str) -> Result<Object<'a>, Cause> {
+    Ok(owner.get(key).and_then(Object::parse).ok_or_else(|| format!("the record needs an object `{key}`"))?)
+}
+
+/// The objects of a list. A list that is absent is empty.
+pub(super) fn objects<'a>(owner: &'a Object, key: &str) -> Result<Vec<Object<'a>>, Cause> {
+    let Some(list) = owner.get(key) else { return Ok(Vec::new()) };
+    let objects = json::array(list).and_then(|items| items.into_iter().map(Object::parse).collect());
+    Ok(objects.ok_or_else(|| format!("`{key}` must be an array of objects"))?)
+}
+
+pub(super) fn string(owner: &Object, key: &str) -> Result<String, Cause> {
+    Ok(owner.string(key).ok_or_else(|| format!("the record needs a string `{key}`"))?)
+}
+
+/// The value at the end of a path through nested objects.
+pub(super) fn at<'a>(owner: &'a Object, path: &[&str]) -> Option<&'a RawValue> {
+    let (first, rest) = path.split_first()?;
+    inside(owner.get(first)?, rest)
+}
+
+/// The same, from a value that has not been parsed.
+pub(super) fn inside<'a>(value: &'a RawValue, path: &[&str]) -> Option<&'a RawValue> {
+    path.iter().try_fold(value, |value, key| {
+        let fields: indexmap::IndexMap<String, &RawValue> = serde_json::from_str(value.get()).ok()?;
+        fields.get(*key).copied().filter(|value| value.get() != "null")
+    })
+}
+
+pub(super) fn string_at(owner: &Object, path: &[&str]) -> Option<String> {
+    json::string(at(owner, path)?)
+}
+
+pub(super) fn number_at(owner: &Object, path: &[&str]) -> Option<u64> {
+    at(owner, path)?.get().parse().ok()
+}
+
+/// A record's `timestamp`, in milliseconds since 1970. Every agent writes it in RFC 3339 form, in UTC.
+pub(super) fn time_ms(record: &Object) -> Result<Option<u64>, Cause> {
+    let Some(value) = record.get("timestamp") else { return Ok(None) };
+    let time = json::string(value).and_then(|text| humantime::parse_rfc3339(&text).ok());
+    let millis = time.and_then(|time| time.duration_since(UNIX_EPOCH).ok()?.as_millis().try_into().ok());
+    Ok(Some(millis.ok_or("`timestamp` must be a time in UTC, such as 2026-01-31T09:30:00.000Z")?))
+}
+
+/// A provider's own usage object. Agents log zeros for a call that reported nothing.
+pub(super) fn usage(value: &RawValue) -> Option<Usage> {
+    Usage::from_json(&serde_json::from_str(value.get()).ok()?).filter(|usage| usage.prompt_tokens > 0)
+}
+
+/// Usage as an agent keeps it that counts each token of the prompt under one heading.
+pub(super) struct Counts {
+    pub(super) uncached: Option<u64>,
+    pub(super) cache_read: Option<u64>,
+    pub(super) cache_written: Option<u64>,
+    pub(super) output: Option<u64>,
+}
+
+impl Counts {
+    pub(super) fn usage(self) -> Option<Usage> {
+        usage(&json::raw(&json!({
+            "input_tokens": self.uncached,
+            "cache_read_input_tokens": self.cache_read,
+            "cache_creation_input_tokens": self.cache_written,
+            "output_tokens": self.output,
+        })))
+    }
+}
+
+/// Whether `text` starts as one of the texts that an agent adds in the user's name.
+pub(super) fn opens_with(text: &str, openings: &[&str]) -> bool {
+    openings.iter().any(|opening| text.trim_start().starts_with(opening))
+}

@@ -1,0 +1,58 @@
+//! Tells from a file's content which reader it is for.
+
+use serde_json::value::RawValue;
+
+use super::{
+    Transcript, TranscriptError, body, claude_code, fields, harness, opencode, pi,
+    source::{Source, counted},
+};
+use crate::{limits, model::json::Object};
+
+const KNOWN_FORMS: &str = "The known forms are a request body or an array of messages for OpenAI chat \
+                           or Anthropic, and a session of Claude Code, DeepSeek Harness, \
+                           opencode or pi";
+
+pub(super) fn read(source: Source) -> Result<Transcript, TranscriptError> {
+    let mut values = source.values();
+    let first = counted(values.next().ok_or(TranscriptError::Empty)??)?;
+    let object = Object::parse(first);
+    match &object {
+        Some(object) if object.string("type").is_some() && object.get("messages").is_none() => {
+            return read_log(source, first);
+        }
+        _ => {}
+    }
+    if let Some(more) = values.next().transpose()? {
+        return Err(unknown(source, more, "more JSON follows the first value, which does not open a log"));
+    }
+    match object {
+        Some(object) if opencode::is_export(&object) => opencode::read(source, &object),
+        object => body::read(source, first, object),
+    }
+}
+
+/// Logs open with all sorts of bookkeeping, so the first record that only one agent writes decides.
+fn read_log(source: Source, first: &RawValue) -> Result<Transcript, TranscriptError> {
+    let opening = Object::parse(first).and_then(|record| record.string("type")).unwrap_or_default();
+    for (value, count) in source.values().zip(1..) {
+        limits::TRANSCRIPT_ENTRIES.check(count)?;
+        let record = Object::parse(counted(value?)?).unwrap_or_default();
+        match record.string("type").unwrap_or_default().as_str() {
+            // Agents that copied Claude Code's records keep Gemini's parts in them.
+            "user" | "assistant" if fields::at(&record, &["message", "parts"]).is_some() => break,
+            "user" | "assistant" => return claude_code::read(source),
+            "message" if opening == "session" && record.get("message").is_some() => return pi::read(source),
+            kind if harness::is_own(kind) => return harness::read(source),
+            _ => {}
+        }
+    }
+    if opening == "session" && source.values().nth(1).is_none() {
+        return Err(TranscriptError::Empty);
+    }
+    Err(unknown(source, first, &format!("a log that opens with `{opening:.40}`, and has no message of a known kind")))
+}
+
+/// The error for a file in another form. `seen` says what gave it away at `place`.
+pub(super) fn unknown(source: Source, place: &RawValue, seen: &str) -> TranscriptError {
+    source.fault(place, format!("not a transcript: its form is unknown ({seen}). {KNOWN_FORMS}"))
+}
