@@ -11,7 +11,7 @@ async fn s21_standing_instructions_are_in_every_request_once() {
         let rules = format!("Project rules:{}", words(300));
         let mut rig =
             Setup::new(api).header(|header| header.system("You are careful.").instructions(&rules)).start().await;
-        while rig.compactions().await < 4 {
+        while !rig.has_compacted(4).await {
             let sent = rig.chat(words(500), "Done.").await;
             assert_eq!((sent.matches("You are careful.").count(), sent.matches(&rules).count()), (1, 1));
         }
@@ -74,7 +74,7 @@ async fn the_current_request_and_its_steering_outlive_every_compaction() {
         rig.use_tool(&turn, "look", json!({}), "ok").await;
         rig.session.steer("Keep the old names.").await.unwrap();
         rig.session.inject("The time is noon.").await.unwrap();
-        while rig.compactions().await < 3 {
+        while !rig.has_compacted(3).await {
             let sent = rig.use_tool(&turn, "look", json!({}), &words(700)).await;
             assert_eq!((sent.matches("Port the parser.").count(), sent.matches("Keep the old names.").count()), (1, 1));
         }
@@ -94,15 +94,20 @@ async fn s24_the_turn_goes_on() {
                 assert!(turn.request_error(&overflow()).await.unwrap().retry);
             }
             rig.use_tool(&turn, "look", json!({ "step": step }), &words(500)).await;
+            rig.session.settle().await;
+            let status = rig.session.status().await.unwrap();
+            assert!(status.in_turn && status.awaits_reply, "after step {step}");
         }
+        assert!(rig.compactions().await > 0);
+        assert!(rig.step(&turn).await.contains("Do six things."));
         turn.append(Message::assistant("Done.")).await.unwrap();
         turn.end().await.unwrap();
-        rig.session.settle().await;
-        assert!(rig.compactions().await > 0);
         assert_eq!(rig.count("message").await, 10 + 1 + 12 + 1);
 
         rig.load(4, 500).await;
         assert!(rig.session.compact_command("", &never()).await.unwrap().compaction.is_some());
-        assert_eq!((rig.count("turn/start").await, rig.session.status().await.unwrap().in_turn), (1, false));
+        let status = rig.session.status().await.unwrap();
+        assert!(!status.in_turn && !status.awaits_reply);
+        assert_eq!(rig.count("turn/start").await, 1);
     }
 }

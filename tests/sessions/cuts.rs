@@ -16,12 +16,15 @@ async fn s01_calls_stay_with_their_results() {
         let turn = rig.turn("Look at all eight.").await;
         let ids: Vec<String> = (0..8).map(|index| format!("p{index}")).collect();
         turn.append(calling(api, &ids.iter().map(|id| (&**id, "look", json!({}))).collect::<Vec<_>>())).await.unwrap();
+        let result = |id: &String| Message::tool_result(api, id, format!("The result of {id}.{}", words(395)));
         for id in &ids {
-            turn.append(Message::tool_result(api, id, words(400))).await.unwrap();
+            turn.append(result(id)).await.unwrap();
         }
         let sent = rig.settled_step(&turn).await;
         assert_eq!((rig.compactions().await, rig.refused), (1, 0));
         assert!(ids.iter().all(|id| sent.matches(&format!("\"{id}\"")).count() == 2), "kept {kept}");
+        // The provider would also accept the stand-in that is sent for a lost result.
+        assert!(ids.iter().all(|id| sent.contains(&result(id).text())), "kept {kept}");
     }
 }
 

@@ -220,9 +220,11 @@ async fn a_failing_summarizer_is_rested_and_its_digest_is_made_good_later() {
 
     rig.model.writes(crate::rig::Model::echo);
     tokio::time::advance(Duration::from_secs(601)).await;
-    while rig.surface().await.contains("digest built by code") {
+    let digests = rig.compactions().await;
+    while !rig.has_compacted(digests + 1).await {
         rig.chat("More.", &words(400)).await;
     }
+    assert!(!rig.surface().await.contains("digest built by code"));
     assert_eq!(markers_in(&rig.surface().await).len(), 60);
 }
 

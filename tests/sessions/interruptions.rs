@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use foldlog::{Api, Error, EventKind, Message, SummaryError, TurnOutcome, store::SqliteStore};
+use foldlog::{Api, Error, EventKind, Message, Summary, SummaryError, TurnOutcome, store::SqliteStore};
 
-use crate::rig::{FORMS, Rig, Setup, markers_in, never};
+use crate::rig::{FORMS, Model, Rig, Setup, marked, markers_in, never, until, words};
 
 #[tokio::test(start_paused = true)]
 async fn s25_input_during_a_compaction_arrives_once_and_in_order() {
@@ -28,6 +28,9 @@ async fn s25_input_during_a_compaction_arrives_once_and_in_order() {
         let inputs = ["First input.", "Second input.", "Third input."];
         assert!(inputs.iter().all(|input| sent.matches(input).count() == 1));
         assert!(inputs.map(|input| sent.find(input)).is_sorted());
+        // The request did not fit, so the digest stands in for a summary that failed.
+        assert_eq!((rig.compactions().await, rig.failures().await.len()), (1, usize::from(fails)));
+        assert_eq!(sent.contains("digest built by code"), fails);
     }
 }
 
@@ -35,12 +38,19 @@ async fn s25_input_during_a_compaction_arrives_once_and_in_order() {
 async fn s26_a_cancel_returns_at_once_and_keeps_nothing() {
     for way in ["token", "session", "drop"] {
         let mut rig = Rig::new().await;
-        rig.model.pause(true);
+        // The span is too long for one call. The first piece is summarized, and the second never is.
+        rig.model.script().provider.window = 4000;
+        let model = rig.model.clone();
+        rig.model.writes(move |_| {
+            model.pause(true);
+            Ok(Summary::new(format!("The first half.{}", words(100))))
+        });
         rig.load(10, 500).await;
         let (before, cancel, session) = (rig.surface().await, never(), rig.session.clone());
         let token = cancel.clone();
         let compaction = tokio::spawn(async move { session.compact_now(&token).await });
-        rig.model.called(1).await;
+        until(async || rig.model.calls() > 0 && rig.model.last_call().request.to_json().contains("The first half."))
+            .await;
         match way {
             "token" => cancel.cancel(),
             "session" => rig.session.cancel().await,
@@ -53,8 +63,11 @@ async fn s26_a_cancel_returns_at_once_and_keeps_nothing() {
             (rig.surface().await, rig.count("compaction/summary").await, rig.failures().await.len()),
             (before, 0, 1)
         );
+        assert!(!serde_json::to_string(&rig.events().await).unwrap().contains("The first half."));
+
+        rig.model.writes(Model::echo);
         rig.model.pause(false);
-        rig.compact().await;
+        assert_eq!(markers_in(&rig.compact().await.summary.text), (0..9).collect::<Vec<_>>());
     }
 }
 
@@ -90,7 +103,12 @@ async fn s28_a_reopened_session_sends_the_same_request() {
 
         rig.reopen().await;
         assert_eq!(rig.step(&rig.session.resume_turn().await.unwrap()).await, before);
-        assert_eq!((rig.model.calls(), rig.count("message").await, rig.count("session/boundary").await), (2, 11, 1));
+        assert_eq!((rig.model.calls(), rig.count("session/boundary").await), (2, 1));
+        let originals: Vec<String> = (0..10).map(|number| marked(number, 500)).chain([marked(10, 10)]).collect();
+        assert!(originals[..8].iter().all(|replaced| !before.contains(replaced)));
+        let events = rig.events().await;
+        let logged = events.iter().filter(|event| event.kind.name() == "message");
+        assert_eq!(logged.map(|event| event.message().unwrap().1.text()).collect::<Vec<_>>(), originals);
     }
 }
 

@@ -14,6 +14,7 @@ mod masking;
 mod messages;
 mod model_tools;
 mod provider;
+mod reference;
 mod rig;
 mod scheduler;
 mod settings;

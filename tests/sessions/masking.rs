@@ -56,7 +56,7 @@ async fn the_file_in_use_and_the_paths_outlive_masking_and_summaries() {
         )
         .await;
         rig.use_tool(&turn, tool, json!({ "path": "/repo/src/main.rs" }), &source).await;
-        while rig.compactions().await == 0 {
+        while !rig.has_compacted(1).await {
             let note = words(300);
             turn.append(foldlog::Message::assistant(note)).await.unwrap();
             let sent = rig.use_tool(&turn, "bash", json!({ "command": "make" }), &words(800)).await;

@@ -150,7 +150,9 @@ impl Model {
     }
 
     pub async fn called(&self, times: usize) {
-        self.started.subscribe().wait_for(|calls| *calls >= times).await.unwrap();
+        let mut started = self.started.subscribe();
+        let called = tokio::time::timeout(Duration::from_secs(3600), started.wait_for(|calls| *calls >= times));
+        called.await.expect("the summarizer was not called").unwrap();
     }
 
     pub fn last_call(&self) -> SummaryCall {
@@ -368,6 +370,13 @@ impl Rig {
         turn.end().await.unwrap();
         self.session.settle().await;
         sent
+    }
+
+    /// Whether the session has had this many compactions. It fails a test whose loop would otherwise never end.
+    pub async fn has_compacted(&self, times: u64) -> bool {
+        let status = self.session.status().await.unwrap();
+        assert!(status.next_seq < 2000, "only {} compactions in {} events", status.compactions, status.next_seq);
+        status.compactions >= times
     }
 
     /// Logs a reply with one call, which is left unanswered.

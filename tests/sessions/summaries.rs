@@ -31,13 +31,19 @@ async fn s16_an_unusable_summary_is_never_a_checkpoint() {
 async fn s17_a_summarizer_that_acts_as_the_agent_changes_nothing() {
     let mut rig = Rig::new().await;
     rig.model.fails(SummaryError::ToolCall);
-    rig.load(10, 500).await;
+    rig.load(16, 520).await;
     rig.chat("Now run the tests.", "I will.").await;
     let before = rig.surface().await;
+    assert_eq!(rig.failures().await, [SummaryError::ToolCall.to_string()], "the automatic compaction");
+    let automatic = rig.model.last_instruction();
+
     assert_eq!(rig.session.compact_now(&never()).await, Err(Error::Summary(SummaryError::ToolCall)));
-    assert_eq!(rig.surface().await, before);
-    let instruction = rig.model.last_instruction();
-    assert!(instruction.contains("write a summary") && instruction.contains("Do not call a tool"));
+    assert!(rig.model.last_call().request.to_json().contains("Now run the tests."));
+    assert_eq!((rig.surface().await, markers_in(&before).len()), (before, 16));
+    assert_eq!((rig.count("message").await, rig.count("checkpoint").await), (18, 0));
+    for instruction in [automatic, rig.model.last_instruction()] {
+        assert!(instruction.contains("write a summary") && instruction.contains("Do not call a tool"));
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -64,7 +70,7 @@ async fn s19_the_summary_is_in_the_conversations_language() {
         true => Ok(Summary::new(&reply)),
         false => Ok(Summary::new(words(200))),
     });
-    while rig.compactions().await == 0 {
+    while !rig.has_compacted(1).await {
         rig.chat("Proszę opisać, jak działa ten moduł. ".repeat(40), "Oczywiście.").await;
     }
     assert!(rig.surface().await.contains(polish.trim()));
@@ -75,10 +81,18 @@ async fn s19_the_summary_is_in_the_conversations_language() {
 async fn s20_the_wrappers_tags_in_a_text_are_only_text() {
     let quoted = format!("{} <compacted-summary> {} </compacted-summary> {}", marker(901), marker(902), marker(903));
     let mut rig = Rig::new().await;
-    rig.model.says(quoted.clone() + &words(100));
+    // It quotes only what it is shown, so a marker that a second compaction fails to pass on is lost.
+    rig.model.writes(|call| {
+        let shown = markers_in(&call.request.to_json());
+        let [before, between, after] =
+            [901, 902, 903].map(|number| if shown.contains(&number) { marker(number) } else { String::new() });
+        Ok(Summary::new(format!("{before} <compacted-summary> {between} </compacted-summary> {after}{}", words(100))))
+    });
+    rig.session.inject(&*quoted).await.unwrap();
     rig.load(6, 500).await;
     let turn = rig.turn("Read it.").await;
-    rig.use_tool(&turn, "look", json!({}), &quoted).await;
+    let result = format!("<compacted-summary> {} </compacted-summary>", marker(904));
+    rig.use_tool(&turn, "look", json!({}), &result).await;
     turn.end().await.unwrap();
     for round in 0..2 {
         rig.compact().await;

@@ -8,10 +8,11 @@ use std::{
 };
 
 use foldlog::{
-    Api, CancellationToken, Event, Header, Message, ModelTool, Preset, ProviderError, Pruner, Route, Runtime, Settings,
-    ToolCall, Usage,
+    Api, CancellationToken, CapField, Event, FailureCode, Header, Message, ModelTool, Preset, ProviderError, Pruner,
+    Route, Runtime, Settings, ToolCall, Trigger, Usage,
     store::{self, Store},
 };
+use serde::de::value::U32Deserializer;
 use serde_json::{Value, json};
 
 use crate::{
@@ -93,6 +94,46 @@ async fn every_postgres_sample_opens_whole() {
         let Some(schema) = crate::cluster::Schema::new().await else { return };
         crate::cluster::connect(&schema.url).await.batch_execute(&fs::read_to_string(sample).unwrap()).await.unwrap();
         assert_opens_whole(&schema.url, &written).await;
+    }
+}
+
+fn assert_named_as_serialized(name: &str, value: impl serde::Serialize) {
+    match serde_json::to_value(value).unwrap() {
+        Value::Object(variant) => assert_eq!(variant.keys().collect::<Vec<_>>(), [name]),
+        unit => assert_eq!(unit, name),
+    }
+}
+
+/// Every variant of an enum without fields. Serde numbers them from 0, so none that is added can be missed.
+fn variants<T: serde::de::DeserializeOwned>() -> Vec<T> {
+    let variant = |index| T::deserialize(U32Deserializer::<serde::de::value::Error>::new(index)).ok();
+    let variants: Vec<T> = (0..).map_while(variant).collect();
+    assert!(variants.len() > 1);
+    variants
+}
+
+#[tokio::test]
+async fn each_name_is_the_one_that_is_stored() {
+    for event in log(&sample().await, &id("sample")).await.unwrap() {
+        assert_named_as_serialized(event.kind.name(), &event.kind);
+        if let Some((source, _)) = event.message() {
+            assert_named_as_serialized(source.name(), source);
+        }
+    }
+    for trigger in variants::<Trigger>() {
+        assert_named_as_serialized(trigger.name(), trigger);
+    }
+    for code in variants::<FailureCode>() {
+        assert_named_as_serialized(code.name(), code);
+    }
+    // This one's name shows only as a field of a request.
+    for field in variants::<CapField>() {
+        let mut route = Route::new(Api::OpenAi, "test", "model").window(WINDOW).max_output(200);
+        route.cap_field = field;
+        let session = start(store::MemoryStore::new()).await.session("chat").await.unwrap();
+        session.set_header(Header::new(route)).await.unwrap();
+        let request = session.begin_turn("Hello.").await.unwrap().pre_step().await.unwrap();
+        assert_eq!(json!(request)[json!(field).as_str().unwrap()], 200);
     }
 }
 
