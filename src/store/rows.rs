@@ -1,10 +1,15 @@
 //! Between events and the rows of a database. SQL has no unsigned integers, so numbers are `i64` here.
 
 use super::{SessionId, SessionInfo, Snapshot, StoreError};
-use crate::{log::Event, model::Seq};
+use crate::{
+    log::{Event, EventKind},
+    model::Seq,
+};
 
 /// A read stops after the record that takes it past this, so that large messages make short pages.
 pub(super) const PAGE_BYTES: usize = 8 << 20;
+/// Encoding more text than this would hold an async worker for longer than handing it to another thread takes.
+const INLINE_BYTES: usize = 256 << 10;
 
 /// One append, encoded.
 pub(super) struct Batch {
@@ -21,14 +26,14 @@ impl Batch {
         if !is_run(events) {
             return Err(StoreError::Conflict);
         }
-        match snapshot.cloned() {
-            None => Ok(Self::new(events, None)),
-            // A snapshot is as large as a window, and a copy of a whole session comes with one.
-            Some(snapshot) => {
-                let events = events.to_vec();
-                blocking(move || Ok(Self::new(&events, Some(&snapshot)))).await
-            }
+        // A snapshot holds a whole window of text.
+        if snapshot.is_none() && events.iter().map(text_bytes).sum::<usize>() <= INLINE_BYTES {
+            return Ok(Self::new(events, None));
         }
+        // These copies share their text with the originals.
+        let events = events.to_vec();
+        let snapshot = snapshot.cloned();
+        blocking(move || Ok(Self::new(&events, snapshot.as_ref()))).await
     }
 
     fn new(events: &[Event], snapshot: Option<&Snapshot>) -> Self {
@@ -38,6 +43,19 @@ impl Batch {
             updated_ms: events.last().map(|event| signed(event.time_ms)),
             snapshot: snapshot.map(Snapshot::encode),
         }
+    }
+}
+
+/// The size of the messages in an event, which is nearly all of a large one.
+fn text_bytes(event: &Event) -> usize {
+    match &event.kind {
+        EventKind::Message { item, .. }
+        | EventKind::Replacement { item, .. }
+        | EventKind::Checkpoint { item, .. }
+        | EventKind::Pin { item, .. } => item.message.json().len(),
+        EventKind::Header { header, .. } => header.bytes(),
+        EventKind::Undo { nodes, .. } => nodes.iter().map(|node| node.item.message.json().len()).sum(),
+        _ => 0,
     }
 }
 
@@ -79,7 +97,7 @@ impl Page {
         StoreError::damaged(self.next, reason)
     }
 
-    /// What was read before the rows ended, or failed. A failure is met again by the next read.
+    /// The events that were read. A failure after some events is left for the next read to report.
     pub(super) fn finish(self, rows: Result<(), StoreError>) -> Result<Vec<Event>, StoreError> {
         if self.events.is_empty() {
             rows?;
@@ -109,4 +127,34 @@ pub(super) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, StoreError> + Send + 'static,
 ) -> Result<T, StoreError> {
     tokio::task::spawn_blocking(work).await.map_err(StoreError::unavailable)?
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    fn event_of(text: String) -> Event {
+        let item = serde_json::json!({ "message": { "role": "user", "content": text }, "tokens": 1 });
+        let kind = serde_json::json!({ "message": { "source": "user", "item": item } });
+        Event { seq: 0, time_ms: 0, kind: serde_json::from_value(kind).unwrap() }
+    }
+
+    #[test]
+    fn only_a_large_message_is_encoded_on_another_thread() {
+        let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(1).build().unwrap();
+        let _inside = runtime.enter();
+        // While the only other thread is busy, work that is handed to it cannot finish.
+        let (release, busy) = std::sync::mpsc::channel::<()>();
+        runtime.spawn_blocking(move || busy.recv());
+
+        let small = [event_of("Hello.".into())];
+        assert!(Batch::encode(&small, None).now_or_never().is_some());
+        let large = [event_of("x".repeat(INLINE_BYTES))];
+        let mut encoding = Box::pin(Batch::encode(&large, None));
+        assert!(encoding.as_mut().now_or_never().is_none());
+        drop(release);
+        assert_eq!(runtime.block_on(encoding).unwrap().records, [large[0].encode()]);
+    }
 }
