@@ -34,6 +34,8 @@ mod lock;
 mod log;
 mod meter;
 mod model;
+#[cfg(any(feature = "http", feature = "postgres"))]
+mod net;
 mod policy;
 pub mod provider;
 mod render;

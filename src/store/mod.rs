@@ -100,6 +100,7 @@ impl SessionInfo {
 }
 
 #[async_trait]
+#[warn(clippy::missing_trait_methods, reason = "a default method must reach the inner store too")]
 impl<S: Store + ?Sized> Store for std::sync::Arc<S> {
     async fn acquire(&self, id: &SessionId) -> Result<Epoch, StoreError> {
         (**self).acquire(id).await

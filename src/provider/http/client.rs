@@ -2,7 +2,6 @@
 
 use std::{
     collections::HashMap,
-    error::Error,
     fmt,
     sync::{Arc, Mutex},
     time::{Duration, SystemTime},
@@ -259,9 +258,7 @@ impl fmt::Debug for Client {
 
 /// The chain of causes, without the URL, which can hold a key.
 pub(super) fn cause(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let chain = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+    crate::net::causes(&error.without_url())
 }
 
 fn is_credential(name: &str) -> bool {

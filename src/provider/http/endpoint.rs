@@ -1,6 +1,6 @@
 //! From a base URL to a connection.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use reqwest::{Url, redirect};
 use rustls_platform_verifier::BuilderVerifierExt;
@@ -41,11 +41,8 @@ pub(super) fn pool(url: &Url) -> Result<reqwest::Client, ConfigError> {
         .map_err(|error| ConfigError::Tls(error.to_string()))
 }
 
-/// The process's default crypto provider is the host's to choose, so it is used if set and never set here.
 fn tls(url: &Url) -> Result<rustls::ClientConfig, rustls::Error> {
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, which a host's own provider can bring")]
-    let ring = || Arc::new(rustls::crypto::ring::default_provider());
-    let provider = rustls::crypto::CryptoProvider::get_default().map_or_else(ring, Arc::clone);
+    let provider = crate::net::crypto_provider();
     let builder = rustls::ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
     let builder = match url.scheme() {
         "https" => builder.with_platform_verifier()?,

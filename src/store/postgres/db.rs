@@ -1,6 +1,6 @@
 //! Running a statement: a pooled connection, a deadline, and a typed error.
 
-use std::{error::Error, iter, time::Duration};
+use std::time::Duration;
 
 use deadpool_postgres::{Hook, HookError, Manager, Object, Pool, PoolError};
 use tokio_postgres::{
@@ -11,7 +11,7 @@ use tokio_postgres::{
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::PostgresOptions;
-use crate::model::StoreError;
+use crate::{model::StoreError, net::causes};
 
 pub(super) type Params<'a> = [(&'a (dyn ToSql + Sync), Type)];
 
@@ -64,8 +64,8 @@ impl Db {
     }
 }
 
-/// Closes a connection whose statement failed or was abandoned, instead of pooling it. It may be silent
-/// for good, or lead to a server that has become a standby.
+/// Closes a connection whose statement failed or was abandoned, instead of pooling it. It may never
+/// answer again, or lead to a server that has become a standby.
 struct Connection(Option<Object>);
 
 impl Drop for Connection {
@@ -92,9 +92,4 @@ pub(super) fn failure(error: tokio_postgres::Error) -> StoreError {
         // Without its detail, which may quote a row.
         _ => StoreError::unavailable(error.message()),
     }
-}
-
-/// The driver's errors say only what it was doing, and leave the reason to their sources.
-pub(super) fn causes(error: &dyn Error) -> String {
-    iter::successors(Some(error), |&error| error.source()).map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

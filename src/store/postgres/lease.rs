@@ -3,7 +3,6 @@
 
 use std::{
     collections::HashMap,
-    hash::{BuildHasher, RandomState},
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -26,8 +25,8 @@ const ACQUIRE: &str = "
     WHERE s.holder IS NULL OR s.holder = $3 OR s.lease_ends < clock_timestamp()
     RETURNING epoch";
 
-/// It waits for no row, so it cannot deadlock with a group of appends, which renew their own leases.
-/// It returns the epochs that have been superseded.
+/// Renews leases, and returns those that a newer epoch has replaced. It skips locked rows so that it cannot
+/// deadlock with a group of appends, which renew their own leases.
 const RENEW: &str = "
     WITH held AS (SELECT * FROM unnest($1, $2) AS held (id, epoch)),
     renewed AS (
@@ -41,21 +40,22 @@ const RENEW: &str = "
 
 pub(super) struct Leases {
     owner: String,
-    /// What tells this owner from another of the same name, such as its own earlier life.
+    /// A random number that tells this owner from another of the same name, such as the process before a restart.
     token: i64,
     length: Duration,
-    /// Only these are renewed, so a lease whose taking or release went unanswered lapses by itself.
+    /// Only these are renewed, so a lease lapses if the answer to acquiring or releasing it was lost.
     held: Mutex<HashMap<SessionId, i64>>,
 }
 
 impl Leases {
-    pub(super) fn new(options: &PostgresOptions) -> Self {
-        let token = RandomState::new().hash_one(std::process::id()).cast_signed();
-        Self { owner: options.owner.clone(), token, length: options.lease, held: Mutex::default() }
+    pub(super) fn new(options: &PostgresOptions) -> Result<Self, StoreError> {
+        let token = getrandom::u64().map_err(StoreError::unavailable)?.cast_signed();
+        Ok(Self { owner: options.owner.clone(), token, length: options.lease, held: Mutex::default() })
     }
 
     pub(super) async fn acquire(&self, db: &Db, id: &SessionId) -> Result<i64, StoreError> {
-        let (name, seconds) = (id.as_str(), self.length.as_secs_f64());
+        let name = id.as_str();
+        let seconds = self.length.as_secs_f64();
         loop {
             let params: &Params =
                 &[(&name, Type::TEXT), (&self.owner, Type::TEXT), (&self.token, Type::INT8), (&seconds, Type::FLOAT8)];
@@ -64,7 +64,7 @@ impl Leases {
                 lock(&self.held).entry(id.clone()).and_modify(|held| *held = epoch.max(*held)).or_insert(epoch);
                 return Ok(epoch);
             }
-            // With no row, it was released or deleted just now.
+            // Find out who holds it. If nobody does, it was released or deleted just now, so try again.
             let sql = "SELECT owner FROM foldlog_sessions WHERE id = $1 AND holder IS NOT NULL";
             if let Some(row) = db.query(sql, &[(&name, Type::TEXT)]).await?.pop() {
                 return Err(StoreError::Owned { owner: row.try_get(0).map_err(failure)? });

@@ -46,7 +46,7 @@ struct Shared {
     owner: Option<Owner>,
 }
 
-/// What a store has unless it only reads.
+/// The parts that a read-only store lacks.
 struct Owner {
     writer: Writer,
     leases: Arc<Leases>,
@@ -73,9 +73,10 @@ impl PostgresStore {
         db.in_time(schema::prepare(&db, &options)).await?;
         let mut owner = None;
         if !options.read_only {
-            // Each has its own connection, so that a crowd of readers delays neither.
-            let (appends, renewals) = (Db::new(&options, &tls, 1)?, Db::new(&options, &tls, 1)?);
-            let leases = Arc::new(Leases::new(&options));
+            // Each has its own connection, so that neither waits behind readers.
+            let appends = Db::new(&options, &tls, 1)?;
+            let renewals = Db::new(&options, &tls, 1)?;
+            let leases = Arc::new(Leases::new(&options)?);
             let _renewal = AbortOnDropHandle::new(tokio::spawn(leases.clone().keep_renewing(renewals)));
             owner = Some(Owner { writer: Writer::start(appends, options.lease), leases, _renewal });
         }

@@ -5,8 +5,8 @@ use std::{fmt, str::FromStr, time::Duration};
 use percent_encoding::percent_decode_str;
 use tokio_postgres::{Config, config::Host};
 
-use super::{db::causes, tls::Tls};
-use crate::model::StoreError;
+use super::tls::Tls;
+use crate::{model::StoreError, net::causes};
 
 /// How to open a [`PostgresStore`](super::PostgresStore). It is parsed from a URL.
 ///

@@ -16,7 +16,7 @@ use rustls_platform_verifier::BuilderVerifierExt;
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::model::StoreError;
+use crate::{model::StoreError, net::crypto_provider};
 
 #[derive(Clone, Copy)]
 pub(super) enum Mode {
@@ -67,9 +67,7 @@ impl Tls {
 
     /// It reads files, so it blocks.
     pub(super) fn connector(&self) -> Result<MakeRustlsConnect, StoreError> {
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, which a host's own provider can bring")]
-        let ring = || Arc::new(crypto::ring::default_provider());
-        let provider = crypto::CryptoProvider::get_default().map_or_else(ring, Arc::clone);
+        let provider = crypto_provider();
         let algorithms = provider.signature_verification_algorithms;
         let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()

@@ -46,10 +46,19 @@ struct Append {
     batch: Batch,
 }
 
-/// An append, and where to say whether it passed and how many were in its group.
-type Job = (Arc<Append>, oneshot::Sender<(Result<bool, StoreError>, usize)>);
+struct Job {
+    append: Arc<Append>,
+    reply: oneshot::Sender<Outcome>,
+}
 
-/// Its task ends when it is dropped.
+struct Outcome {
+    /// `false` if its epoch or its first seq was not the session's.
+    written: Result<bool, StoreError>,
+    /// Whether other appends were in the same statement.
+    shared: bool,
+}
+
+/// The queue of the task that writes. The task ends when this is dropped.
 pub(super) struct Writer {
     jobs: mpsc::UnboundedSender<Job>,
     lease: Duration,
@@ -65,18 +74,19 @@ impl Writer {
     pub(super) async fn append(&self, db: &Db, id: &SessionId, epoch: i64, batch: Batch) -> Result<(), StoreError> {
         let append = Arc::new(Append { id: id.clone(), epoch, batch });
         let (reply, answer) = oneshot::channel();
-        let _ = self.jobs.send((append.clone(), reply));
-        let passed = match answer.await.map_err(|_| StoreError::unavailable("its writer stopped"))? {
-            // The cause may have been another's, such as a locked row.
-            (Err(first), 2..) => match commit(db, self.lease, slice::from_ref(&append)).await {
+        let _ = self.jobs.send(Job { append: append.clone(), reply });
+        let outcome = answer.await.map_err(|_| StoreError::unavailable("its writer stopped"))?;
+        let written = match outcome.written {
+            // Another append may have failed the group, as by a locked row, so this one is tried on its own.
+            Err(first) if outcome.shared => match commit(db, self.lease, slice::from_ref(&append)).await {
                 Ok(passed) if !passed.is_empty() => Ok(true),
-                // The group may have been committed after all, whatever is said of this attempt.
+                // If the group's answer was lost it may have been committed, so a refusal now proves nothing.
                 _ if matches!(first, StoreError::Unavailable(_)) => Err(first),
                 refused => refused.map(|_| false),
             },
-            (passed, _) => passed,
+            written => written,
         };
-        if passed? {
+        if written? {
             return Ok(());
         }
         let sql = "SELECT FROM foldlog_sessions WHERE id = $1 AND epoch = $2";
@@ -88,23 +98,25 @@ impl Writer {
 async fn write_groups(db: Db, lease: Duration, mut queue: mpsc::UnboundedReceiver<Job>) {
     let mut waiting = Vec::new();
     while !waiting.is_empty() || queue.recv_many(&mut waiting, GROUP_JOBS).await > 0 {
-        let (appends, replies): (Vec<_>, Vec<_>) = next_group(&mut waiting).into_iter().unzip();
+        let (appends, replies): (Vec<_>, Vec<_>) =
+            next_group(&mut waiting).into_iter().map(|job| (job.append, job.reply)).unzip();
         if appends.is_empty() {
             continue;
         }
         let passed = commit(&db, lease, &appends).await;
         for (reply, n) in replies.into_iter().zip(1..) {
-            let passed = passed.as_ref().map(|passed| passed.contains(&n)).map_err(Clone::clone);
-            let _ = reply.send((passed, appends.len()));
+            let written = passed.as_ref().map(|passed| passed.contains(&n)).map_err(Clone::clone);
+            let _ = reply.send(Outcome { written, shared: appends.len() > 1 });
         }
     }
 }
 
 /// One statement can update a row only once, so a session's second append waits for the next group.
 fn next_group(waiting: &mut Vec<Job>) -> Vec<Job> {
-    waiting.retain(|(_, reply)| !reply.is_closed());
-    let (mut ids, mut bytes) = (HashSet::new(), 0);
-    let joins = |(append, _): &mut Job| {
+    waiting.retain(|job| !job.reply.is_closed());
+    let mut ids = HashSet::new();
+    let mut bytes = 0;
+    let joins = |Job { append, .. }: &mut Job| {
         bytes += append.batch.records.iter().chain(&append.batch.snapshot).map(Vec::len).sum::<usize>();
         (ids.is_empty() || bytes <= GROUP_BYTES) && ids.insert(append.id.clone())
     };

@@ -24,34 +24,48 @@ const NO_LOCKS_VFS: &str = if cfg!(windows) { "win32-none" } else { "unix-none" 
 /// A connection that cannot write.
 pub(super) struct Reader {
     pub(super) db: Connection,
-    /// Whether it takes part in locking. One that does not would miss later writes, so it is used once.
-    pub(super) live: bool,
+    /// A connection that takes no locks would miss later writes, so it is used only once.
+    pub(super) takes_locks: bool,
 }
 
 impl Reader {
     pub(super) fn open(path: &Path) -> Result<Self, StoreError> {
-        // The last connection to close folds a leftover journal into the file, unless it is read-only.
-        // But a read-only one cannot remove the WAL and index that it creates where there were none.
-        let has_wal = beside(path, "-wal").exists();
-        let recovering = has_wal || beside(path, "-journal").exists();
-        let flags = if recovering { OpenFlags::SQLITE_OPEN_READ_ONLY } else { OpenFlags::SQLITE_OPEN_READ_WRITE };
-        let db = connect(path, flags).map_err(failure)?;
-        if recovering || !db.is_readonly(MAIN_DB).map_err(failure)? {
-            match db.execute_batch("PRAGMA query_only = ON; PRAGMA schema_version") {
-                Ok(()) => return Ok(Self { db, live: true }),
-                Err(error)
-                    if matches!(error.sqlite_error_code(), Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen)) => {}
-                Err(error) => return Err(failure(error)),
-            }
+        match connect_with_locks(path).map_err(failure)? {
+            Some(db) => Ok(Self { db, takes_locks: true }),
+            None => Ok(Self { db: connect_without_locks(path).map_err(failure)?, takes_locks: false }),
         }
-        // Nothing can be written here, not even the WAL's index. `immutable` would pass over a WAL,
-        // and exclusive mode keeps the index in memory.
-        let name = percent_encode(path.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
-        let uri = if has_wal { format!("file:{name}?vfs={NO_LOCKS_VFS}") } else { format!("file:{name}?immutable=1") };
-        let db = connect(uri, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI).map_err(failure)?;
-        db.execute_batch("PRAGMA locking_mode = EXCLUSIVE").map_err(failure)?;
-        Ok(Self { db, live: false })
     }
+}
+
+/// `None` if this process may not create the WAL's index, where the locks are kept.
+fn connect_with_locks(path: &Path) -> rusqlite::Result<Option<Connection>> {
+    // Reading must leave the files as they were. On closing, a read-write connection would merge a
+    // journal that it found into the database, and a read-only one would leave behind a WAL that it made.
+    let has_journal = beside(path, "-wal").exists() || beside(path, "-journal").exists();
+    let flags = if has_journal { OpenFlags::SQLITE_OPEN_READ_ONLY } else { OpenFlags::SQLITE_OPEN_READ_WRITE };
+    let db = connect(path, flags)?;
+    if !has_journal && db.is_readonly(MAIN_DB)? {
+        return Ok(None);
+    }
+    match db.execute_batch("PRAGMA query_only = ON; PRAGMA schema_version") {
+        Ok(()) => Ok(Some(db)),
+        Err(error) if matches!(error.sqlite_error_code(), Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen)) => {
+            Ok(None)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// Connects without writing any file.
+fn connect_without_locks(path: &Path) -> rusqlite::Result<Connection> {
+    let name = percent_encode(path.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
+    // `immutable` ignores a WAL, so it will do only if there is none.
+    let has_wal = beside(path, "-wal").exists();
+    let uri = if has_wal { format!("file:{name}?vfs={NO_LOCKS_VFS}") } else { format!("file:{name}?immutable=1") };
+    let db = connect(uri, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI)?;
+    // In this mode the WAL's index is kept in memory.
+    db.execute_batch("PRAGMA locking_mode = EXCLUSIVE")?;
+    Ok(db)
 }
 
 /// The full path of the store at `path`, if there is one. Anything else that is there is an error.
@@ -81,7 +95,7 @@ pub(super) fn open_writer(path: &Path) -> Result<(Connection, PathBuf), StoreErr
     let cannot_open = |error| StoreError::unavailable(format_args!("{}: {error}", path.display()));
     // An absolute path is never one of SQLite's special names, such as `:memory:` or `file:…`.
     let full = match find(path)? {
-        Some(full) if !Reader::open(&full)?.live => return Err(StoreError::ReadOnly),
+        Some(full) if !Reader::open(&full)?.takes_locks => return Err(StoreError::ReadOnly),
         found => found.map_or_else(|| std::path::absolute(path), Ok).map_err(cannot_open)?,
     };
     if !full.exists() {
@@ -147,7 +161,9 @@ fn beside(path: &Path, suffix: &str) -> PathBuf {
 
 /// Not a `From`, which would make SQLite's error a part of the public API.
 pub(super) fn failure(error: rusqlite::Error) -> StoreError {
-    match error.sqlite_error().map(|error| (error.code, error.extended_code.get())) {
+    #[allow(clippy::useless_conversion, reason = "the extended code's type differs between versions of rusqlite")]
+    let codes = error.sqlite_error().map(|error| (error.code, i32::from(error.extended_code)));
+    match codes {
         Some((ErrorCode::DiskFull, _) | (_, ffi::SQLITE_IOERR_SHMSIZE)) => StoreError::Full,
         Some((ErrorCode::ReadOnly, _)) => StoreError::ReadOnly,
         Some((ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked, _)) => StoreError::Locked,

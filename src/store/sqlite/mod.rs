@@ -35,7 +35,7 @@ pub struct SqliteStore(Arc<Shared>);
 
 struct Shared {
     path: PathBuf,
-    turns: Arc<Semaphore>,
+    read_permits: Arc<Semaphore>,
     idle: Mutex<Vec<Reader>>,
     /// Declared after the readers so that it closes last, which lets it remove the WAL.
     writer: Option<Writer>,
@@ -52,14 +52,24 @@ impl SqliteStore {
 
     /// Opens a store only to read it, or answers [`StoreError::NoStore`]. It needs no permission to
     /// write, and holds up no writer.
+    ///
+    /// Without permission to write, SQLite cannot lock a store that no writer has open. It is then read
+    /// with no locks, after a warning: a read that overlaps a new writer's commit may be wrong or fail.
     pub async fn open_read_only(path: impl AsRef<Path>) -> Result<Self, StoreError> {
         let path = path.as_ref().to_owned();
-        let found = blocking(move || file::find(&path)?.ok_or_else(|| StoreError::NoStore(path.display().to_string())));
-        Ok(Self::new(found.await?, None))
+        blocking(move || {
+            let found = file::find(&path)?.ok_or_else(|| StoreError::NoStore(path.display().to_string()))?;
+            if !Reader::open(&found)?.takes_locks {
+                tracing::warn!(path = %found.display(), "the store is read with no locks, for lack of write permission");
+            }
+            Ok(Self::new(found, None))
+        })
+        .await
     }
 
     fn new(path: PathBuf, writer: Option<Writer>) -> Self {
-        Self(Arc::new(Shared { path, turns: Arc::new(Semaphore::new(READERS)), idle: Mutex::default(), writer }))
+        let read_permits = Arc::new(Semaphore::new(READERS));
+        Self(Arc::new(Shared { path, read_permits, idle: Mutex::default(), writer }))
     }
 
     async fn write(&self, id: &SessionId, write: Write) -> Result<Epoch, StoreError> {
@@ -70,14 +80,14 @@ impl SqliteStore {
         &self,
         query: impl FnOnce(&mut Connection) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let turn = self.0.turns.clone().acquire_owned().await.map_err(StoreError::unavailable)?;
+        let permit = self.0.read_permits.clone().acquire_owned().await.map_err(StoreError::unavailable)?;
         let shared = self.0.clone();
         blocking(move || {
-            let _turn = turn;
+            let _permit = permit;
             let idle = lock(&shared.idle).pop();
             let mut reader = idle.map_or_else(|| Reader::open(&shared.path), Ok)?;
             let answer = query(&mut reader.db);
-            if reader.live {
+            if reader.takes_locks {
                 lock(&shared.idle).push(reader);
             }
             answer
@@ -116,10 +126,8 @@ impl Store for SqliteStore {
                 return Ok(Vec::new());
             }
             let mut page = Page::new(from, count);
-            let rows = fill(&db, &mut page, [key, signed(from), signed(limit)]).unwrap_or_else(|error| {
-                let corrupt = error.sqlite_error_code().is_none_or(|code| code == ErrorCode::DatabaseCorrupt);
-                Err(if corrupt { page.damaged(error) } else { failure(error) })
-            });
+            let rows = fill(&db, &mut page, [key, signed(from), signed(limit)])
+                .unwrap_or_else(|error| Err(if is_damage(&error) { page.damaged(error) } else { failure(error) }));
             page.finish(rows)
         })
         .await
@@ -133,9 +141,7 @@ impl Store for SqliteStore {
                 select.query_row([id.as_str()], |row| Ok(Snapshot::decode(row.get_ref(0)?.as_bytes()?).ok()))
             });
             match found {
-                Err(error) if error.sqlite_error_code().is_none_or(|code| code == ErrorCode::DatabaseCorrupt) => {
-                    Ok(None)
-                }
+                Err(error) if is_damage(&error) => Ok(None),
                 found => found.map_err(failure),
             }
         })
@@ -157,6 +163,11 @@ impl Store for SqliteStore {
     async fn delete(&self, id: &SessionId) -> Result<(), StoreError> {
         self.write(id, Write::Delete).await.map(drop)
     }
+}
+
+/// Whether a page is corrupt, or a row is missing or has a value of the wrong type.
+fn is_damage(error: &rusqlite::Error) -> bool {
+    error.sqlite_error_code().is_none_or(|code| code == ErrorCode::DatabaseCorrupt)
 }
 
 /// The outer error is SQLite's, and the inner one is about what a row holds.

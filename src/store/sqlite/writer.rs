@@ -1,6 +1,12 @@
 //! The one writer. Whatever arrives during a commit goes into the next, and shares its sync.
+//!
+//! It borrows one of tokio's blocking threads while there is work. Tokio would not know of a thread of the
+//! store's own, so a host's test with a paused clock would time out while it waited for a write.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::{
+    mem,
+    sync::{Arc, Mutex, Weak},
+};
 
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 use tokio::sync::oneshot;
@@ -30,12 +36,16 @@ struct Job {
     reply: oneshot::Sender<Outcome>,
 }
 
-/// The jobs that wait, or `None` when no thread is writing.
-type Queue = Mutex<Option<Vec<Job>>>;
+#[derive(Default)]
+struct Queue {
+    jobs: Vec<Job>,
+    /// Whether a [`WriteTask`] will come for them.
+    has_task: bool,
+}
 
 pub(super) struct Writer {
     db: Arc<Mutex<Connection>>,
-    queue: Arc<Queue>,
+    queue: Arc<Mutex<Queue>>,
 }
 
 impl Writer {
@@ -45,54 +55,52 @@ impl Writer {
 
     pub(super) async fn write(&self, id: &SessionId, write: Write) -> Outcome {
         let (reply, outcome) = oneshot::channel();
-        let was_idle = {
+        let had_task = {
             let mut queue = lock(&self.queue);
-            let was_idle = queue.is_none();
-            queue.get_or_insert_default().push(Job { id: id.clone(), write, reply });
-            was_idle
+            queue.jobs.push(Job { id: id.clone(), write, reply });
+            mem::replace(&mut queue.has_task, true)
         };
-        // One of tokio's threads, borrowed while there is work: an idle store costs none, and a paused
-        // clock does not run ahead of a write.
-        if was_idle {
-            let shift = Shift { db: Arc::downgrade(&self.db), queue: Some(self.queue.clone()) };
-            tokio::task::spawn_blocking(|| shift.work());
+        if !had_task {
+            let task = WriteTask { db: Arc::downgrade(&self.db), queue: self.queue.clone(), finished: false };
+            tokio::task::spawn_blocking(|| task.run());
         }
         outcome.await.map_err(|_| StoreError::unavailable("its writer stopped"))?
     }
 }
 
-/// The duty to empty the queue.
-struct Shift {
-    /// Weak, and let go before any answer, so that the file is closed as soon as the store is dropped.
+/// Commits groups of jobs until the queue is empty.
+struct WriteTask {
+    /// Held only during a commit, so that the file is closed as soon as the store is dropped.
     db: Weak<Mutex<Connection>>,
-    queue: Option<Arc<Queue>>,
+    queue: Arc<Mutex<Queue>>,
+    finished: bool,
 }
 
-impl Shift {
-    fn work(mut self) {
-        while let Some(jobs) = self.next_group() {
+impl WriteTask {
+    fn run(mut self) {
+        loop {
+            let jobs = {
+                let mut queue = lock(&self.queue);
+                queue.has_task = !queue.jobs.is_empty();
+                mem::take(&mut queue.jobs)
+            };
+            if jobs.is_empty() {
+                self.finished = true;
+                return;
+            }
             let Some(outcomes) = self.db.upgrade().map(|db| write_group(&mut lock(&db), &jobs)) else { return };
             for (job, outcome) in jobs.into_iter().zip(outcomes) {
                 let _ = job.reply.send(outcome);
             }
         }
     }
-
-    fn next_group(&mut self) -> Option<Vec<Job>> {
-        let queue = self.queue.take()?;
-        let mut waiting = lock(&queue);
-        let jobs = waiting.take().filter(|jobs| !jobs.is_empty())?;
-        *waiting = Some(Vec::new());
-        self.queue = Some(queue.clone());
-        Some(jobs)
-    }
 }
 
-impl Drop for Shift {
-    /// If tokio shuts down before the work begins, those who wait are told, and a later write starts afresh.
+impl Drop for WriteTask {
+    /// If tokio shuts down before the task runs, the waiting writes fail, and the next starts a new task.
     fn drop(&mut self) {
-        if let Some(queue) = &self.queue {
-            lock(queue).take();
+        if !self.finished {
+            *lock(&self.queue) = Queue::default();
         }
     }
 }
@@ -106,7 +114,7 @@ fn write_group(db: &mut Connection, jobs: &[Job]) -> Vec<Outcome> {
             outcomes
         }
         Err(error) if jobs.len() == 1 || error == StoreError::Locked => vec![Err(error); jobs.len()],
-        // The cause may be one job's alone, such as its size or a damaged page.
+        // One job may have failed the group, by its size or a damaged page, so each is tried on its own.
         Err(_) => jobs.chunks(1).flat_map(|job| write_group(db, job)).collect(),
     }
 }
@@ -118,7 +126,7 @@ fn commit(db: &mut Connection, jobs: &[Job]) -> rusqlite::Result<Vec<Outcome>> {
     Ok(outcomes)
 }
 
-/// A refusal comes before the job has changed anything, so the rest of its group can go on.
+/// A refusal comes before the job has changed anything, so the rest of its group can still be committed.
 fn apply(db: &Connection, job: &Job) -> rusqlite::Result<Outcome> {
     let session: Option<(i64, i64, i64)> = db
         .prepare_cached("SELECT key, epoch, events FROM sessions WHERE id = ?")?
@@ -144,7 +152,7 @@ fn apply(db: &Connection, job: &Job) -> rusqlite::Result<Outcome> {
 
 fn acquire(db: &Connection, id: &SessionId) -> rusqlite::Result<Epoch> {
     let epoch: i64 =
-        db.prepare_cached("UPDATE epochs SET last = last + 1 RETURNING last")?.query_one([], |row| row.get(0))?;
+        db.prepare_cached("UPDATE epochs SET last = last + 1 RETURNING last")?.query_row([], |row| row.get(0))?;
     db.prepare_cached(
         "INSERT INTO sessions (key, id, epoch) VALUES (?1, ?2, ?1) ON CONFLICT (id) DO UPDATE SET epoch = ?1",
     )?
