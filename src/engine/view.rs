@@ -170,6 +170,6 @@ impl Snapshot {
 
     /// Reads what [`Snapshot::encode`] wrote.
     pub fn decode(bytes: &[u8]) -> Result<Self, RecordError> {
-        record::decode(SNAPSHOT_VERSION, bytes).map(|folded| Self(SessionView(folded)))
+        record::decode(SNAPSHOT_VERSION..=SNAPSHOT_VERSION, bytes).map(|folded| Self(SessionView(folded)))
     }
 }

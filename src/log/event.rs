@@ -202,6 +202,16 @@ pub enum EventKind {
     /// The runtime used a remedy, or noticed something that the host should know.
     #[serde(rename = "remedy")]
     Remedy(Remedy),
+    /// A record that changes no request, so that a reader that does not know its name may pass over it.
+    /// A later release can add one without raising the format's version.
+    #[serde(rename = "note")]
+    #[non_exhaustive]
+    Note {
+        /// What it is about.
+        name: String,
+        /// What it says.
+        data: serde_json::Value,
+    },
 }
 
 impl EventKind {
@@ -228,6 +238,7 @@ impl EventKind {
             Self::Pin { .. } => "pin",
             Self::Unpin { .. } => "unpin",
             Self::Remedy(_) => "remedy",
+            Self::Note { .. } => "note",
         }
     }
 
@@ -252,6 +263,7 @@ impl EventKind {
             | Self::SafePoint
             | Self::Pin { .. }
             | Self::Unpin { .. }
+            | Self::Note { .. }
             | Self::Remedy(_) => false,
         }
     }
@@ -321,6 +333,9 @@ pub enum TurnOutcome {
     Ended,
     /// It was found open with nobody running it, as after a crash.
     Interrupted,
+    /// An outcome that a later release logged.
+    #[serde(other)]
+    Unknown,
 }
 
 /// How a message was made smaller.
@@ -355,6 +370,9 @@ pub enum Trigger {
     Model,
     /// The host named a range.
     Region,
+    /// A reason that a later release logged.
+    #[serde(other)]
+    Unknown,
 }
 
 impl Trigger {
@@ -368,6 +386,7 @@ impl Trigger {
             Self::Manual => "manual",
             Self::Model => "model",
             Self::Region => "region",
+            Self::Unknown => "unknown",
         }
     }
 

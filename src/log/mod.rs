@@ -6,6 +6,7 @@ pub(crate) mod record;
 mod remedy;
 mod state;
 mod surface;
+pub(crate) mod version;
 
 pub(crate) use self::{
     event::{Answered, HeaderSize},

@@ -1,11 +1,15 @@
 //! The stored form of events and snapshots: a version byte, a CRC-32 in four big-endian bytes, then
 //! MessagePack with named fields. The checksum covers the version and the MessagePack.
 
+use std::ops::RangeInclusive;
+
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::Event;
+use super::{
+    Event,
+    version::{FIRST_VERSION, NEWEST_VERSION},
+};
 
-const EVENT_VERSION: u8 = 1;
 /// Far above the nesting of any event, and far below what would exhaust the stack.
 const MAX_DEPTH: usize = 32;
 
@@ -25,14 +29,15 @@ pub enum RecordError {
 }
 
 impl Event {
-    /// The bytes for a [`Store`](crate::store::Store) to keep.
+    /// The bytes for a [`Store`](crate::store::Store) to keep. The first is the lowest version of the
+    /// format that can hold this event.
     pub fn encode(&self) -> Vec<u8> {
-        encode(EVENT_VERSION, self)
+        encode(self.kind.version(), self)
     }
 
     /// Reads what [`Event::encode`] wrote.
     pub fn decode(bytes: &[u8]) -> Result<Self, RecordError> {
-        decode(EVENT_VERSION, bytes)
+        decode(FIRST_VERSION..=NEWEST_VERSION, bytes)
     }
 }
 
@@ -51,15 +56,58 @@ pub(crate) fn encode(version: u8, value: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
-pub(crate) fn decode<T: DeserializeOwned>(expected: u8, bytes: &[u8]) -> Result<T, RecordError> {
+pub(crate) fn decode<T: DeserializeOwned>(versions: RangeInclusive<u8>, bytes: &[u8]) -> Result<T, RecordError> {
     let ([version, sum @ ..], payload) = bytes.split_first_chunk::<5>().ok_or(RecordError::Checksum)?;
     if *sum != checksum(*version, payload) {
         return Err(RecordError::Checksum);
     }
-    if *version != expected {
+    if !versions.contains(version) {
         return Err(RecordError::Version(*version));
     }
     let mut deserializer = rmp_serde::Deserializer::from_read_ref(payload);
     deserializer.set_max_depth(MAX_DEPTH);
     T::deserialize(&mut deserializer).map_err(|_| RecordError::Malformed)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::log::{EventKind, Remedy, Trigger, TurnOutcome};
+
+    /// An event as a later release might write it in version 2.
+    fn later(kind: Value) -> Vec<u8> {
+        encode(2, &json!({"seq": 0, "time_ms": 1, "kind": kind}))
+    }
+
+    #[test]
+    fn version_2_has_room_for_new_triggers_and_outcomes() {
+        let start = Event::decode(&later(json!({"compaction/start": {"trigger": "idle", "command": null}}))).unwrap();
+        assert!(matches!(start.kind, EventKind::CompactionStart { trigger: Trigger::Unknown, .. }));
+        let end = Event::decode(&later(json!({"turn/end": {"outcome": "timed_out", "after": 3}}))).unwrap();
+        assert!(matches!(end.kind, EventKind::TurnEnd { outcome: TurnOutcome::Unknown }));
+    }
+
+    #[test]
+    fn new_remedies_and_notes_are_written_again_as_they_came() {
+        let kinds = [
+            json!({"remedy": "napped"}),
+            json!({"remedy": {"napped": {"millis": 5}}}),
+            json!({"note": {"name": "rating", "data": {"stars": [4, 5]}}}),
+        ];
+        for bytes in kinds.map(later) {
+            assert_eq!(Event::decode(&bytes).unwrap().encode(), bytes);
+        }
+    }
+
+    #[test]
+    fn a_known_remedy_stays_known_and_in_version_1() {
+        let rewrote = Remedy::Rewrote { rewrite: crate::log::Rewrite::Masked, messages: 2, freed: 9 };
+        for remedy in [Remedy::Retry, rewrote] {
+            let event = Event::decode(&later(json!({ "remedy": remedy }))).unwrap();
+            assert_eq!(event.kind, EventKind::Remedy(remedy));
+            assert_eq!(event.encode()[0], 1);
+        }
+    }
 }

@@ -87,4 +87,7 @@ pub enum Remedy {
     },
     /// A call of a todo tool held no list that could be read. The list is as it was.
     TodosUnreadable,
+    /// A remedy that a later release logged, as it was written.
+    #[serde(untagged)]
+    Unknown(serde_json::Value),
 }

@@ -127,6 +127,7 @@ impl State {
             | EventKind::Prune { .. }
             | EventKind::CommandRun { .. }
             | EventKind::CommandDone { .. }
+            | EventKind::Note { .. }
             | EventKind::Notice { .. } => {}
         }
         self.next += 1;

@@ -2,7 +2,10 @@
 
 use super::{SessionId, SessionInfo, Snapshot, StoreError};
 use crate::{
-    log::{Event, EventKind},
+    log::{
+        Event, EventKind, RecordError,
+        version::{FIRST_VERSION, NEWEST_VERSION},
+    },
     model::Seq,
 };
 
@@ -19,6 +22,8 @@ pub(super) struct Batch {
     /// The time of the last record.
     pub(super) updated_ms: Option<i64>,
     pub(super) snapshot: Option<Vec<u8>>,
+    /// The version of the format that the store must be at to hold the records.
+    pub(super) version: u8,
 }
 
 impl Batch {
@@ -42,6 +47,7 @@ impl Batch {
             records: events.iter().map(Event::encode).collect(),
             updated_ms: events.last().map(|event| signed(event.time_ms)),
             snapshot: snapshot.map(Snapshot::encode),
+            version: events.iter().map(|event| event.kind.version()).max().unwrap_or(FIRST_VERSION),
         }
     }
 }
@@ -81,7 +87,10 @@ impl Page {
         if seq != signed(self.next) {
             return Err(self.damaged("it is missing"));
         }
-        let event = Event::decode(record).map_err(|error| self.damaged(error))?;
+        let event = Event::decode(record).map_err(|error| match error {
+            RecordError::Version(found) if found > NEWEST_VERSION => newer(found.into()),
+            error => self.damaged(error),
+        })?;
         if event.seq != self.next {
             return Err(self.damaged(format_args!("event {} is in its place", event.seq)));
         }
@@ -107,6 +116,11 @@ impl Page {
         }
         Ok(self.events)
     }
+}
+
+/// The error for a store or a record whose version is above the newest.
+pub(super) fn newer(found: u32) -> StoreError {
+    StoreError::Newer { found, supported: NEWEST_VERSION.into() }
 }
 
 pub(super) fn session_info(id: &str, events: i64, updated_ms: i64) -> Result<SessionInfo, StoreError> {

@@ -8,6 +8,7 @@ mod contract;
 mod crashes;
 mod damage;
 mod faults;
+mod format;
 mod host;
 mod outages;
 #[cfg(all(unix, feature = "postgres"))]

@@ -107,7 +107,8 @@ fn assert_named_as_serialized(name: &str, value: impl serde::Serialize) {
 /// Every variant of an enum without fields. Serde numbers them from 0, so none that is added can be missed.
 fn variants<T: serde::de::DeserializeOwned>() -> Vec<T> {
     let variant = |index| T::deserialize(U32Deserializer::<serde::de::value::Error>::new(index)).ok();
-    let variants: Vec<T> = (0..).map_while(variant).collect();
+    // An enum with an `Unknown` variant takes every index.
+    let variants: Vec<T> = (0..u8::MAX.into()).map_while(variant).collect();
     assert!(variants.len() > 1);
     variants
 }

@@ -59,6 +59,17 @@ impl Place {
         rusqlite::Connection::open(&self.location).unwrap().execute_batch(&sql).unwrap();
     }
 
+    /// The version of the format that the database says it is in.
+    pub async fn version(&self) -> i32 {
+        #[cfg(all(unix, feature = "postgres"))]
+        if self.is_postgres() {
+            let client = crate::cluster::connect(&self.location).await;
+            return client.query_one("SELECT version FROM foldlog_format", &[]).await.unwrap().get(0);
+        }
+        let db = rusqlite::Connection::open(&self.location).unwrap();
+        db.pragma_query_value(None, "user_version", |row| row.get(0)).unwrap()
+    }
+
     /// The SQL for some bytes.
     pub fn blob(&self, bytes: &[u8]) -> String {
         let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();

@@ -1,4 +1,4 @@
-//! Finding the store's tables, and creating or upgrading them.
+//! Finding the store's tables, and creating them.
 
 use deadpool_postgres::{Object, PoolError};
 use tokio_postgres::{Client, error::SqlState};
@@ -7,13 +7,12 @@ use super::{
     PostgresOptions,
     db::{Db, failure, pool_failure},
 };
-use crate::model::StoreError;
+use crate::{log::version::NEWEST_VERSION, model::StoreError, store::rows::newer};
 
-/// The steps to each version of the format, each of which records its version. Released steps never change.
-const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
-const VERSION: u32 = MIGRATIONS.len() as u32;
-/// The key of the advisory lock that migrations take: `foldlog` in ASCII.
-const MIGRATION_LOCK: i64 = 0x66_6f6c_646c_6f67;
+/// The tables, which are the same in every version of the format.
+const SCHEMA: &str = include_str!("schema.sql");
+/// The key of the advisory lock under which they are created: `foldlog` in ASCII.
+const CREATION_LOCK: i64 = 0x66_6f6c_646c_6f67;
 
 pub(super) async fn prepare(db: &Db, options: &PostgresOptions) -> Result<(), StoreError> {
     let no_store = || StoreError::NoStore(options.place());
@@ -25,21 +24,21 @@ pub(super) async fn prepare(db: &Db, options: &PostgresOptions) -> Result<(), St
     })?;
     match version(&client).await? {
         0 if options.read_only => Err(no_store()),
-        version if version == VERSION || options.read_only => Ok(()),
         // Out of the pool, so that any failure closes it and so ends the transaction.
-        _ => migrate(&Object::take(client)).await,
+        0 => create(&Object::take(client)).await,
+        _ => Ok(()),
     }
 }
 
-async fn migrate(client: &Client) -> Result<(), StoreError> {
+async fn create(client: &Client) -> Result<(), StoreError> {
     let begin = format!(
         "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '5s'; SET LOCAL lock_timeout = 0;
-         SELECT pg_advisory_xact_lock({MIGRATION_LOCK})"
+         SELECT pg_advisory_xact_lock({CREATION_LOCK})"
     );
     client.batch_execute(&begin).await.map_err(failure)?;
     // Asked again under the lock: another process may have got here first.
-    for step in &MIGRATIONS[version(client).await? as usize..] {
-        client.batch_execute(step).await.map_err(failure)?;
+    if version(client).await? == 0 {
+        client.batch_execute(SCHEMA).await.map_err(failure)?;
     }
     client.batch_execute("COMMIT").await.map_err(failure)
 }
@@ -53,8 +52,8 @@ async fn version(client: &Client) -> Result<u32, StoreError> {
     }
     let rows = client.query_typed("SELECT * FROM foldlog_format", &[]).await.map_err(failure)?;
     match rows.first().and_then(|row| row.try_get("version").ok()).map(i32::cast_unsigned) {
-        Some(found @ 1..=VERSION) => Ok(found),
-        Some(found @ 1..) => Err(StoreError::Newer { found, supported: VERSION }),
+        Some(found) if found > NEWEST_VERSION.into() => Err(newer(found)),
+        Some(found @ 1..) => Ok(found),
         _ => Err(StoreError::NotAStore("the table foldlog_format holds no version".into())),
     }
 }

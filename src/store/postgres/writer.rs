@@ -7,6 +7,7 @@ use tokio_postgres::types::Type;
 
 use super::db::{Db, Params};
 use crate::{
+    log::version::FIRST_VERSION,
     model::StoreError,
     store::{
         SessionId,
@@ -20,7 +21,7 @@ const GROUP_JOBS: usize = 512;
 const GROUP_BYTES: usize = 16 << 20;
 
 /// Updating a session's row checks its epoch and its count under the row's lock. Records are written only
-/// for the rows that passed, whose numbers in the group are returned.
+/// for the rows that passed, whose numbers in the group are in `passed`.
 const APPEND: &str = "
     WITH passed AS (
         UPDATE foldlog_sessions s
@@ -37,8 +38,16 @@ const APPEND: &str = "
         SELECT key, record FROM unnest($10) WITH ORDINALITY AS snapshot (record, n) JOIN passed USING (n)
         WHERE record IS NOT NULL
         ON CONFLICT (session) DO UPDATE SET record = excluded.record
-    )
-    SELECT n FROM passed";
+    )";
+
+/// Raises the format to what the appends that passed need. It is left out for records of the first version,
+/// so that those need no permission to update that table.
+const RAISE: &str = ",
+    raised AS (
+        UPDATE foldlog_format SET version = needed
+        FROM (SELECT max(needed) AS needed FROM unnest($11) WITH ORDINALITY AS job (needed, n) JOIN passed USING (n)) jobs
+        WHERE version < needed
+    )";
 
 struct Append {
     id: SessionId,
@@ -147,6 +156,8 @@ async fn commit(db: &Db, lease: Duration, appends: &[Arc<Append>]) -> Result<Has
         (&seqs, Type::INT8_ARRAY),
         (&records, Type::BYTEA_ARRAY),
         (&column(appends, |append| append.batch.snapshot.as_deref()), Type::BYTEA_ARRAY),
+        (&column(appends, |append| i32::from(append.batch.version)), Type::INT4_ARRAY),
     ];
-    Ok(db.query(APPEND, params).await?.iter().map(|row| row.get(0)).collect())
+    let raise = if appends.iter().any(|append| append.batch.version > FIRST_VERSION) { RAISE } else { "" };
+    Ok(db.query(&format!("{APPEND}{raise} SELECT n FROM passed"), params).await?.iter().map(|row| row.get(0)).collect())
 }
