@@ -59,7 +59,10 @@ impl Arrival {
 
 pub(super) fn header(cx: Context, header: Arc<Header>) -> Result<Vec<EventKind>, Error> {
     limits::MESSAGE_BYTES.check(header.bytes())?;
-    same_form(form_of_calls(cx.state), header.route.api)?;
+    // Calls in another form, which an undo can bring back, are no reason to refuse the form in force.
+    if !header.translating && cx.state.api() != Some(header.route.api) {
+        same_form(form_of_calls(cx.state), header.route.api)?;
+    }
     Ok(vec![EventKind::Header { lead: cx.sizer.header(&header), header }])
 }
 
@@ -67,7 +70,9 @@ pub(super) fn header(cx: Context, header: Arc<Header>) -> Result<Vec<EventKind>,
 pub(super) fn message(cx: Context, behaviour: Behaviour, arrival: Arrival, seq: Seq) -> Result<Vec<EventKind>, Error> {
     let Arrival { source, message, usage, request } = arrival;
     limits::MESSAGE_BYTES.check(message.json().len())?;
-    if let Some(given) = message.api() {
+    if let Some(given) = message.api()
+        && !cx.state.header.as_ref().is_some_and(|header| header.translating)
+    {
         same_form(cx.state.api().or_else(|| form_of_calls(cx.state)), given)?;
     }
     if message.role() != Role::Assistant {

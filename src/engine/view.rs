@@ -75,12 +75,13 @@ impl SessionView {
     }
 
     /// A request of the host's own system prompt and tools and these messages as they are, which is
-    /// how a log's original messages are exported. Its size is not counted.
+    /// how a log's original messages are exported. Its size is not counted. If any is in another wire form
+    /// than the route's, they are translated and repaired.
     pub fn request_of(&self, messages: Vec<Message>) -> Result<Request, Error> {
         let header = Header { model_tools: Vec::new(), ..self.header().ok_or(Error::NoHeader)?.clone() };
         Ok(Request {
+            messages: crate::render::in_form(&header, messages.into()),
             header: header.into(),
-            messages: messages.into(),
             max_output: self.status().max_output,
             tokens: 0,
             over: false,

@@ -12,6 +12,21 @@ pub enum Api {
     OpenAi,
     /// Anthropic messages.
     Anthropic,
+    /// OpenAI Responses.
+    Responses,
+    /// Gemini's `generateContent`.
+    Gemini,
+    /// A form that a later release stored. Its session can be read, and makes no request.
+    #[doc(hidden)]
+    #[serde(other)]
+    Unknown,
+}
+
+impl Api {
+    /// Whether a release that stores only format version 1 does not know it.
+    pub(crate) fn needs_version_2(self) -> bool {
+        !matches!(self, Self::OpenAi | Self::Anthropic)
+    }
 }
 
 /// What a message is on the surface.
@@ -25,7 +40,7 @@ pub enum Role {
     User,
     /// The model's reply.
     Assistant,
-    /// A `tool` message, or a `user` message that holds `tool_result` blocks.
+    /// A message that holds results of tool calls, whatever its form calls it.
     Tool,
 }
 
@@ -39,11 +54,13 @@ pub struct ToolCall {
     pub name: String,
     /// The arguments as the model wrote them: usually, but not always, a JSON object.
     pub arguments: String,
+    /// Whether the tool takes free text, as a custom tool of OpenAI's does, and not JSON.
+    pub free_text: bool,
 }
 
 impl ToolCall {
     /// A call, for hosts that read replies themselves.
     pub fn new(id: impl Into<String>, name: impl Into<String>, arguments: impl Into<String>) -> Self {
-        Self { id: id.into(), name: name.into(), arguments: arguments.into() }
+        Self { id: id.into(), name: name.into(), arguments: arguments.into(), free_text: false }
     }
 }

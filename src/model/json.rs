@@ -15,13 +15,42 @@ pub(crate) fn raw(value: &(impl Serialize + ?Sized)) -> Raw {
     serde_json::value::to_raw_value(value).expect("such values always serialize")
 }
 
+/// The levels that a message puts round a call's arguments, with room to spare.
+const LEVELS_ROUND_ARGUMENTS: usize = 8;
+
 /// Checks `json` against the limits and removes the white space between its tokens. Escapes,
 /// numbers and key order stay as written, which a round trip through a parser would not give.
 pub(crate) fn compact(json: &str) -> Result<Raw, MessageError> {
+    compact_at(json, 0)
+}
+
+/// As [`compact`], for arguments that will be put inside a message.
+pub(crate) fn compact_to_embed(json: &str) -> Result<Raw, MessageError> {
+    compact_at(json, LEVELS_ROUND_ARGUMENTS)
+}
+
+fn compact_at(json: &str, level: usize) -> Result<Raw, MessageError> {
     limits::MESSAGE_BYTES.check(json.len())?;
     let valid: &RawValue = serde_json::from_str(json)?;
-    let json = valid.get();
-    let (mut kept, mut from, mut depth) = (String::new(), 0, 0);
+    let (compacted, depth) = scan(valid.get());
+    limits::JSON_DEPTH.check(level + depth)?;
+    match compacted {
+        Cow::Borrowed(_) => Ok(valid.to_owned()),
+        Cow::Owned(json) => Ok(RawValue::from_string(json)?),
+    }
+}
+
+/// Valid JSON without the white space between its tokens.
+pub(crate) fn without_spaces(json: &str) -> Cow<'_, str> {
+    scan(json).0
+}
+
+/// Valid JSON without the white space between its tokens, and how deeply it is nested.
+fn scan(json: &str) -> (Cow<'_, str>, usize) {
+    let mut kept = String::new();
+    let mut kept_up_to = 0;
+    let mut depth = 0;
+    let mut deepest = 0;
     let mut bytes = json.bytes().enumerate();
     while let Some((at, byte)) = bytes.next() {
         match byte {
@@ -32,20 +61,18 @@ pub(crate) fn compact(json: &str) -> Result<Raw, MessageError> {
             }
             b'{' | b'[' => {
                 depth += 1;
-                limits::JSON_DEPTH.check(depth)?;
+                deepest = deepest.max(depth);
             }
             b'}' | b']' => depth -= 1,
             b' ' | b'\t' | b'\r' | b'\n' => {
-                kept.push_str(&json[from..at]);
-                from = at + 1;
+                kept.push_str(&json[kept_up_to..at]);
+                kept_up_to = at + 1;
             }
             _ => {}
         }
     }
-    match from {
-        0 => Ok(valid.to_owned()),
-        _ => Ok(RawValue::from_string(kept + &json[from..])?),
-    }
+    let compacted = if kept_up_to == 0 { json.into() } else { (kept + &json[kept_up_to..]).into() };
+    (compacted, deepest)
 }
 
 /// The text of a JSON string. Half a surrogate pair, which programs that cut text by UTF-16 units
@@ -66,6 +93,18 @@ pub(crate) fn string(value: &RawValue) -> Option<String> {
     value.get().starts_with('"').then(|| value.deserialize_bytes(Lossy).ok())?
 }
 
+/// The text of a JSON string, or the JSON of any other value.
+pub(crate) fn string_or_json(value: &RawValue) -> String {
+    string(value).unwrap_or_else(|| value.get().into())
+}
+
+/// The fields of one JSON object, each a slice of its text.
+pub(crate) type Fields<'a> = IndexMap<String, &'a RawValue>;
+
+pub(crate) fn fields(json: &str) -> Option<Fields<'_>> {
+    serde_json::from_str(json).ok()
+}
+
 pub(crate) fn array(value: &RawValue) -> Option<Vec<&RawValue>> {
     serde_json::from_str(value.get()).ok()
 }
@@ -76,8 +115,7 @@ pub(crate) struct Object<'a>(IndexMap<String, Cow<'a, RawValue>>);
 
 impl<'a> Object<'a> {
     pub(crate) fn parse(value: &'a RawValue) -> Option<Self> {
-        let fields: IndexMap<String, &RawValue> = serde_json::from_str(value.get()).ok()?;
-        Some(Self(fields.into_iter().map(|(key, value)| (key, Cow::Borrowed(value))).collect()))
+        Some(Self(fields(value.get())?.into_iter().map(|(key, value)| (key, Cow::Borrowed(value))).collect()))
     }
 
     /// A field's value. Null counts as absent, as it does for providers.
@@ -92,6 +130,38 @@ impl<'a> Object<'a> {
 
     pub(crate) fn string(&self, key: &str) -> Option<String> {
         string(self.get(key)?)
+    }
+
+    pub(crate) fn object(&self, key: &str) -> Option<Object<'_>> {
+        Object::parse(self.get(key)?)
+    }
+
+    /// The entries of a field that is an array. Any other field has none.
+    pub(crate) fn list(&self, key: &str) -> Vec<&RawValue> {
+        self.get(key).and_then(array).unwrap_or_default()
+    }
+
+    pub(crate) fn is_true(&self, key: &str) -> bool {
+        self.get(key).is_some_and(|flag| flag.get() == "true")
+    }
+
+    /// Its keys, with those whose value is null.
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
+    /// Sets a field if there is a value for it.
+    pub(crate) fn with_some(self, key: &str, value: Option<impl Serialize>) -> Self {
+        match value {
+            Some(value) => self.with(key, &value),
+            None => self,
+        }
+    }
+
+    /// Adds the fields of `other`, which replace those of the same name.
+    pub(crate) fn merged(mut self, other: Self) -> Self {
+        self.0.extend(other.0);
+        self
     }
 
     pub(crate) fn with(mut self, key: &str, value: &(impl Serialize + ?Sized)) -> Self {
@@ -117,18 +187,20 @@ impl PartialEq for Text {
 
 impl Serialize for Text {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match serializer.is_human_readable() {
-            true => self.0.serialize(serializer),
-            false => serializer.serialize_str(self.0.get()),
+        if serializer.is_human_readable() {
+            self.0.serialize(serializer)
+        } else {
+            serializer.serialize_str(self.0.get())
         }
     }
 }
 
 impl<'de> serde::Deserialize<'de> for Text {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let json = match deserializer.is_human_readable() {
-            true => compact(Raw::deserialize(deserializer)?.get()),
-            false => RawValue::from_string(String::deserialize(deserializer)?).map_err(Into::into),
+        let json = if deserializer.is_human_readable() {
+            compact(Raw::deserialize(deserializer)?.get())
+        } else {
+            RawValue::from_string(String::deserialize(deserializer)?).map_err(Into::into)
         };
         json.map(Self).map_err(serde::de::Error::custom)
     }

@@ -4,6 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Api;
 
+/// GPT models reason from this version on.
+const FIRST_REASONING_GPT: u32 = 5;
+/// Unless the route says otherwise, a reply may take one part in this many of the window.
+const WINDOW_PER_CAP: u64 = 16;
+
 /// The provider and model of a session's requests.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -18,7 +23,7 @@ pub struct Route {
     pub window: Option<u64>,
     /// The cap on a reply. If unset, it is a sixteenth of the window.
     pub max_output: Option<u64>,
-    /// The field that carries the cap.
+    /// The field that carries the cap, in the chat form.
     pub cap_field: CapField,
 }
 
@@ -37,7 +42,7 @@ impl CapField {
     /// OpenAI's reasoning models refuse `max_tokens`, which nearly everything else takes.
     pub(crate) fn for_model(api: Api, model: &str) -> Self {
         let series = |prefix| model.strip_prefix(prefix)?.chars().next()?.to_digit(10);
-        let reasons = series("o").is_some() || series("gpt-").is_some_and(|number| number >= 5);
+        let reasons = series("o").is_some() || series("gpt-").is_some_and(|number| number >= FIRST_REASONING_GPT);
         if api == Api::OpenAi && reasons { Self::MaxCompletionTokens } else { Self::MaxTokens }
     }
 
@@ -77,7 +82,7 @@ impl Route {
 
     /// The cap on a reply, in a window that may have turned out smaller than the route says.
     pub(crate) fn cap(&self, window: Option<u64>) -> Option<u64> {
-        self.max_output.or(window.map(|window| (window / 16).max(1)))
+        self.max_output.or(window.map(|window| (window / WINDOW_PER_CAP).max(1)))
     }
 
     pub(crate) fn same_model(&self, other: &Self) -> bool {

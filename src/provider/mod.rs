@@ -1,16 +1,21 @@
 //! What model providers say, and the summarizers that call them.
 
+mod assembler;
 mod error;
 #[cfg(feature = "http")]
 mod http;
 mod summarizer;
 
-#[cfg(all(feature = "http", fuzzing))]
-pub use self::http::fuzz_stream;
 #[cfg(feature = "http")]
 pub use self::http::{Client, ConfigError, HttpSummarizer, SendError};
-pub use self::summarizer::{Profile, Summarizer, SummaryCall};
+pub use self::{
+    assembler::{StreamAssembler, StreamError},
+    summarizer::{Profile, Summarizer, SummaryCall},
+};
 pub use crate::{
     model::{ProviderError, Summary, SummaryError, Usage},
     wire::Reply,
 };
+
+/// The status of an error that comes inside an answer which began as a success.
+const IN_STREAM: u16 = 200;

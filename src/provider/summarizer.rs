@@ -34,7 +34,7 @@ pub struct Profile {
     pub provider: String,
     /// The model to call when neither the settings nor the route name one of this provider's.
     pub model: String,
-    /// The wire form that it takes, if only one. A session in the other is sent as text.
+    /// The wire form that it takes, if only one. A session in another is sent as text.
     pub api: Option<Api>,
     /// That model's window. If unset, the route's is assumed until an overflow says otherwise.
     pub window: Option<u64>,
@@ -45,7 +45,7 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// A profile that takes both wire forms and has the route's window.
+    /// A profile that takes every wire form and has the route's window.
     pub fn new(provider: impl Into<String>, model: impl Into<String>) -> Self {
         Self {
             provider: provider.into(),

@@ -2,18 +2,20 @@
 
 pub(crate) mod pairing;
 mod repair;
+mod results;
 
 use std::sync::Arc;
 
 pub(crate) use self::repair::Repaired;
+use self::{
+    pairing::Pairing,
+    repair::{Entry, GO_ON, Target},
+};
 use crate::{
     log::{Node, State},
-    model::{Api, Error, Seq},
-    wire::{Message, Request},
+    model::{Error, Role, Seq},
+    wire::{Header, Message, Request},
 };
-
-/// Anthropic requires a cap. All its models allow this one.
-const ANTHROPIC_CAP: u64 = 4096;
 
 /// The messages of one request, as they are put together. Each preset has its own way.
 pub(crate) trait Layout: Send + Sync {
@@ -51,10 +53,16 @@ struct Rendered {
 impl Renderer {
     pub(crate) fn request(&mut self, state: &State, new_layout: NewLayout, sizes: Sizes) -> Result<Request, Error> {
         let header = state.header.clone().ok_or(Error::NoHeader)?;
+        header.check_form()?;
         let layout = self.extended(state).unwrap_or_else(|| laid_out(state, new_layout, &state.surface));
-        let messages = layout.messages();
+        let mut messages = layout.messages();
         self.0 = Some(Rendered { layout, nodes: state.surface.len(), edited: state.edited });
-        let max_output = sizes.max_output.or((header.route.api == Api::Anthropic).then_some(ANTHROPIC_CAP));
+        let rules = header.form().rules();
+        let ends_with_reply = messages.last().is_some_and(|last| last.role() == Role::Assistant);
+        if rules.input_must_lead && ends_with_reply && state.turn.is_some() {
+            Arc::make_mut(&mut messages).extend(Message::user(GO_ON).in_form_of(&header));
+        }
+        let max_output = sizes.max_output.or(rules.required_cap);
         Ok(Request { header, messages, max_output, tokens: sizes.tokens, over: sizes.over })
     }
 
@@ -72,8 +80,26 @@ pub(crate) fn followed_by(state: &State, new_layout: NewLayout, nodes: &[Node], 
     layout.messages()
 }
 
+/// `messages` in the form of `header`: as they are if it takes them all, and else translated and repaired.
+pub(crate) fn in_form(header: &Header, messages: Arc<Vec<Message>>) -> Arc<Vec<Message>> {
+    if messages.iter().all(|message| header.form().takes(message, header)) {
+        return messages;
+    }
+    let entries: Vec<_> = messages.iter().map(|message| Entry { message, thinking_invalid: false }).collect();
+    let mut layout = Repaired::default();
+    layout.add_all(Target { header, alternate_roles: false }, &entries, &Pairing::of_messages(messages.iter()));
+    layout.messages()
+}
+
+/// Whether calls and results may not be valid as they are written, so that no preset can do without repairs.
+fn needs_repairs(header: &Header, nodes: &[Node]) -> bool {
+    let is_foreign = |node: &Node| node.message().api().is_some_and(|api| api != header.route.api);
+    header.translating || header.form().rules().fits_results || nodes.iter().any(is_foreign)
+}
+
 fn laid_out(state: &State, new_layout: NewLayout, nodes: &[Node]) -> Box<dyn Layout> {
-    let mut layout = new_layout();
+    let must_repair = state.header.as_ref().is_some_and(|header| needs_repairs(header, nodes));
+    let mut layout = if must_repair { Box::<Repaired>::default() } else { new_layout() };
     state.preface().for_each(|message| layout.push(state, message.clone()));
     layout.extend(state, nodes, true);
     layout

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use crate::{
     log::{Node, State},
     model::Role,
+    wire::Message,
 };
 
 /// The nth call or result of the node at a position.
@@ -15,37 +16,77 @@ pub(crate) struct Place {
 }
 
 /// Calls and results paired by id. Ids repeat in real transcripts, so a result can only answer a
-/// call in the latest reply that used its id.
+/// call in the latest reply that used its id. Where a form lets either go without an id, they pair by
+/// the function's name and by their order.
 pub(crate) struct Pairing {
     /// For each node, where its entries in `partners` begin.
     starts: Vec<usize>,
     partners: Vec<Option<Place>>,
 }
 
+/// The calls that a result may answer, each list with its first call last.
+#[derive(Default)]
+struct OpenCalls<'a> {
+    by_id: HashMap<&'a str, Vec<Place>>,
+    by_name: HashMap<&'a str, Vec<Place>>,
+}
+
+impl<'a> OpenCalls<'a> {
+    fn add(&mut self, node: usize, message: &'a Message) {
+        let add_to = |calls: &mut Vec<Place>, part| {
+            if calls.last().is_some_and(|call| call.node != node) {
+                calls.clear();
+            }
+            calls.push(Place { node, part });
+        };
+        for (part, id) in message.call_ids().iter().enumerate().rev() {
+            add_to(self.by_id.entry(id).or_default(), part);
+            if let Some(name) = message.function_name(part) {
+                add_to(self.by_name.entry(name).or_default(), part);
+            }
+        }
+    }
+}
+
 impl Pairing {
     pub(crate) fn of(nodes: &[Node]) -> Self {
-        let mut pairing = Self { starts: Vec::with_capacity(nodes.len() + 1), partners: Vec::new() };
-        let mut open: HashMap<&str, Vec<Place>> = HashMap::new();
-        for (node, message) in nodes.iter().map(Node::message).enumerate() {
-            pairing.starts.push(pairing.partners.len());
-            for (part, id) in message.call_ids().iter().enumerate().rev() {
-                let calls = open.entry(id).or_default();
-                if calls.last().is_some_and(|call| call.node != node) {
-                    calls.clear();
-                }
-                calls.push(Place { node, part });
-                pairing.partners.push(None);
-            }
+        Self::of_messages(nodes.iter().map(Node::message))
+    }
+
+    pub(super) fn of_messages<'a>(messages: impl ExactSizeIterator<Item = &'a Message>) -> Self {
+        let mut pairing = Self { starts: Vec::with_capacity(messages.len() + 1), partners: Vec::new() };
+        let mut open = OpenCalls::default();
+        for (node, message) in messages.enumerate() {
+            let start = pairing.partners.len();
+            pairing.starts.push(start);
+            pairing.partners.resize(start + message.call_ids().len() + message.result_ids().len(), None);
+            open.add(node, message);
             for (part, id) in message.result_ids().iter().enumerate() {
-                let call = open.get_mut(&**id).and_then(Vec::pop);
-                if let Some(call) = call {
-                    pairing.partners[pairing.starts[call.node] + call.part] = Some(Place { node, part });
+                pairing.join(open.by_id.get_mut(&**id), Place { node, part });
+            }
+            for part in 0..message.result_ids().len() {
+                if let (None, Some(name)) = (pairing.partners[start + part], message.function_name(part)) {
+                    // Two different ids never pair. A result that has one can only answer a call that has none.
+                    let calls = if message.lacks_id(part) { &mut open.by_name } else { &mut open.by_id };
+                    pairing.join(calls.get_mut(name), Place { node, part });
                 }
-                pairing.partners.push(call);
             }
         }
         pairing.starts.push(pairing.partners.len());
         pairing
+    }
+
+    /// Pairs a result with the first of `calls` that has none yet.
+    fn join(&mut self, calls: Option<&mut Vec<Place>>, result: Place) {
+        let Some(calls) = calls else { return };
+        while let Some(call) = calls.pop() {
+            let slot = &mut self.partners[self.starts[call.node] + call.part];
+            if slot.is_none() {
+                *slot = Some(result);
+                self.partners[self.starts[result.node] + result.part] = Some(call);
+                return;
+            }
+        }
     }
 
     /// For each call of a node its result, or for each result its call.
@@ -57,7 +98,9 @@ impl Pairing {
 /// A call that was never answered blocks no cut, unless its result may still be on its way.
 pub(crate) fn cuts_by_id(state: &State, pairing: &Pairing) -> Vec<bool> {
     let awaited = state.surface.latest_reply().filter(|_| state.turn.is_some());
-    let (mut cuts, mut reach) = (vec![true], 0);
+    let mut cuts = vec![true];
+    // The last position that holds a result of a call seen so far.
+    let mut reach = 0;
     for (position, node) in state.surface.iter().enumerate() {
         if node.role() == Role::Assistant {
             let unanswered = if awaited == Some(position) { usize::MAX } else { 0 };

@@ -62,11 +62,12 @@ impl SummaryPlan {
             cap = Some(cap.min(usable - tokens)).filter(|cap| *cap >= least)?;
         }
         let header = match state.header.as_deref() {
-            Some(header) => header.clone().with_route(self.route.clone()),
+            Some(header) => header.for_summary(self.route.clone()),
             None => Header::new(self.route.clone()),
         };
         let last = Message::user(self.instruction(cx, cap));
         let messages = render::followed_by(state, self.layout, &self.nodes_to_send(cx), last);
+        let messages = render::in_form(&header, messages);
         Some(Request { header: header.into(), messages, max_output: Some(cap.0), tokens: tokens.0, over: false })
     }
 
@@ -91,9 +92,13 @@ impl SummaryPlan {
             part = Some(to_last_gap(part)).filter(|part| !part.is_empty())?;
         }
         let message = Message::user(format!("{opening}{part}\n\n[End of the conversation]\n\n{instruction}"));
+        let header = match cx.state.header.as_deref() {
+            Some(header) => header.for_text_summary(&self.route),
+            None => Header::new(self.route.clone()),
+        };
         let request = Request {
-            header: Header::new(self.route.clone()).into(),
-            messages: vec![message].into(),
+            messages: render::in_form(&header, vec![message].into()),
+            header: header.into(),
             max_output: Some(cap.0),
             tokens: cx.meter.tokens_after_edit(frame + cx.sizer.count(part)).0,
             over: false,

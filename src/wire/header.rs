@@ -3,16 +3,23 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use crate::{
-    model::{
-        Api, MessageError, Role, Route,
-        json::{self, Object, Text},
-    },
-    wire::{Message, ModelTool},
+use super::{
+    Form, Message, ModelTool, Request,
+    fields::{Field, HttpHeader},
+    form,
+    opening::{Opening, OpeningCache},
+    part::shape,
+    tool,
+};
+use crate::model::{
+    MessageError, Role, Route,
+    json::{self, Text},
 };
 
-/// A session's route, system prompt, tools and standing instructions. None of it is ever compacted.
+/// A session's route, system prompt, tools, standing instructions and further request fields. None of
+/// it is ever compacted.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Header {
     pub(crate) route: Route,
@@ -21,12 +28,30 @@ pub struct Header {
     /// Definitions of [`ModelTool`]s, apart from the host's so that an export can leave them out.
     pub(crate) model_tools: Vec<Text>,
     pub(crate) instructions: Option<Message>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) translating: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) fields: Vec<Field>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) http_headers: Vec<HttpHeader>,
+    #[serde(skip)]
+    pub(crate) opening: OpeningCache,
 }
 
 impl Header {
     /// A header with only a route.
     pub fn new(route: Route) -> Self {
-        Self { route, system: Vec::new(), tools: Vec::new(), model_tools: Vec::new(), instructions: None }
+        Self {
+            route,
+            system: Vec::new(),
+            tools: Vec::new(),
+            model_tools: Vec::new(),
+            instructions: None,
+            translating: false,
+            fields: Vec::new(),
+            http_headers: Vec::new(),
+            opening: OpeningCache::default(),
+        }
     }
 
     /// Adds to the system prompt.
@@ -36,34 +61,38 @@ impl Header {
         self
     }
 
-    /// Adds a `system` or `developer` message to the system prompt, as it is. In the Anthropic form
-    /// its `content` goes into the request's `system` field.
+    /// Adds a `system` or `developer` message to the system prompt, as it is. In a form that keeps the
+    /// system prompt apart from the messages, its content goes there.
     pub fn system_message(mut self, message: Message) -> Result<Self, MessageError> {
         if message.role() != Role::System {
-            return Err(MessageError::Shape("a system prompt needs the role system or developer".into()));
+            return Err(shape("a system prompt needs the role system or developer"));
         }
         self.system.push(message);
         Ok(self)
     }
 
-    /// Adds a tool, given the JSON of its definition in the route's form. One in the other form, or
-    /// with the name of an earlier one, is refused, as the provider would refuse it.
+    /// Adds a tool, given the JSON of one entry of a request's `tools`. One with the name of an earlier
+    /// one is refused. So is one in another form than the route's, unless the header is
+    /// [`translating`](Self::translating).
     pub fn tool(mut self, definition: &str) -> Result<Self, MessageError> {
-        let refuse = |problem: &str| Err(MessageError::Shape(format!("a tool definition {problem}")));
-        let tool = Text(json::compact(definition)?);
-        let Some(fields) = Object::parse(&tool.0) else { return refuse("must be a JSON object") };
-        let foreign = if self.route.api == Api::Anthropic { "function" } else { "input_schema" };
-        if fields.get(foreign).is_some() {
-            return refuse(&format!("with `{foreign}` is not in the route's form"));
+        let definition = Text(json::compact(definition)?);
+        if !definition.0.get().starts_with('{') {
+            return Err(shape("a tool definition must be a JSON object"));
         }
-        if let Some(name) = tool_name(&tool) {
-            let is_namesake = |other: &Text| other.0.get().contains(&name) && tool_name(other).as_ref() == Some(&name);
+        if let Some((form, functions)) = tool::read(&definition.0) {
+            let api = form.rules().api;
+            if api != self.route.api && !functions.is_empty() && !self.translating {
+                return Err(shape(format!("a tool definition in {api:?} form is not in the route's form")));
+            }
+        }
+        for name in tool::names(&definition.0) {
+            let is_namesake = |other: &Text| other.0.get().contains(&name) && tool::names(&other.0).contains(&name);
             if self.tools.iter().any(is_namesake) {
-                return refuse(&format!("repeats the name `{name}`"));
+                return Err(shape(format!("a tool definition repeats the name `{name}`")));
             }
             self.model_tools.retain(|other| !is_namesake(other));
         }
-        self.tools.push(tool);
+        self.tools.push(definition);
         Ok(self)
     }
 
@@ -72,7 +101,7 @@ impl Header {
     /// added, because providers refuse two tools of one name.
     #[must_use]
     pub fn model_tools(mut self, tools: &[ModelTool]) -> Self {
-        let defined: Vec<_> = self.tools.iter().filter_map(tool_name).collect();
+        let defined: Vec<_> = self.tools.iter().flat_map(|definition| tool::names(&definition.0)).collect();
         let new = tools.iter().filter(|tool| !defined.iter().any(|name| name == tool.name()));
         self.model_tools = new.map(|tool| Text(json::raw(&tool.definition(self.route.api)))).collect();
         self
@@ -87,7 +116,35 @@ impl Header {
         Self { instructions, ..self }
     }
 
-    /// Sends the same system prompt and tools by another route of the same wire form.
+    /// Lets the session hold calls and results in other wire forms than the route's, and so change
+    /// provider at any point. Requests are translated, and the log keeps what was said.
+    ///
+    /// Without this, such a header or message is refused with [`Error::WrongApi`](crate::Error::WrongApi).
+    #[must_use]
+    pub fn translating(self) -> Self {
+        Self { translating: true, ..self }
+    }
+
+    /// Sets a field of every request body, such as `thinking`, `tool_choice` or `prompt_cache_key`.
+    /// Summary calls have it too, so that they hit the same cache. A null takes it away again.
+    ///
+    /// It belongs to the route's wire form, and is not sent while the session is in another. Fields
+    /// that foldlog writes itself, such as `messages` or `stream`, are refused.
+    pub fn field(mut self, name: &str, value: impl Into<Value>) -> Result<Self, MessageError> {
+        self.set_field(name, json::compact(&value.into().to_string())?)?;
+        Ok(self)
+    }
+
+    /// Sets an HTTP header of every request, such as `anthropic-beta`, which summary calls have too.
+    ///
+    /// It belongs to the route's wire form, and is not sent while the session is in another. It is
+    /// stored in the log, so a name that may carry a credential is refused.
+    pub fn http_header(mut self, name: &str, value: &str) -> Result<Self, MessageError> {
+        self.set_http_header(name, value)?;
+        Ok(self)
+    }
+
+    /// Sends the same system prompt and tools by another route, translated if it has another wire form.
     #[must_use]
     pub fn with_route(self, route: Route) -> Self {
         Self { route, ..self }
@@ -98,19 +155,49 @@ impl Header {
         &self.route
     }
 
+    pub(crate) fn form(&self) -> &'static dyn Form {
+        form(self.route.api)
+    }
+
+    /// Refuses a form that only a later release knows.
+    pub(crate) fn check_form(&self) -> Result<(), MessageError> {
+        if self.route.api != self.form().rules().api {
+            return Err(shape("the session is in a wire form that this release does not know"));
+        }
+        Ok(())
+    }
+
+    /// The tool definitions as they were given.
     pub(crate) fn all_tools(&self) -> impl Iterator<Item = &Text> {
         self.tools.iter().chain(&self.model_tools)
     }
 
     pub(crate) fn bytes(&self) -> usize {
         let messages = self.system.iter().chain(&self.instructions).map(|message| message.json().len());
-        messages.chain(self.all_tools().map(|tool| tool.0.get().len())).sum()
+        let tools = self.all_tools().map(|tool| tool.0.get().len());
+        messages.chain(tools).sum::<usize>() + self.field_bytes()
     }
-}
 
-fn tool_name(tool: &Text) -> Option<String> {
-    let tool = Object::parse(&tool.0)?;
-    tool.get("function").and_then(Object::parse).as_ref().unwrap_or(&tool).string("name")
+    /// Whether a release that stores only format version 1 would refuse or misread it.
+    #[allow(dead_code, reason = "for the stores")]
+    pub(crate) fn needs_version_2(&self) -> bool {
+        self.route.api.needs_version_2()
+            || self.translating
+            || !self.fields.is_empty()
+            || !self.http_headers.is_empty()
+            || self.system.iter().any(Message::needs_version_2)
+    }
+
+    /// The header of `request`, with the system prompt and tools that it sends.
+    pub(super) fn as_sent(request: &Request) -> Self {
+        let tools = request.raw_tools().into_iter().map(|tool| Text(tool.to_owned())).collect();
+        Self { system: request.system().to_vec(), tools, model_tools: Vec::new(), ..Self::clone(&request.header) }
+    }
+
+    /// The system prompt and tools in the route's form, if they were given in another.
+    pub(super) fn translated_opening(&self) -> Option<&Opening> {
+        self.opening.get(self)
+    }
 }
 
 impl fmt::Debug for Header {

@@ -1,10 +1,39 @@
 //! The providers' wire forms: messages, headers, requests and replies in their own JSON.
+//!
+//! Each form has a folder and implements [`Form`]. Nothing outside this module asks which form it is in.
 
+mod anthropic;
+mod blocks;
+#[allow(dead_code, reason = "for the transcript readers")]
+mod body;
+mod chat;
+mod edit;
+mod fields;
+mod form;
+mod gemini;
 mod header;
+mod media;
 mod message;
 mod model_tool;
+mod opening;
+mod part;
 mod reply;
 mod request;
+mod responses;
+mod stream;
+mod tool;
+mod translate;
 
-pub(crate) use self::message::{Block, Change, Part, Piece, text_block};
+#[allow(unused_imports, reason = "for the transcript readers")]
+pub(crate) use self::body::{Body, BodyError, hinted_api, join_replies, read_body};
+#[cfg(feature = "http")]
+pub(crate) use self::fields::is_credential;
+pub(crate) use self::{
+    blocks::text_block,
+    edit::{Change, Piece},
+    form::{Answer, Endpoint, Form, Neighbours, Rules, form},
+    part::{Block, Part},
+    reply::{Ending, is_error},
+    stream::{StreamFault, StreamReader},
+};
 pub use self::{header::Header, message::Message, model_tool::ModelTool, reply::Reply, request::Request};

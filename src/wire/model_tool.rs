@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::model::Api;
+use super::{form, tool::Tool};
+use crate::model::{Api, json::raw};
 
 /// A tool of foldlog's that a host can offer the model, with [`Header::model_tools`](crate::Header::model_tools).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +37,8 @@ impl ModelTool {
 
     /// Its definition in one wire form. Every request pays for these, so they are short.
     pub fn definition(self, api: Api) -> Value {
-        let (text, number) = (json!({ "type": "string" }), json!({ "type": "integer" }));
+        let text = json!({ "type": "string" });
+        let number = json!({ "type": "integer" });
         let object = |properties: Value, required: &str| json!({ "type": "object", "properties": properties, "required": [required] });
         let none = json!({ "type": "object", "properties": {} });
         let (description, schema) = match self {
@@ -53,11 +55,7 @@ impl ModelTool {
             }
             Self::RecallRead => ("Read a removed message.", object(json!({ "seq": number, "offset": number }), "seq")),
         };
-        match api {
-            Api::OpenAi => {
-                json!({ "type": "function", "function": { "name": self.name(), "description": description, "parameters": schema } })
-            }
-            Api::Anthropic => json!({ "name": self.name(), "description": description, "input_schema": schema }),
-        }
+        let tool = Tool { name: self.name().into(), description: Some(description.into()), schema: raw(&schema) };
+        json!(form(api).write_tool(&tool))
     }
 }

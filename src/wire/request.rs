@@ -1,16 +1,14 @@
 //! A request to a model, and its body.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use serde::Serialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, value::RawValue};
 
-use crate::{
-    model::{
-        Api, Route,
-        json::{self, Object, Raw},
-    },
-    wire::{Header, Message},
+use super::{Header, Message};
+use crate::model::{
+    Route,
+    json::{self, Object},
 };
 
 /// What to send to a model. It shares the session's messages and copies no text.
@@ -31,17 +29,27 @@ impl Request {
 
     /// The system prompt.
     pub fn system(&self) -> &[Message] {
-        &self.header.system
+        self.header.translated_opening().map_or(&self.header.system, |opening| &opening.system)
     }
 
     /// The JSON of each tool definition.
     pub fn tools(&self) -> impl Iterator<Item = &str> {
-        self.header.all_tools().map(|tool| tool.0.get())
+        self.raw_tools().into_iter().map(RawValue::get)
     }
 
     /// The messages after the system prompt.
     pub fn messages(&self) -> &[Message] {
         &self.messages
+    }
+
+    /// The name and JSON of each field from [`Header::field`] that the body has.
+    pub fn fields(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.header.sent_fields().map(|(name, value)| (name, value.get()))
+    }
+
+    /// The name and value of each header from [`Header::http_header`] to send with it.
+    pub fn http_headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.header.sent_http_headers()
     }
 
     /// The cap on the reply.
@@ -67,7 +75,8 @@ impl Request {
         Self { messages: messages.into(), ..self }
     }
 
-    /// The request body: the model, the system prompt, the messages, the tools and the output cap.
+    /// The request body: the model, the system prompt, the messages, the tools, the output cap and the
+    /// header's fields. In the Gemini form the model goes in the URL instead.
     pub fn to_json(&self) -> String {
         self.to_json_with(&Map::new())
     }
@@ -75,41 +84,58 @@ impl Request {
     /// The request body with further fields, such as `stream`. They replace fields of the same
     /// name, and a null removes one.
     pub fn to_json_with(&self, fields: &Map<String, Value>) -> String {
-        let body = fields.iter().fold(self.body(), |body, (key, value)| match value {
-            Value::Null => body.without(key),
-            value => body.with(key, value),
-        });
-        Box::<str>::from(json::raw(&body)).into()
+        Box::<str>::from(json::raw(&self.body(fields))).into()
     }
 
-    fn body(&self) -> Object<'static> {
-        let Header { route, system, .. } = &*self.header;
-        let mut body = Object::default().with("model", &route.model);
-        if let Some(cap) = self.max_output {
-            body = body.with(route.cap_field.name(), &cap);
-        }
-        body = match route.api {
-            Api::OpenAi => body.with("messages", &system.iter().chain(self.messages()).collect::<Vec<_>>()),
-            Api::Anthropic if system.is_empty() => body.with("messages", self.messages()),
-            Api::Anthropic => body.with("system", &system_field(system)).with("messages", self.messages()),
-        };
-        let tools: Vec<_> = self.header.all_tools().collect();
+    /// `body` with the list of tools, if there are any.
+    pub(super) fn add_tools<'a>(&self, body: Object<'a>) -> Object<'a> {
+        let tools = self.raw_tools();
         if tools.is_empty() { body } else { body.with("tools", &tools) }
+    }
+
+    pub(super) fn raw_tools(&self) -> Vec<&RawValue> {
+        match self.header.translated_opening() {
+            Some(opening) => opening.tools.iter().map(|tool| &**tool).collect(),
+            None => self.header.all_tools().map(|tool| &*tool.0).collect(),
+        }
+    }
+
+    fn body(&self, further: &Map<String, Value>) -> Object<'static> {
+        let mut body = self.header.form().write_body(self, &self.messages_in_form());
+        let own = self.header.sent_fields().filter(|(name, _)| !further.contains_key(*name));
+        for (name, value) in own {
+            body = set_field(body, name, value);
+        }
+        for (name, value) in further {
+            body = if value.is_null() { body.without(name) } else { set_field(body, name, &json::raw(value)) };
+        }
+        body
+    }
+
+    /// The renderer's messages are in the route's form already. One that a host added may not be.
+    fn messages_in_form(&self) -> Cow<'_, [Message]> {
+        let header = &*self.header;
+        if self.messages.iter().all(|message| header.form().takes(message, header)) {
+            return Cow::Borrowed(&self.messages);
+        }
+        let translate = |message: &Message| match message.api() {
+            None => message.in_form_of(header),
+            // Calls and results can only be translated in pairs.
+            Some(_) => Some(message.clone()),
+        };
+        self.messages.iter().filter_map(translate).collect()
     }
 }
 
-/// One system message's `content` as it was written, or the blocks of several.
-fn system_field(system: &[Message]) -> Raw {
-    let content = |message: &Message| Some(Object::parse(message.raw())?.get("content")?.to_owned());
-    let single = if let [only] = system { content(only) } else { None };
-    single.unwrap_or_else(|| {
-        json::raw(&system.iter().flat_map(Message::content_blocks).map(|(block, _)| block).collect::<Vec<_>>())
-    })
+/// Sets a field. An object that the form has written, as Gemini's with the cap in it, is added to.
+fn set_field(body: Object<'static>, name: &str, value: &RawValue) -> Object<'static> {
+    let merged = body.object(name).zip(Object::parse(value)).map(|(written, given)| json::raw(&written.merged(given)));
+    body.with(name, merged.as_deref().unwrap_or(value))
 }
 
 impl Serialize for Request {
     /// Writes the request body. Only `serde_json` can embed the messages' JSON.
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.body().serialize(serializer)
+        self.body(&Map::new()).serialize(serializer)
     }
 }

@@ -57,7 +57,7 @@ fn part_size(part: &Part, sizer: &Sizer) -> Estimate {
 fn block_size(block: &Block, sizer: &Sizer) -> Estimate {
     match block {
         Block::Text(text) | Block::Other(text) => sizer.count(text),
-        Block::Media(length) => Estimate(length.div_ceil(UNITS_PER_TOKEN) as u64),
+        Block::Media(json) => Estimate(json.get().len().div_ceil(UNITS_PER_TOKEN) as u64),
     }
 }
 

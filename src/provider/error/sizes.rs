@@ -4,6 +4,8 @@ use super::wording::Wording;
 
 /// No model has a window outside this range, so such a number counts something else.
 const WINDOWS: std::ops::Range<u64> = 100..1_000_000_000;
+/// A window is a power of two or whole thousands, and either is a multiple of this.
+const WINDOW_STEP: u64 = 8;
 
 #[derive(Default)]
 pub(super) struct Sizes {
@@ -93,8 +95,7 @@ fn numbers(text: &str) -> Vec<(u64, Meaning)> {
             // As in "<400> Range of input length should be [1, 30720]".
             ([.., "["], [","]) | ([.., "<"], [">", ..]) => Meaning::Other,
             ([","], ["]", ..]) => Meaning::Limit,
-            // A vendor's error code, as in "context window exceeds limit (2013)".
-            ([.., "("], [")", ..]) if places.len() == 1 && !text.contains("token") && value % 8 != 0 => Meaning::Other,
+            ([.., "("], [")", ..]) if places.len() == 1 && is_error_code(value, text) => Meaning::Other,
             (["+"], _) => Meaning::Output,
             (_, ["+"]) => Meaning::Size,
             _ => meaning(before, after, nth + 1 < places.len()),
@@ -105,6 +106,11 @@ fn numbers(text: &str) -> Vec<(u64, Meaning)> {
         }
     }
     numbers
+}
+
+/// Whether the only number, which is in brackets, is a vendor's code, as in "context window exceeds limit (2013)".
+fn is_error_code(value: u64, text: &str) -> bool {
+    !text.contains("token") && !value.is_multiple_of(WINDOW_STEP)
 }
 
 /// A prompt or a cap can be exactly as large as the window. Any other second meaning is a misreading.

@@ -13,19 +13,22 @@ use reqwest::{
 };
 use serde_json::{Map, Value};
 
-use super::{answer, endpoint};
+use super::endpoint;
 use crate::{
     limits::{self, Limit},
     lock::lock,
-    model::{Api, CapField, ProviderError},
-    wire::{Reply, Request},
+    model::{Api, ProviderError},
+    provider::IN_STREAM,
+    wire::{Reply, Request, form, is_credential, is_error},
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+/// How many are in a second.
+const MILLISECONDS: f64 = 1e3;
 /// A shorter value is a placeholder or a flag, and hiding it would garble the words around it.
 const SHORTEST_SECRET: usize = 8;
 
-/// An OpenAI-compatible or Anthropic endpoint. Clones share connections, and `Debug` shows no key.
+/// A provider's endpoint, in one wire form. Clones share connections, and `Debug` shows no key.
 ///
 /// A host may use its own HTTP client for its steps. This one is for those that have none.
 ///
@@ -47,14 +50,8 @@ pub struct Client {
     headers: HeaderMap,
     secrets: Vec<String>,
     timeout: Duration,
-    quirks: Arc<Mutex<HashMap<String, Quirks>>>,
-}
-
-/// What a model's server has refused, and is therefore no longer sent.
-#[derive(Clone, Copy, Default, PartialEq)]
-struct Quirks {
-    refused_cap_field: Option<CapField>,
-    refuses_stream_options: bool,
+    /// For each model, the fields that its server has refused, and that are therefore no longer sent.
+    refused: Arc<Mutex<HashMap<String, Vec<&'static str>>>>,
 }
 
 /// Why a client cannot be set up. It never holds a key or a URL.
@@ -70,7 +67,7 @@ pub enum ConfigError {
     /// TLS could not be set up, as when the system has no certificates.
     #[error("TLS could not be set up: {0}")]
     Tls(String),
-    /// A request is in the other wire form than the client's.
+    /// A request is in another wire form than the client's.
     #[error("the request is in {0:?} form, which this client does not send")]
     WrongApi(Api),
 }
@@ -111,14 +108,14 @@ impl SendError {
 }
 
 impl Client {
-    /// A client for a base URL such as `https://api.openai.com/v1` or `https://api.anthropic.com`.
-    /// The endpoint's whole URL works too, and a query is kept.
+    /// A client for a base URL such as `https://api.openai.com/v1`, `https://api.anthropic.com` or
+    /// `https://generativelanguage.googleapis.com`. The endpoint's whole URL works too, and a query is kept.
     pub fn new(api: Api, base_url: &str) -> Result<Self, ConfigError> {
-        let url = endpoint::url(api, base_url)?;
+        let url = endpoint::base(base_url)?;
         let mut headers = HeaderMap::new();
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        if api == Api::Anthropic {
-            headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
+        for (name, value) in form(api).rules().http_headers {
+            insert(&mut headers, name, value)?;
         }
         let in_query = url.query_pairs().filter(|(name, _)| is_credential(name)).map(|(_, value)| value.into());
         Ok(Self {
@@ -128,21 +125,22 @@ impl Client {
             headers,
             secrets: in_query.chain(url.password().map(String::from)).collect(),
             timeout: DEFAULT_TIMEOUT,
-            quirks: Arc::default(),
+            refused: Arc::default(),
             url,
         })
     }
 
     /// Sets the API key. White space around it is dropped, and an empty key is not sent.
     pub fn key(self, key: &str) -> Result<Self, ConfigError> {
-        match (key.trim(), self.api) {
-            ("", _) => Ok(self),
-            (key, Api::OpenAi) => self.header("authorization", &format!("Bearer {key}")),
-            (key, Api::Anthropic) => self.header("x-api-key", key),
+        let (name, scheme) = form(self.api).rules().key_header;
+        match key.trim() {
+            "" => Ok(self),
+            key => self.header(name, &format!("{scheme}{key}")),
         }
     }
 
-    /// Sets a header of every request, such as Azure's `api-key` or `anthropic-beta`.
+    /// Sets a header of every request, such as Azure's `api-key`. A session's own
+    /// [`http_header`](crate::Header::http_header) of the same name replaces it.
     pub fn header(mut self, name: &str, value: &str) -> Result<Self, ConfigError> {
         insert(&mut self.headers, name, value)?;
         if is_credential(name) {
@@ -186,17 +184,20 @@ impl Client {
             return Err(ConfigError::WrongApi(route.api).into());
         }
         let mut headers = self.headers.clone();
-        extra.iter().try_for_each(|(name, value)| insert(&mut headers, name, value))?;
-        let known = lock(&self.quirks).get(&route.model).copied().unwrap_or_default();
-        let mut quirks = known;
+        for (name, value) in request.http_headers().chain(extra.iter().copied()) {
+            insert(&mut headers, name, value)?;
+        }
+        let url = endpoint::url(&self.url, route, stream);
+        let mut refused = lock(&self.refused).get(&route.model).cloned().unwrap_or_default();
+        let known = refused.len();
         loop {
-            let body = request.to_json_with(&self.fields_for(request, quirks, stream));
-            let post = self.pool.post(self.url.clone()).headers(headers.clone()).body(body);
+            let body = request.to_json_with(&self.fields_for(request, stream, &refused));
+            let post = self.pool.post(url.clone()).headers(headers.clone()).body(body);
             let response = post.send().await.map_err(|error| SendError::Broken(cause(error)))?;
             let status = response.status();
             if status.is_success() {
-                if quirks != known {
-                    lock(&self.quirks).insert(route.model.clone(), quirks);
+                if refused.len() > known {
+                    lock(&self.refused).insert(route.model.clone(), refused);
                 }
                 return Ok(response);
             }
@@ -204,14 +205,13 @@ impl Client {
             // The status is worth having even if the body is lost.
             let body = whole_body(response).await.unwrap_or_default();
             let error = with_headers(self.classify(status.as_u16(), &body), &answered);
-            let refused = |field| self.api == Api::OpenAi && refuses_field(&error, &body, field);
-            if quirks.refused_cap_field != Some(route.cap_field) && refused(route.cap_field.name()) {
-                quirks.refused_cap_field = Some(route.cap_field);
-            } else if stream && !quirks.refuses_stream_options && refused("stream_options") {
-                quirks.refuses_stream_options = true;
-            } else {
+            let mut refusable = form(self.api).refusable_fields(route, stream).into_iter();
+            let Some(field) = refusable.find(|field| !refused.contains(field) && refuses_field(&error, &body, field))
+            else {
                 return Err(error.into());
-            }
+            };
+            tracing::info!(field, model = route.model, "the server does not know a field; sending again without it");
+            refused.push(field);
         }
     }
 
@@ -221,29 +221,18 @@ impl Client {
         ProviderError::classify(status, &secrets.fold(body.to_owned(), |body, secret| body.replace(secret, "[hidden]")))
     }
 
-    fn fields_for(&self, request: &Request, quirks: Quirks, stream: bool) -> Map<String, Value> {
-        let mut fields = Map::new();
-        let cap_field = request.route().cap_field;
-        if quirks.refused_cap_field == Some(cap_field) {
-            let other = match cap_field {
-                CapField::MaxTokens => CapField::MaxCompletionTokens,
-                CapField::MaxCompletionTokens => CapField::MaxTokens,
-            };
-            fields.insert(cap_field.name().into(), Value::Null);
-            fields.insert(other.name().into(), request.max_output().into());
-        }
-        if stream && self.api == Api::OpenAi && !quirks.refuses_stream_options {
-            fields.insert("stream_options".into(), serde_json::json!({ "include_usage": true }));
-        }
+    fn fields_for(&self, request: &Request, stream: bool, refused: &[&str]) -> Map<String, Value> {
+        let mut fields = form(self.api).transport_fields(request, stream, refused);
+        // The host's own fields win, except that they cannot say whether to stream.
+        let streams = fields.shift_remove("stream").unwrap_or_default();
         fields.extend(self.fields.clone());
-        fields.insert("stream".into(), stream.then_some(true).into());
+        fields.insert("stream".into(), streams);
         fields
     }
 
     fn read_reply(&self, body: &str) -> Result<Reply, SendError> {
-        let is_error = |whole: Value| answer::is_error(&whole) || whole["choices"][0]["finish_reason"] == "error";
-        if serde_json::from_str(body).is_ok_and(is_error) {
-            return Err(self.classify(200, body).into());
+        if serde_json::from_str(body).is_ok_and(|whole| is_error(self.api, &whole)) {
+            return Err(self.classify(IN_STREAM, body).into());
         }
         Reply::parse(self.api, body).map_err(|error| SendError::Malformed(error.to_string()))
     }
@@ -259,10 +248,6 @@ impl fmt::Debug for Client {
 /// The chain of causes, without the URL, which can hold a key.
 pub(super) fn cause(error: reqwest::Error) -> String {
     crate::net::causes(&error.without_url())
-}
-
-fn is_credential(name: &str) -> bool {
-    ["auth", "key", "token", "secret"].iter().any(|word| name.to_ascii_lowercase().contains(word))
 }
 
 fn insert(headers: &mut HeaderMap, name: &str, value: &str) -> Result<(), ConfigError> {
@@ -290,7 +275,8 @@ fn with_headers(mut error: ProviderError, headers: &HeaderMap) -> ProviderError 
     let span = |name, per_second: f64| Duration::try_from_secs_f64(text(name)?.parse::<f64>().ok()? / per_second).ok();
     let date = || httpdate::parse_http_date(text("retry-after")?).ok();
     let until_date = || Some(date()?.duration_since(SystemTime::now()).unwrap_or_default());
-    error.retry_after = span("retry-after-ms", 1e3).or(span("retry-after", 1.0)).or(until_date()).or(error.retry_after);
+    error.retry_after =
+        span("retry-after-ms", MILLISECONDS).or(span("retry-after", 1.0)).or(until_date()).or(error.retry_after);
     if let Some(retry) = text("x-should-retry").and_then(|text| text.parse().ok()) {
         error.retryable = retry && !error.overflow;
     }

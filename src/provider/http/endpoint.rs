@@ -6,27 +6,29 @@ use reqwest::{Url, redirect};
 use rustls_platform_verifier::BuilderVerifierExt;
 
 use super::ConfigError;
-use crate::model::Api;
+use crate::{model::Route, wire::form};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// OpenAI's base URLs end with the version and Anthropic's do not, and users give both ways for both.
-pub(super) fn url(api: Api, base_url: &str) -> Result<Url, ConfigError> {
-    let mut url = Url::parse(base_url.trim()).map_err(|error| ConfigError::Url(error.to_string()))?;
+pub(super) fn base(base_url: &str) -> Result<Url, ConfigError> {
+    let url = Url::parse(base_url.trim()).map_err(|error| ConfigError::Url(error.to_string()))?;
     if !matches!(url.scheme(), "http" | "https") {
         return Err(ConfigError::Url("it must start with http:// or https://".into()));
     }
-    let path = url.path().trim_end_matches('/');
-    let rest = match api {
-        Api::OpenAi if path.ends_with("/chat/completions") => "",
-        Api::OpenAi if path.is_empty() => "/v1/chat/completions",
-        Api::OpenAi => "/chat/completions",
-        Api::Anthropic if path.ends_with("/messages") => "",
-        Api::Anthropic if path.ends_with("/v1") => "/messages",
-        Api::Anthropic => "/v1/messages",
-    };
-    url.set_path(&format!("{path}{rest}"));
     Ok(url)
+}
+
+/// Where a request by this route is posted. The query of `base` is kept.
+pub(super) fn url(base: &Url, route: &Route, stream: bool) -> Url {
+    let endpoint = form(route.api).endpoint(base.path().trim_end_matches('/'), &route.model, stream);
+    let mut url = base.clone();
+    url.set_path(&endpoint.path);
+    if let Some((name, value)) = endpoint.query
+        && base.query_pairs().all(|(given, _)| given != name)
+    {
+        url.query_pairs_mut().append_pair(name, value);
+    }
+    url
 }
 
 pub(super) fn pool(url: &Url) -> Result<reqwest::Client, ConfigError> {

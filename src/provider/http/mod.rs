@@ -1,14 +1,10 @@
-//! Calling OpenAI-compatible and Anthropic APIs.
+//! Calls providers over HTTP. All that differs between them is asked of their wire form.
 
 mod answer;
-mod cache;
 mod client;
 mod endpoint;
-mod stream;
 mod summarizer;
 
-#[cfg(fuzzing)]
-pub use self::stream::fuzz_stream;
 pub use self::{
     client::{Client, ConfigError, SendError},
     summarizer::HttpSummarizer,

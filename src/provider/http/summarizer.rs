@@ -1,20 +1,21 @@
 //! The summarizer that streams from a provider.
 
 use async_trait::async_trait;
-use futures_util::{StreamExt, TryStreamExt};
 use serde_json::Value;
 
-use super::{Client, ConfigError, SendError, cache, client, stream};
+use super::{Client, ConfigError, SendError, answer, client};
 use crate::{
+    limits,
     model::{Api, CapField, Summary, SummaryError},
-    provider::{Profile, Summarizer, SummaryCall},
+    provider::{IN_STREAM, Profile, Summarizer, SummaryCall},
+    wire::{StreamFault, StreamReader, form},
 };
 
 /// Lets a gateway tell summary calls from steps. In the body it would break the prefix cache.
 const PURPOSE: (&str, &str) = ("x-foldlog-purpose", "compaction");
 const DEEPSEEK_PURPOSE: (&str, &str) = ("x-deepseek-harness-compact", "1");
 
-/// Streams summaries from an OpenAI-compatible or Anthropic endpoint.
+/// Streams summaries from a provider, in any wire form.
 ///
 /// A call is one attempt. The runtime retries, backs off, times out on silence and cancels.
 ///
@@ -41,10 +42,7 @@ impl HttpSummarizer {
 
     /// A summarizer with a client's endpoint, key, headers, fields and connections.
     pub fn with_client(client: Client, model: impl Into<String>) -> Self {
-        let provider = match client.api {
-            Api::OpenAi => "openai",
-            Api::Anthropic => "anthropic",
-        };
+        let provider = form(client.api).rules().vendor;
         Self { profile: Profile { api: Some(client.api), ..Profile::new(provider, model) }, client }
     }
 
@@ -64,7 +62,8 @@ impl HttpSummarizer {
         Self { client: self.client.field(name, value), ..self }
     }
 
-    /// Sets the name by which routes and settings choose it. The default is `openai` or `anthropic`.
+    /// Sets the name by which routes and settings choose it. The default is `openai`, `anthropic`
+    /// or `gemini`.
     #[must_use]
     pub fn provider(mut self, name: impl Into<String>) -> Self {
         self.profile.provider = name.into();
@@ -96,29 +95,43 @@ impl HttpSummarizer {
     fn purpose(&self, call: &SummaryCall) -> &'static [(&'static str, &'static str)] {
         let route = call.request.route();
         let names = [self.client.url.host_str().unwrap_or_default(), &route.provider, &route.model];
-        match names.iter().any(|name| name.to_ascii_lowercase().contains("deepseek")) {
-            true => &[PURPOSE, DEEPSEEK_PURPOSE],
-            false => &[PURPOSE],
-        }
+        let is_deepseek = names.iter().any(|name| name.to_ascii_lowercase().contains("deepseek"));
+        if is_deepseek { &[PURPOSE, DEEPSEEK_PURPOSE] } else { &[PURPOSE] }
     }
 
     async fn stream(&self, call: &SummaryCall) -> Result<Summary, SummaryError> {
         let Self { client, .. } = self;
-        let request = match client.api {
-            Api::Anthropic if call.repeats_prefix => {
-                cache::marked(&call.request, client.fields.get("cache_control").filter(|mark| !mark.is_null()))
-            }
-            _ => call.request.clone(),
+        let request = if call.repeats_prefix {
+            form(client.api).mark_repeated_prefix(&call.request, &client.fields)
+        } else {
+            call.request.clone()
         };
-        let response = client.post(&request, self.purpose(call), true).await.map_err(|error| match error {
+        let mut response = client.post(&request, self.purpose(call), true).await.map_err(|error| match error {
             SendError::Provider(error) => SummaryError::Provider(error),
             SendError::Broken(cause) => SummaryError::Broken(cause),
             error => SummaryError::Failed(error.to_string()),
         })?;
         call.heartbeat();
-        let body = response.bytes_stream().inspect(|_| call.heartbeat());
-        let body = body.map_err(|error| SummaryError::Broken(client::cause(error)));
-        stream::read(client.api, body, |error| client.classify(200, error)).await
+        let mut reader = StreamReader::new(client.api);
+        while !reader.is_over()
+            && let Some(bytes) = response.chunk().await.map_err(|error| SummaryError::Broken(client::cause(error)))?
+        {
+            call.heartbeat();
+            reader.push(&bytes).map_err(|fault| self.failure(fault))?;
+            limits::SUMMARY_BYTES
+                .check(reader.message_bytes())
+                .map_err(|limit| self.failure(StreamFault::Limit(limit)))?;
+        }
+        answer::summary_in(&reader.finish().map_err(|fault| self.failure(fault))?)
+    }
+
+    fn failure(&self, fault: StreamFault) -> SummaryError {
+        match fault {
+            StreamFault::Provider(error) => self.client.classify(IN_STREAM, &error).into(),
+            StreamFault::Cut(cause) => SummaryError::Broken(cause),
+            StreamFault::Malformed(cause) => SummaryError::Failed(cause),
+            StreamFault::Limit(limit) => SummaryError::Failed(limit.to_string()),
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     model::{
-        Api, MessageError, Role,
+        Api, MessageError,
         json::{self, Object, Text},
     },
     wire::Message,
@@ -66,23 +66,7 @@ pub(super) fn tool(definition: &RawValue) -> Result<Text, MessageError> {
 
 /// The form of a conversation with no tool use, by whatever else only one API has.
 fn hinted_api(transcript: &Transcript) -> Option<Api> {
-    let of_tool = |tool: &Text| {
-        let tool = Object::parse(&tool.0)?;
-        let marks = [("function", Api::OpenAi), ("custom", Api::OpenAi), ("input_schema", Api::Anthropic)];
-        marks.into_iter().find_map(|(field, api)| tool.get(field).and(Some(api)))
-    };
-    let of_block = |block: &RawValue| match Object::parse(block)?.string("type")?.as_str() {
-        "thinking" | "redacted_thinking" | "image" | "document" => Some(Api::Anthropic),
-        "image_url" | "input_audio" | "file" | "refusal" => Some(Api::OpenAi),
-        _ => None,
-    };
-    let mut messages = transcript.messages.iter().map(|entry| &entry.message);
+    let messages = transcript.messages.iter().map(|entry| &entry.message);
     (transcript.system.first().and(Some(Api::Anthropic)))
-        .or_else(|| transcript.tools.iter().find_map(of_tool))
-        .or_else(|| messages.clone().flat_map(Message::content_blocks).find_map(|(block, _)| of_block(&block)))
-        .or_else(|| {
-            messages
-                .any(|message| message.role() == Role::System || message.has_reasoning_content())
-                .then_some(Api::OpenAi)
-        })
+        .or_else(|| crate::wire::hinted_api(&transcript.tools, messages))
 }

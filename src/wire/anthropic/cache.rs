@@ -1,8 +1,6 @@
 //! Anthropic's cache marks. Without one, a request reads nothing from the prompt cache.
 
-use std::sync::Arc;
-
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::{
     model::json::{self, Object},
@@ -15,36 +13,46 @@ const MOST_MARKS: usize = 4;
 /// From a mark, Anthropic looks back this many blocks for an entry that an earlier request wrote.
 const LOOKBACK: usize = 20;
 
-/// Marks the end of the repeated prefix, and if there is room, places to fall back on.
-///
-/// `automatic` is the request's own top-level `cache_control`, which takes up one mark.
-pub(super) fn marked(request: &Request, automatic: Option<&Value>) -> Request {
+pub(in crate::wire) fn has_mark(message: &Message) -> bool {
+    marks_in(message.json()) > 0
+}
+
+fn marks_in(json: &str) -> usize {
     // In JSON text, a quote that is not escaped cannot be inside a string.
-    let marks = |json: &str| json.matches(r#""cache_control":{"#).count();
+    json.matches(r#""cache_control":{"#).count()
+}
+
+/// Marks the end of a summary call's repeated prefix, and if there is room, places to fall back on.
+pub(super) fn marked(request: &Request, client_fields: &Map<String, Value>) -> Request {
+    // A top-level `cache_control` takes up one mark.
+    let of_header = || request.fields().find(|(name, _)| *name == FIELD).and_then(|(_, mark)| mark.parse().ok());
+    let automatic = client_fields.get(FIELD).cloned().or_else(of_header).filter(|mark| !mark.is_null());
     let all = request.system().iter().chain(request.messages()).map(Message::json);
-    let hosts = all.chain(request.tools()).map(marks).sum::<usize>();
+    let hosts = all.chain(request.tools()).map(marks_in).sum::<usize>();
     let mut free = MOST_MARKS.saturating_sub(hosts + usize::from(automatic.is_some()));
     // A mark may not outlive one before it, so ours have the lifetime of the one that follows them.
-    let mark = automatic.cloned().unwrap_or_else(|| json!({ "type": "ephemeral" }));
+    let mark = automatic.unwrap_or_else(|| json!({ "type": "ephemeral" }));
 
     let mut messages = request.messages().to_vec();
     let prefix = messages.split_last_mut().map_or(&mut [][..], |(_instruction, prefix)| prefix);
-    let mut header = Arc::clone(&request.header);
-    let keep_for_system = usize::from(hosts == 0 && !header.system.is_empty());
+    let marks_system = hosts == 0 && !request.system().is_empty();
     let mut unmarked = LOOKBACK;
     // For the same reason, none goes before a mark of the host's.
-    for message in prefix.iter_mut().rev().take_while(|message| marks(message.json()) == 0) {
-        if free <= keep_for_system {
+    for message in prefix.iter_mut().rev().take_while(|message| !has_mark(message)) {
+        if free <= usize::from(marks_system) {
             break;
         }
         if unmarked >= LOOKBACK && add_mark(message, &mark) {
-            (free, unmarked) = (free - 1, 0);
+            free -= 1;
+            unmarked = 0;
         }
         unmarked += message.parts().len();
     }
-    if keep_for_system > 0 {
-        let Header { system, .. } = Arc::make_mut(&mut header);
-        system.last_mut().map(|message| add_mark(message, &mark));
+    let mut header = request.header.clone();
+    if marks_system {
+        let mut opening = Header::as_sent(request);
+        opening.system.last_mut().map(|message| add_mark(message, &mark));
+        header = opening.into();
     }
     Request { header, messages: messages.into(), ..request.clone() }
 }
@@ -59,6 +67,6 @@ fn add_mark(message: &mut Message, mark: &Value) -> bool {
     });
     let (Some(last), true) = (blocks.last_mut(), bears_mark) else { return false };
     *last = json::raw(&Object::parse(last).unwrap_or_default().with(FIELD, mark));
-    *message = Message::built(&Object::parse(message.raw()).unwrap_or_default().with("content", &blocks));
+    *message = Message::built(&message.object().with("content", &blocks));
     true
 }

@@ -1,26 +1,30 @@
 //! Messages in a provider's own JSON.
 
-mod edit;
-mod parts;
-
 use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{json, value::RawValue};
 
-pub(crate) use self::{
-    edit::{Change, Piece, text_block},
-    parts::{Block, Part},
+use super::{
+    Block, Form, Part, blocks, form, gemini,
+    part::{Parsed, shape},
+    responses,
 };
 use crate::model::{
     Api, MessageError, Role, ToolCall,
-    json::{self, Raw, Text},
+    json::{self, Object, Raw, Text},
 };
 
-/// One message, in OpenAI chat or Anthropic form.
+/// One message, in any wire form.
 ///
 /// It keeps the provider's JSON text, less the white space between tokens, so unknown fields,
 /// signatures and key order survive. Clones share that text, and `Debug` does not show it.
+///
+/// | Form | One message is |
+/// |---|---|
+/// | OpenAI chat, Anthropic | An entry of `messages` |
+/// | Responses | An item of `input`, or an array of items. A reply is the whole `output` array. |
+/// | Gemini | An entry of `contents` |
 #[derive(Clone)]
 pub struct Message(Arc<Inner>);
 
@@ -32,34 +36,62 @@ struct Inner {
 /// The little that pairing and repair need to know, so that they never parse.
 struct View {
     role: Role,
-    api: Option<Api>,
+    written_in: Option<Api>,
+    plain: bool,
     /// The ids of an assistant message's calls, or of the calls that a tool message answers.
     ids: Box<[Box<str>]>,
+    /// The function's name for each of `ids`, in a form that may pair by name. Otherwise it is empty.
+    names: Box<[Box<str>]>,
     /// Whether it has content other than reasoning, calls and results.
     has_text: bool,
-    /// Whether it has Anthropic thinking blocks, which are bound to all that precedes them.
+    /// Whether it has reasoning that is bound to all that precedes it.
     signed: bool,
-    /// Whether it has `reasoning_content`.
-    reasons: bool,
+}
+
+impl View {
+    fn of(parsed: Parsed) -> Self {
+        let Parsed { role, written_in, plain, parts, names } = parsed;
+        let mut ids = Vec::new();
+        let mut has_text = false;
+        let mut has_signed = false;
+        for part in parts {
+            match part {
+                Part::Call(ToolCall { id, .. }) | Part::Result { id, .. } => ids.push(id.into()),
+                Part::Block(block) => has_text |= !block.to_plain_text().trim().is_empty(),
+                Part::Reasoning { signed, .. } => has_signed |= signed,
+            }
+        }
+        Self { role, written_in, plain, ids: ids.into(), names: names.into(), has_text, signed: has_signed }
+    }
+}
+
+/// Reads a message of any form. No message says which form it is in, so its shape decides.
+fn read(json: &RawValue) -> Result<Parsed, MessageError> {
+    match Object::parse(json) {
+        Some(object) if gemini::is_content(&object) => form(Api::Gemini).read(json),
+        Some(object) if !responses::is_item(&object) => blocks::read_object(&object),
+        None if !json.get().starts_with("[{") => Err(shape("a message must be a JSON object, or an array of items")),
+        _ => form(Api::Responses).read(json),
+    }
 }
 
 impl Message {
-    /// Reads a message in either form.
+    /// Reads a message in any form.
     pub fn parse(json: &str) -> Result<Self, MessageError> {
         Self::from_raw(json::compact(json)?)
     }
 
-    /// Reads a message in either form from a JSON value.
+    /// Reads a message in any form from a JSON value.
     pub fn from_value(value: &serde_json::Value) -> Result<Self, MessageError> {
         Self::parse(&value.to_string())
     }
 
-    /// A user message, the same in both forms.
+    /// A user message, for a session in any form.
     pub fn user(text: impl AsRef<str>) -> Self {
         Self::plain("user", text.as_ref())
     }
 
-    /// An assistant message with only text, the same in both forms.
+    /// An assistant message with only text, for a session in any form.
     pub fn assistant(text: impl AsRef<str>) -> Self {
         Self::plain("assistant", text.as_ref())
     }
@@ -69,14 +101,15 @@ impl Message {
         Self::plain("system", text.as_ref())
     }
 
-    /// The result of a tool call.
+    /// The result of a tool call. What else the form needs, such as the function's name or the kind
+    /// of output, is taken from the call when a request is made.
     pub fn tool_result(api: Api, call_id: &str, text: impl AsRef<str>) -> Self {
-        Self::result(api, call_id, text.as_ref(), false)
+        form(api).write_result(call_id, &[Block::Text(text.as_ref().into())], false)
     }
 
-    /// The result of a tool call that failed. Only the Anthropic form has a mark for that.
+    /// The result of a tool call that failed. Only the Anthropic and Gemini forms have a mark for that.
     pub fn tool_error(api: Api, call_id: &str, text: impl AsRef<str>) -> Self {
-        Self::result(api, call_id, text.as_ref(), true)
+        form(api).write_result(call_id, &[Block::Text(text.as_ref().into())], true)
     }
 
     /// The JSON text.
@@ -89,9 +122,10 @@ impl Message {
         self.0.view.role
     }
 
-    /// The form that its calls or results are in. A message with neither suits both forms.
+    /// The form that its calls or results are in. A message with neither can join a session in any
+    /// form, and is translated if need be.
     pub fn api(&self) -> Option<Api> {
-        self.0.view.api
+        if self.0.view.ids.is_empty() { None } else { self.written_in() }
     }
 
     /// Its text and that of its tool results, a block to a line. Reasoning and calls are left out.
@@ -100,7 +134,7 @@ impl Message {
         parts.iter().flat_map(Part::blocks).filter_map(Block::text).collect::<Vec<_>>().join("\n")
     }
 
-    /// The tools that it calls.
+    /// The tools that it calls. A Gemini call that has no id has the function's name for one.
     pub fn calls(&self) -> Vec<ToolCall> {
         if self.call_ids().is_empty() {
             return Vec::new();
@@ -126,8 +160,19 @@ impl Message {
         &self.0.json.0
     }
 
+    /// The form that it is written in. It is `None` if chat and Anthropic write it alike.
+    pub(crate) fn written_in(&self) -> Option<Api> {
+        self.0.view.written_in
+    }
+
+    /// Whether a release that stores only format version 1 would refuse or misread it.
+    #[allow(dead_code, reason = "for the stores")]
+    pub(crate) fn needs_version_2(&self) -> bool {
+        self.written_in().is_some_and(Api::needs_version_2)
+    }
+
     pub(crate) fn parts(&self) -> Vec<Part> {
-        parts::read(self.raw()).expect("checked when the message was made").parts
+        self.form().read(self.raw()).expect("checked when the message was made").parts
     }
 
     /// Its calls or its results.
@@ -143,6 +188,17 @@ impl Message {
         if self.role() == Role::Tool { &self.0.view.ids } else { &[] }
     }
 
+    /// The function's name for its nth call or result, in a form that may pair them by name.
+    pub(crate) fn function_name(&self, index: usize) -> Option<&str> {
+        self.0.view.names.get(index).map(|name| &**name)
+    }
+
+    /// Whether its nth call or result has no id, so that the function's name stands for one.
+    pub(crate) fn lacks_id(&self, index: usize) -> bool {
+        self.function_name(index).is_some_and(|name| *self.0.view.ids[index] == *name)
+    }
+
+    /// Whether it has content other than reasoning, calls and results.
     pub(crate) fn has_text(&self) -> bool {
         self.0.view.has_text
     }
@@ -151,13 +207,9 @@ impl Message {
         self.0.view.signed
     }
 
-    pub(crate) fn has_reasoning_content(&self) -> bool {
-        self.0.view.reasons
-    }
-
     /// Whether it has nothing for a provider to read, reasoning apart.
     pub(crate) fn is_blank(&self) -> bool {
-        !self.has_text() && self.0.view.ids.is_empty()
+        !self.0.view.has_text && self.0.view.ids.is_empty()
     }
 
     /// A message from JSON that this crate put together out of valid pieces.
@@ -165,26 +217,27 @@ impl Message {
         Self::from_raw(json::raw(value)).expect("built from valid pieces")
     }
 
-    fn from_raw(json: Raw) -> Result<Self, MessageError> {
-        let view = parts::read(&json)?.view();
+    /// Whether it is only a role and a string.
+    pub(super) fn is_plain(&self) -> bool {
+        self.0.view.plain
+    }
+
+    /// The form that reads and edits it.
+    pub(super) fn form(&self) -> &'static dyn Form {
+        form(self.written_in().unwrap_or_default())
+    }
+
+    pub(super) fn object(&self) -> Object<'_> {
+        Object::parse(self.raw()).unwrap_or_default()
+    }
+
+    pub(super) fn from_raw(json: Raw) -> Result<Self, MessageError> {
+        let view = View::of(read(&json)?);
         Ok(Self(Arc::new(Inner { json: Text(json), view })))
     }
 
     fn plain(role: &str, text: &str) -> Self {
         Self::built(&json!({ "role": role, "content": text }))
-    }
-
-    fn result(api: Api, id: &str, text: &str, failed: bool) -> Self {
-        Self::built(&match api {
-            Api::OpenAi => json!({ "role": "tool", "tool_call_id": id, "content": text }),
-            Api::Anthropic => {
-                let mut block = json!({ "type": "tool_result", "tool_use_id": id, "content": text });
-                if failed {
-                    block["is_error"] = true.into();
-                }
-                json!({ "role": "user", "content": [block] })
-            }
-        })
     }
 }
 

@@ -1,0 +1,196 @@
+//! Anthropic's messages.
+
+mod cache;
+mod stream;
+
+use serde_json::{Map, Value, json, value::RawValue};
+
+pub(super) use self::cache::has_mark;
+use super::{
+    Answer, Block, Endpoint, Form, Header, Message, Part, Reply, Request, Rules,
+    blocks::{self, text_block},
+    body::{Envelope, count_in},
+    edit::Changes,
+    media::{Media, PDF, Source},
+    part::{Parsed, arguments_object},
+    stream::Gather,
+    tool::Tool,
+};
+use crate::model::{
+    Api, MessageError, Role,
+    json::{self, Fields, Object, Raw},
+};
+
+const RULES: Rules = Rules {
+    api: Api::Anthropic,
+    vendor: "anthropic",
+    // All its models allow this cap.
+    required_cap: Some(4096),
+    has_system_role: false,
+    may_need_alternation: false,
+    input_must_lead: false,
+    media_in_results: true,
+    moves_unknown_blocks: true,
+    fits_results: false,
+    key_header: ("x-api-key", ""),
+    http_headers: &[("anthropic-version", "2023-06-01")],
+    own_fields: &["model", "system", "messages", "tools", "max_tokens", "stream"],
+    not_for_summaries: &[&["output_format"], &["output_config", "format"], &["stop_sequences"], &["compaction"]],
+    tool_fields: &["tool_choice", "mcp_servers", "container", "context_management"],
+};
+
+/// The digits of the date with which the type of one of Anthropic's own tools ends, as `bash_20250124`.
+const DATE_DIGITS: usize = 8;
+
+pub(super) struct Anthropic;
+
+impl Form for Anthropic {
+    fn rules(&self) -> &'static Rules {
+        &RULES
+    }
+
+    fn read(&self, json: &RawValue) -> Result<Parsed, MessageError> {
+        blocks::read(json)
+    }
+
+    fn edit(&self, message: &Message, changes: Changes) -> Raw {
+        blocks::edit(message, changes)
+    }
+
+    fn write(&self, role: Role, parts: &[Part]) -> Message {
+        let write = |part: &Part| match part {
+            Part::Block(block) => Some(block.to_json(text_block)),
+            Part::Call(call) => {
+                let block = Object::default().with("type", "tool_use").with("id", &call.id).with("name", &call.name);
+                Some(json::raw(&block.with("input", &arguments_object(&call.arguments))))
+            }
+            Part::Reasoning { .. } | Part::Result { .. } => None,
+        };
+        // A reply in chat form has its text first. One in another form may not, and text after a
+        // call would stand between that call and its result.
+        let (calls, own): (Vec<_>, Vec<_>) = parts.iter().partition(|part| part.is_tool());
+        let content: Vec<_> = own.into_iter().chain(calls).filter_map(write).collect();
+        Message::built(&blocks::with_content(blocks::role_name(role), &content))
+    }
+
+    fn write_result(&self, id: &str, blocks: &[Block], failed: bool) -> Message {
+        let result = Object::default().with("type", "tool_result").with("tool_use_id", id);
+        let result = result.with("content", &blocks::content(&Vec::from_iter(blocks)));
+        Message::of_blocks(&[json::raw(&result.with_some("is_error", failed.then_some(true)))])
+    }
+
+    fn takes(&self, message: &Message, _header: &Header) -> bool {
+        message.written_in().is_none_or(|api| api == Api::Anthropic)
+    }
+
+    fn read_media(&self, block: &Object) -> Option<Media> {
+        let usual = match block.string("type")?.as_str() {
+            "image" => "image/jpeg",
+            "document" => PDF,
+            _ => return None,
+        };
+        let source = block.object("source")?;
+        let media = match source.string("data") {
+            Some(data) => Media::base64(source.string("media_type").as_deref().unwrap_or(usual), data),
+            None => Media::at(source.string("url"), usual),
+        };
+        Some(media.named(block.string("title")))
+    }
+
+    fn write_media(&self, media: &Media, role: Role) -> Option<Raw> {
+        let kind = match role {
+            Role::Assistant | Role::System => return None,
+            _ if media.is_common_image() => "image",
+            _ if media.mime == PDF => "document",
+            _ => return None,
+        };
+        let source = match &media.source {
+            Source::Base64(data) => json!({ "type": "base64", "media_type": media.mime, "data": data }),
+            Source::Url(url) => json!({ "type": "url", "url": url }),
+            Source::Private => return None,
+        };
+        Some(json::raw(&json!({ "type": kind, "source": source })))
+    }
+
+    fn split_results(&self, message: &Message) -> Vec<Message> {
+        let results = message.content_blocks().into_iter().filter(|(_, part)| part.is_result());
+        results.map(|(block, _)| Message::of_blocks(&[block])).collect()
+    }
+
+    /// No other block may come before a result.
+    fn takes_results_whole(&self, _reply: &Message, results: &Message) -> bool {
+        !results.has_text() || results.parts().is_sorted_by_key(|part| !part.is_result())
+    }
+
+    fn answer(&self, _reply: &Message, answers: Vec<Answer>) -> Vec<Message> {
+        let results = answers.iter().flat_map(|answer| answer.result.content_blocks());
+        vec![Message::of_blocks(&results.map(|(block, _)| block).collect::<Vec<_>>())]
+    }
+
+    fn read_tools(&self, definition: &Object) -> Option<Vec<Tool>> {
+        if let Some(schema) = definition.get("input_schema") {
+            return Some(Vec::from_iter(Tool::function(definition, Some(schema))));
+        }
+        let kind = definition.string("type")?;
+        let (_, ending) = kind.rsplit_once('_')?;
+        let is_dated = ending.len() == DATE_DIGITS && ending.bytes().all(|byte| byte.is_ascii_digit());
+        (is_dated || ending == "toolset" || kind.starts_with("tool_search_tool")).then(Vec::new)
+    }
+
+    fn write_tool(&self, tool: &Tool) -> Raw {
+        json::raw(&tool.write(Object::default(), "input_schema"))
+    }
+
+    fn write_body(&self, request: &Request, messages: &[Message]) -> Object<'static> {
+        let route = request.route();
+        let body = Object::default().with("model", &route.model);
+        let body = body.with_some(route.cap_field.name(), request.max_output());
+        request.add_tools(body.with_some("system", system_field(request.system())).with("messages", messages))
+    }
+
+    fn read_body<'a>(&self, body: &Fields<'a>) -> Option<Envelope<'a>> {
+        body.get("messages")?;
+        let system = body.get("system").map(|content| (*content, blocks::with_content("system", content)));
+        Some(Envelope { list: "messages", system, max_output: count_in(body, &["max_tokens"]), replaced: Vec::new() })
+    }
+
+    fn forces_call(&self, name: &str, value: &RawValue) -> bool {
+        let kind = Object::parse(value).and_then(|choice| choice.string("type"));
+        name == "tool_choice" && matches!(kind.as_deref(), Some("any" | "tool"))
+    }
+
+    fn mark_repeated_prefix(&self, request: &Request, fields: &Map<String, Value>) -> Request {
+        cache::marked(request, fields)
+    }
+
+    /// Anthropic's base URLs do not end with the version, and users give them both ways.
+    fn endpoint(&self, base: &str, _model: &str, _stream: bool) -> Endpoint {
+        let rest = match base {
+            _ if base.ends_with("/messages") => "",
+            _ if base.ends_with("/v1") => "/messages",
+            _ => "/v1/messages",
+        };
+        Endpoint { path: format!("{base}{rest}"), query: None }
+    }
+
+    fn read_reply(&self, body: &Object) -> Result<Reply, MessageError> {
+        let message = body.get("content").map(|content| blocks::with_content("assistant", content));
+        Reply::new(message.as_deref(), body.get("usage"), body.string("stop_reason"))
+    }
+
+    fn gather(&self) -> Box<dyn Gather> {
+        Box::<stream::Events>::default()
+    }
+}
+
+/// One system message's `content` as it was written, or the blocks of several.
+fn system_field(system: &[Message]) -> Option<Raw> {
+    match system {
+        [] => None,
+        [only] => only.object().get("content").map(RawValue::to_owned),
+        _ => {
+            let blocks = system.iter().flat_map(Message::content_blocks).map(|(block, _)| block);
+            Some(json::raw(&blocks.collect::<Vec<_>>()))
+        }
+    }
+}

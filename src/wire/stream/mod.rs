@@ -1,0 +1,211 @@
+//! Reads a streamed reply of any form into a whole one.
+
+mod sse;
+
+use serde_json::{Map, Value};
+
+use self::sse::{Frame, Parser};
+use super::{Ending, Reply, form, is_error};
+use crate::{
+    limits::{self, Limit},
+    model::{Api, json::Raw, text},
+};
+
+/// How much of an unknown finish reason is kept for an error message.
+const REASON_CHARS: usize = 60;
+
+/// One form's way to put the events of a stream together.
+pub(crate) trait Gather: Send + Sync {
+    /// Takes in an event, which is a JSON object and not an error.
+    fn add(&mut self, event: Value);
+
+    fn progress(&self) -> &Progress;
+
+    /// The body that the reply would have had if it had not been streamed.
+    fn into_body(self: Box<Self>) -> Raw;
+}
+
+/// What every form keeps track of.
+#[derive(Default)]
+pub(crate) struct Progress {
+    pub(super) finish_reason: Option<String>,
+    pub(super) usage: Map<String, Value>,
+    /// The bytes of the strings in the message so far.
+    pub(super) bytes: usize,
+    /// Whether the last event has come.
+    pub(super) is_over: bool,
+}
+
+impl Progress {
+    /// Counts are cumulative, and a later event may leave out, or give as zero, some that an earlier one gave.
+    pub(super) fn count(&mut self, usage: &Value) {
+        for (name, count) in usage.as_object().into_iter().flatten() {
+            if !count.is_null() && (*count != 0 || !self.usage.contains_key(name)) {
+                self.usage.insert(name.clone(), count.clone());
+            }
+        }
+    }
+
+    /// The first reason counts: some gateways close every stream with a `stop` of their own.
+    pub(super) fn stop(&mut self, reason: &Value) {
+        if let Some(reason) = reason.as_str().filter(|reason| !reason.is_empty()) {
+            self.finish_reason.get_or_insert_with(|| text::brief(reason, REASON_CHARS));
+        }
+    }
+}
+
+/// The entries of a JSON array. Any other value has none.
+pub(super) fn list(value: Value) -> Vec<Value> {
+    match value {
+        Value::Array(entries) => entries,
+        _ => Vec::new(),
+    }
+}
+
+pub(super) fn string_bytes(value: &Value) -> usize {
+    match value {
+        Value::String(text) => text.len(),
+        Value::Array(entries) => entries.iter().map(string_bytes).sum(),
+        Value::Object(fields) => fields.values().map(string_bytes).sum(),
+        _ => 0,
+    }
+}
+
+/// Why a stream gave no reply.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum StreamFault {
+    /// The provider sent this error.
+    Provider(String),
+    /// It broke off, or has a hole in it.
+    Cut(String),
+    /// It is not a reply of this form.
+    Malformed(String),
+    Limit(Limit),
+}
+
+/// A streamed reply, as far as it has come.
+pub(crate) struct StreamReader {
+    api: Api,
+    parser: Parser,
+    gather: Box<dyn Gather>,
+    received: usize,
+    has_events: bool,
+    is_closed: bool,
+}
+
+impl StreamReader {
+    pub(crate) fn new(api: Api) -> Self {
+        let gather = form(api).gather();
+        Self { api, parser: Parser::default(), gather, received: 0, has_events: false, is_closed: false }
+    }
+
+    /// Takes in the next bytes of the body, wherever they were split.
+    pub(crate) fn push(&mut self, mut bytes: &[u8]) -> Result<(), StreamFault> {
+        self.count_received(bytes.len())?;
+        while !self.is_over()
+            && let Some(frame) = self.parser.next(&mut bytes).map_err(StreamFault::Limit)?
+        {
+            self.add_frame(frame)?;
+        }
+        Ok(())
+    }
+
+    /// Takes in the data of one event that the host has parsed itself.
+    pub(crate) fn push_event(&mut self, data: &str) -> Result<(), StreamFault> {
+        self.count_received(data.len())?;
+        limits::STREAM_EVENT_BYTES.check(data.len()).map_err(StreamFault::Limit)?;
+        if self.is_over() {
+            return Ok(());
+        }
+        self.add_frame(Frame::Event { name: String::new(), data: data.into() })
+    }
+
+    /// Whether the stream has said that nothing more will come.
+    pub(crate) fn is_over(&self) -> bool {
+        self.is_closed || self.gather.progress().is_over
+    }
+
+    /// The bytes of the strings in the message so far.
+    pub(crate) fn message_bytes(&self) -> usize {
+        self.gather.progress().bytes
+    }
+
+    /// The reply, once the body has ended.
+    pub(crate) fn finish(mut self) -> Result<Reply, StreamFault> {
+        if !self.is_over() {
+            if let Some(frame) = self.parser.end() {
+                self.add_frame(frame)?;
+            }
+            let rest = std::mem::take(&mut self.parser).into_rest();
+            match rest.trim() {
+                // The server does not stream.
+                body if body.starts_with('{') && !self.has_events => {
+                    self.checked(body)?;
+                    return whole(self.api, body);
+                }
+                json if json.starts_with(['{', '[']) => self.add_json(json)?,
+                text if text.is_empty() || self.has_events => {}
+                _ => return Err(StreamFault::Malformed("the answer is neither an event stream nor JSON".into())),
+            }
+        }
+        if self.gather.progress().finish_reason.is_none() {
+            return Err(no_reason());
+        }
+        whole(self.api, self.gather.into_body().get())
+    }
+
+    fn count_received(&mut self, bytes: usize) -> Result<(), StreamFault> {
+        self.received += bytes;
+        limits::STREAM_BYTES.check(self.received).map_err(StreamFault::Limit)
+    }
+
+    fn add_frame(&mut self, frame: Frame) -> Result<(), StreamFault> {
+        self.has_events = true;
+        let (name, data) = match &frame {
+            Frame::Error(error) => return Err(StreamFault::Provider(error.clone())),
+            Frame::Event { name, data } => (name.as_str(), data.trim()),
+        };
+        match (name, data) {
+            ("error", _) => return Err(StreamFault::Provider(data.into())),
+            (_, "[DONE]") => self.is_closed = true,
+            ("ping", _) | (_, "") => {}
+            _ => self.add_json(data)?,
+        }
+        Ok(())
+    }
+
+    /// Takes in one event, or an array of them, as Gemini sends when it is not asked for events.
+    fn add_json(&mut self, json: &str) -> Result<(), StreamFault> {
+        let events = match self.checked(json)? {
+            Value::Array(events) => events,
+            event => vec![event],
+        };
+        for event in events.into_iter().filter(Value::is_object) {
+            if is_error(self.api, &event) {
+                return Err(StreamFault::Provider(event.to_string()));
+            }
+            self.gather.add(event);
+        }
+        Ok(())
+    }
+
+    /// The value of JSON that is not an error. To skip what cannot be read would leave a hole in the reply.
+    fn checked(&self, json: &str) -> Result<Value, StreamFault> {
+        let value =
+            serde_json::from_str(json).map_err(|error| StreamFault::Cut(format!("an event is not JSON: {error}")))?;
+        if is_error(self.api, &value) { Err(StreamFault::Provider(json.into())) } else { Ok(value) }
+    }
+}
+
+fn whole(api: Api, body: &str) -> Result<Reply, StreamFault> {
+    let reply = Reply::parse(api, body).map_err(|error| StreamFault::Malformed(error.to_string()))?;
+    let reason = reply.finish_reason.as_ref().ok_or_else(no_reason)?;
+    if reply.ending() == Ending::Broken {
+        return Err(StreamFault::Cut(format!("it finished with {reason:?}")));
+    }
+    Ok(reply)
+}
+
+fn no_reason() -> StreamFault {
+    StreamFault::Cut("the stream ended with no finish reason".into())
+}
