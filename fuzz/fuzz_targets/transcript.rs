@@ -11,7 +11,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         assert_eq!(Message::parse(message.json()).as_ref(), Ok(message));
     }
 
+    assert!(transcript.entries().is_sorted_by(|entry, next| entry.index < next.index));
+
     let text = String::from_utf8_lossy(bytes);
     let saved_on_windows = format!("\u{feff}{}\r\n", text.trim_start_matches('\u{feff}').replace('\n', "\r\n"));
-    assert_eq!(Transcript::parse(saved_on_windows.as_bytes()).unwrap().entries(), transcript.entries());
+    let again = Transcript::parse(saved_on_windows.as_bytes()).unwrap();
+    assert_eq!(again.entries(), transcript.entries());
+    assert!(again.left_out().eq(transcript.left_out()));
 });

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     log::{Answered, Event, EventKind, Inconsistency, Node, RecordError, State, record},
     meter::{Calibration, Meter, Observation, Status},
-    model::{Error, Role, Seq, StoreError, Todo},
+    model::{Api, Error, Role, Route, Seq, StoreError, Todo},
     policy::{self, Policy},
     render::{Renderer, Sizes},
     wire::{Header, Message, Request},
@@ -67,6 +67,19 @@ impl SessionView {
     /// The model's latest todo list.
     pub fn todos(&self) -> &[Todo] {
         self.state().todos.as_ref().map_or(&[], |(_, items)| items)
+    }
+
+    /// The same session as it would be sent in the wire form `api`, to a model of the same name.
+    pub fn translated(mut self, api: Api) -> Result<Self, Error> {
+        let header = self.header().ok_or(Error::NoHeader)?;
+        let old = header.route();
+        if old.api != api {
+            let route =
+                Route { window: old.window, max_output: old.max_output, ..Route::new(api, &old.provider, &old.model) };
+            let header = header.clone().with_route(route).translating();
+            Arc::make_mut(&mut self.0).state.header = Some(header.into());
+        }
+        Ok(self)
     }
 
     /// What the model would be sent now, with no check of pressure.

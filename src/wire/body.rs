@@ -17,6 +17,7 @@ pub(crate) struct Body {
     pub(crate) api: Option<Api>,
     /// A Gemini body has none, because the model is in the URL.
     pub(crate) model: Option<String>,
+    #[allow(dead_code, reason = "a transcript is replayed with the cap of its route")]
     pub(crate) max_output: Option<u64>,
     /// The system prompt that stands apart from the messages. Others may lead `messages`.
     pub(crate) system: Option<Message>,

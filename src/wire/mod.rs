@@ -4,7 +4,6 @@
 
 mod anthropic;
 mod blocks;
-#[allow(dead_code, reason = "for the transcript readers")]
 mod body;
 mod chat;
 mod edit;
@@ -24,8 +23,7 @@ mod stream;
 mod tool;
 mod translate;
 
-#[allow(unused_imports, reason = "for the transcript readers")]
-pub(crate) use self::body::{Body, BodyError, hinted_api, join_replies, read_body};
+pub(crate) use self::body::{BodyError, hinted_api, join_replies, read_body};
 #[cfg(feature = "http")]
 pub(crate) use self::fields::is_credential;
 pub(crate) use self::{

@@ -1,4 +1,4 @@
-//! A stand-in for a model provider, on loopback. It speaks both APIs and records what it is sent.
+//! A stand-in for a model provider, on loopback. It speaks every API and records what it is sent.
 
 use std::sync::{Arc, Mutex};
 
@@ -82,14 +82,23 @@ fn respond(request: &Seen, answer: Answer) -> Response {
         }
     };
     let text = if request.step().is_some() { "An answer that the replay must not keep." } else { SUMMARY };
-    let reply = match request.path.ends_with("/messages") {
-        true => json!({
+    let reply = match request.path.rsplit('/').next().unwrap() {
+        "messages" => json!({
             "type": "message", "role": "assistant", "content": [{ "type": "text", "text": text }],
             "stop_reason": "end_turn", "usage": { "input_tokens": prompt, "output_tokens": 9000 },
         }),
-        false => json!({
+        "completions" => json!({
             "choices": [{ "message": { "role": "assistant", "content": text }, "finish_reason": "stop" }],
             "usage": { "prompt_tokens": prompt, "completion_tokens": 9000 },
+        }),
+        "responses" => json!({
+            "object": "response", "status": "completed",
+            "output": [{ "type": "message", "role": "assistant", "content": [{ "type": "output_text", "text": text }] }],
+            "usage": { "input_tokens": prompt, "output_tokens": 9000 },
+        }),
+        _ => json!({
+            "candidates": [{ "content": { "role": "model", "parts": [{ "text": text }] }, "finishReason": "STOP" }],
+            "usageMetadata": { "promptTokenCount": prompt, "candidatesTokenCount": 9000 },
         }),
     };
     Json(reply).into_response()

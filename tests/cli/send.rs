@@ -140,8 +140,35 @@ fn a_key_comes_from_the_environment_and_is_never_shown() {
 }
 
 #[test]
-fn a_transcript_is_not_sent_in_the_other_form() {
-    let provider = Provider::healthy();
-    Folder::new().run(&format!("replay sample.json --send {} --api anthropic", provider.flag)).fails(1, "openai form");
-    assert!(provider.steps().is_empty());
+fn a_transcript_is_sent_in_any_form() {
+    let forms = [
+        ("anthropic", "/v1/messages", "messages"),
+        ("responses", "/v1/responses", "input"),
+        ("gemini", "/v1/models/m:generateContent", "contents"),
+    ];
+    let sample = parse(SAMPLE);
+    for (api, path, messages) in forms {
+        let provider = Provider::healthy();
+        let line = format!("{REPLAY_SAMPLE} --send {} --model m --api {api} --json", provider.flag);
+        assert_eq!(Folder::new().run(&line).json()["failed_steps"], 0, "{api}");
+        let sent = provider.steps();
+        assert_eq!(sent.iter().filter_map(Seen::step).collect::<Vec<_>>(), steps(&sample));
+        for seen in sent {
+            assert_eq!(seen.path, path);
+            assert!(!seen.body[messages].to_string().contains("tool_call_id"), "{api}");
+            assert!(seen.body[messages].is_array() && seen.body["tools"].to_string().contains("recall_read"), "{api}");
+        }
+    }
+}
+
+#[test]
+fn a_bodys_further_fields_are_sent_only_in_its_own_form() {
+    let folder = Folder::new();
+    folder.write("chat.json", anthropic().to_string());
+    for (api, temperature, note) in [("anthropic", json!(0.5), false), ("openai", Value::Null, true)] {
+        let provider = Provider::healthy();
+        let ran = folder.run(&format!("replay chat.json --send {} --api {api}", provider.flag));
+        assert_eq!(ran.err.contains("left out fields of the other API: temperature"), note, "{ran:?}");
+        assert_eq!(provider.steps()[0].body["temperature"], temperature);
+    }
 }

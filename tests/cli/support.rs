@@ -75,7 +75,7 @@ impl Folder {
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_foldlog"));
         command.current_dir(&self.0).args(line.split_whitespace()).env("NO_PROXY", "127.0.0.1");
-        for key in ["FOLDLOG_API_KEY", "OPENAI_API_KEY", "ANTHROPIC_API_KEY"] {
+        for key in ["FOLDLOG_API_KEY", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"] {
             command.env_remove(key);
         }
         command

@@ -34,7 +34,7 @@ Examples:
   foldlog replay chat.json --store log.db --session chat --json
   foldlog replay chat.json --window 8192 --base-url http://127.0.0.1:8080/v1 --model local --send")]
     Replay(Replay),
-    /// Compact a transcript once, and print it in the form it came in
+    /// Compact a transcript once, and print it in the form it came in or in that of --api
     #[command(after_help = "\
 Examples:
   foldlog compact chat.json > smaller.json
@@ -89,8 +89,8 @@ impl Command {
 /// What `replay` and `compact` share.
 #[derive(Args)]
 pub struct Conversation {
-    /// A request body or an array of messages for any of the APIs, or a session of Claude Code,
-    /// DeepSeek Harness, opencode or pi; - is standard input
+    /// A request body or an array of messages for any of the APIs, or a session of Claude Code, Codex,
+    /// DeepSeek Harness, Gemini CLI, opencode or pi; - is standard input
     pub transcript: PathBuf,
     /// The model's context window, in tokens
     #[arg(long, value_name = "N", default_value_t = 128_000, value_parser = tokens())]
@@ -108,13 +108,13 @@ pub struct Conversation {
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = words)]
     pub pin: Vec<String>,
     /// Where a model summarizes, such as http://127.0.0.1:8080/v1. Without it, a digest built by code does.
-    /// A key is read from FOLDLOG_API_KEY, or else OPENAI_API_KEY or ANTHROPIC_API_KEY
+    /// A key is read from FOLDLOG_API_KEY, or else OPENAI_API_KEY, ANTHROPIC_API_KEY or GEMINI_API_KEY
     #[arg(long, value_name = "URL", help_heading = "Model")]
     pub base_url: Option<String>,
     /// The model's name [default: the transcript's]
     #[arg(long, value_name = "NAME", help_heading = "Model", value_parser = words)]
     pub model: Option<String>,
-    /// The API that the URL speaks [default: the transcript's]
+    /// The API that the URL speaks, which --send and compact translate to [default: the transcript's]
     #[arg(long, help_heading = "Model", ignore_case = true, value_parser = one_of(APIS))]
     pub api: Option<Api>,
 }
@@ -197,6 +197,9 @@ pub struct Export {
     /// Print what the model would get instead
     #[arg(long)]
     pub surface: bool,
+    /// Translate to the form of this API [default: the session's]
+    #[arg(long, ignore_case = true, value_parser = one_of(APIS))]
+    pub api: Option<Api>,
 }
 
 #[derive(Args)]
@@ -254,7 +257,8 @@ pub struct Copy {
 type Choices<T> = &'static [(&'static str, T)];
 
 pub const PRESETS: Choices<Preset> = &[("default", Preset::Default), ("reference", Preset::Reference)];
-pub const APIS: Choices<Api> = &[("openai", Api::OpenAi), ("anthropic", Api::Anthropic)];
+pub const APIS: Choices<Api> =
+    &[("openai", Api::OpenAi), ("anthropic", Api::Anthropic), ("responses", Api::Responses), ("gemini", Api::Gemini)];
 
 pub fn name_of<T: PartialEq>(choices: Choices<T>, value: T) -> &'static str {
     choices.iter().find(|(_, choice)| *choice == value).map_or("unknown", |(name, _)| name)

@@ -8,12 +8,12 @@ use foldlog::{CancellationToken, Request, Session, SessionId, store::MemoryStore
 use crate::{
     args::Conversation,
     feed::{self, Cue, Feeder},
-    setup::Setup,
+    setup::{Purpose, Setup},
     terminal::{self, counted, thousands},
 };
 
 pub async fn run(args: Conversation) -> Result<()> {
-    let setup = Setup::read(&args, false)?;
+    let setup = Setup::read(&args, None, Purpose::Compact)?;
     let (id, work) = (SessionId::new("compact")?, async |session: &Session| compact(session, &setup).await);
     let request = setup.host((Arc::new(MemoryStore::new()), &id), setup.preset(), setup.header(&[]), work).await?;
     if request.is_over() {

@@ -17,15 +17,13 @@ use crate::{
     history::History,
     page,
     report::{self, Report, Tally},
-    setup::Setup,
+    setup::{Purpose, Setup},
     terminal::{self, counted, thousands},
 };
 
 pub async fn run(args: Replay) -> Result<()> {
-    let mut setup = Setup::read(&args.conversation, args.send)?;
-    if let Some(path) = &args.system {
-        setup = setup.with_system(path)?;
-    }
+    let purpose = if args.send { Purpose::Send } else { Purpose::Replay };
+    let setup = Setup::read(&args.conversation, args.system.as_deref(), purpose)?;
     let id = args.session.clone().unwrap_or_else(|| named_after(&args.conversation.transcript));
     if let Some(path) = &args.html {
         let inputs =

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use foldlog::{
-    Header, ModelTool, Preset, Prices, Route, Runtime, Session, SessionId, Settings, Transcript, limits,
+    Api, Header, ModelTool, Preset, Prices, Route, Runtime, Session, SessionId, Settings, Transcript, limits,
     provider::{Client, HttpSummarizer},
     store::Store,
 };
@@ -20,10 +20,23 @@ use crate::{
     terminal::{self, thousands},
 };
 
+/// What a transcript is read for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// A replay that sends no steps. It stays in the transcript's form, and `--api` is only the summarizer's.
+    Replay,
+    /// A replay that sends each step, in the form of `--api`.
+    Send,
+    /// One compaction, which is printed in the form of `--api`.
+    Compact,
+}
+
 /// Everything that was read and checked before a store is touched.
 pub struct Setup {
     pub transcript: Transcript,
     route: Route,
+    /// The header, without foldlog's tools.
+    header: Header,
     /// The endpoint at `--base-url`.
     pub client: Option<Client>,
     settings: Settings,
@@ -31,22 +44,25 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// `sends` says that steps go to the URL too, so that it must take the transcript's form.
-    pub fn read(args: &Conversation, sends: bool) -> Result<Self> {
+    /// `system` is a file that opens the system prompt.
+    pub fn read(args: &Conversation, system: Option<&Path>, purpose: Purpose) -> Result<Self> {
         let mut settings = match &args.config {
             Some(path) => Settings::from_file(path).with_context(|| path.display().to_string())?,
             None => Settings::default(),
         };
         settings.preset = args.preset.unwrap_or(settings.preset);
-        let transcript = read_transcript(&args.transcript)?;
+        let mut transcript = read_transcript(&args.transcript)?;
+        if let Some(path) = system {
+            transcript =
+                transcript.with_system(read_text(path).with_context(|| format!("--system {}", path.display()))?);
+        }
         for (what, count) in transcript.left_out() {
             terminal::aside(format!("note: left out {what}: {}", thousands(count as u64)));
         }
 
-        let form = transcript.api().or(args.api).unwrap_or_default();
-        let api = args.api.unwrap_or(form);
-        let (form_name, api_name) = (name_of(APIS, form), name_of(APIS, api));
-        ensure!(!sends || api == form, "--send cannot send a transcript in {form_name} form to --api {api_name}");
+        let api = args.api.or(transcript.api()).unwrap_or_default();
+        let form = if purpose == Purpose::Replay { transcript.api().unwrap_or(api) } else { api };
+        let api_name = name_of(APIS, api);
         let model = args.model.as_deref().or(transcript.model());
         ensure!(model.is_some() || args.base_url.is_none(), "the transcript names no model, so give --model");
         let model = model.unwrap_or("unknown");
@@ -57,16 +73,11 @@ impl Setup {
         let mut route = Route::new(form, named.filter(|name| !name.is_empty()).unwrap_or(api_name), model);
         (route.window, route.max_output) = (Some(args.window), args.max_output);
 
-        let key = env::var("FOLDLOG_API_KEY").or_else(|_| env::var(format!("{}_API_KEY", api_name.to_uppercase())));
+        let key = env::var("FOLDLOG_API_KEY").or_else(|_| env::var(key_variable(api)));
         let client =
             args.base_url.as_ref().map(|url| Client::new(api, url)?.key(&key.unwrap_or_default())).transpose()?;
-        Ok(Self { transcript, route, client, settings, pins: args.pin.clone() })
-    }
-
-    /// Opens the system prompt with the text of a file.
-    pub fn with_system(self, path: &Path) -> Result<Self> {
-        let text = read_text(path).with_context(|| format!("--system {}", path.display()))?;
-        Ok(Self { transcript: self.transcript.with_system(text), ..self })
+        let header = header(&transcript, route.clone(), purpose)?;
+        Ok(Self { transcript, route, header, client, settings, pins: args.pin.clone() })
     }
 
     /// The preset that the flags or the settings ask for.
@@ -107,7 +118,7 @@ impl Setup {
     }
 
     pub fn header(&self, tools: &[ModelTool]) -> Header {
-        self.transcript.header(self.route.clone()).model_tools(tools)
+        self.header.clone().model_tools(tools)
     }
 
     /// Starts a runtime, and hands `work` a session that has its header and pins. The runtime is shut
@@ -140,6 +151,36 @@ impl Setup {
         runtime.shutdown().await;
         outcome
     }
+}
+
+fn key_variable(api: Api) -> &'static str {
+    match api {
+        Api::Anthropic => "ANTHROPIC_API_KEY",
+        Api::Gemini => "GEMINI_API_KEY",
+        _ => "OPENAI_API_KEY",
+    }
+}
+
+/// A body's further fields, such as `thinking`, go with each step that is sent in its own form.
+fn header(transcript: &Transcript, route: Route, purpose: Purpose) -> Result<Header> {
+    let same_form = match transcript.api() {
+        Some(api) => api == route.api,
+        None => matches!(route.api, Api::OpenAi | Api::Anthropic),
+    };
+    let mut header = transcript.header(route);
+    if !same_form {
+        let names: Vec<_> = transcript.fields().map(|(name, _)| name).collect();
+        if !names.is_empty() {
+            terminal::aside(format!("note: left out fields of the other API: {}", names.join(", ")));
+        }
+        return Ok(header.translating());
+    }
+    if purpose == Purpose::Send {
+        for (name, json) in transcript.fields() {
+            header = header.field(name, serde_json::from_str::<serde_json::Value>(json)?)?;
+        }
+    }
+    Ok(header)
 }
 
 fn read_transcript(path: &Path) -> Result<Transcript> {

@@ -85,6 +85,9 @@ pub async fn export(args: Export) -> Result<()> {
         Err(damage @ StoreError::Damaged { .. }) => Some(damage),
         Err(error) => return Err(error).context(args.stored.name()),
     };
+    if let Some(api) = args.api {
+        view = view.translated(api).context(args.stored.name())?;
+    }
     let saved = counted(messages.len() as u64, "message");
     match (view.header(), args.surface) {
         (None, false) => terminal::json(&std::collections::BTreeMap::from([("messages", messages)]))?,

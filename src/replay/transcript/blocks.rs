@@ -87,13 +87,13 @@ impl Transcript {
 
     /// Adds a tool that has a `name`, a `description` and `parameters`.
     pub(super) fn push_tool(&mut self, tool: &Object) -> Result<(), Cause> {
-        let named = Object::default().with("name", &tool.get("name")).with("description", &tool.get("description"));
+        let named = Object::default().with("name", &tool.get("name")).with_some("description", tool.get("description"));
         let definition = if self.is_anthropic() {
             named.with("input_schema", &tool.get("parameters"))
         } else {
             Object::default()
                 .with("type", "function")
-                .with("function", &named.with("parameters", &tool.get("parameters")))
+                .with("function", &named.with_some("parameters", tool.get("parameters")))
         };
         self.tools.push(body::tool(&json::raw(&definition))?);
         Ok(())

@@ -1,4 +1,4 @@
-//! Request bodies of either API, and bare arrays of messages.
+//! Request bodies of any wire form, and bare arrays of messages.
 
 use serde_json::value::RawValue;
 
@@ -8,48 +8,79 @@ use super::{
 };
 use crate::{
     model::{
-        Api, MessageError,
+        MessageError,
         json::{self, Object, Text},
     },
-    wire::Message,
+    wire::{self, BodyError, Message},
 };
 
-/// Reads `value`, whose fields are `body` if it is an object.
-pub(super) fn read(source: Source, value: &RawValue, body: Option<Object>) -> Result<Transcript, TranscriptError> {
-    let mut transcript = Transcript::new(Form::Array, None);
-    let messages = match body.as_ref().and_then(|body| body.get("messages")) {
-        Some(list) => json::array(counted(list)?).ok_or_else(|| source.fault(list, "`messages` must be an array"))?,
-        None => json::array(value).ok_or_else(|| form::unknown(source, value, "it has no list of messages"))?,
-    };
-    foreign::check(source, &messages)?;
-    for (index, json) in messages.into_iter().enumerate() {
-        let message = Message::parse(json.get()).map_err(|error| source.fault_in_message(index, json, error))?;
-        if message.api().is_some_and(|api| *transcript.api.get_or_insert(api) != api) {
-            let cause = "tool calls and results in OpenAI form are mixed with ones in Anthropic form";
-            return Err(source.fault_in_message(index, json, cause));
-        }
-        transcript.push(message, false);
+/// The fields in which the wire forms list their messages.
+const LISTS: [&str; 3] = ["messages", "input", "contents"];
+/// Fields by which a Responses body names a history that the provider keeps.
+const STORED_HISTORY: [&str; 2] = ["previous_response_id", "conversation"];
+const NO_LIST: &str = "it has no list of messages";
+
+pub(super) fn read(source: Source, value: &RawValue, fields: Object) -> Result<Transcript, TranscriptError> {
+    let found = LISTS.into_iter().find_map(|key| Some((key, counted(fields.get(key)?))));
+    let (key, list) = found.ok_or_else(|| form::unknown(source, value, NO_LIST))?;
+    let list = list?;
+    let listed = json::array(list);
+    // Data sets have a text called `input` too.
+    if listed.is_none() && key != "messages" && fields.get("model").is_none() {
+        return Err(form::unknown(source, value, NO_LIST));
     }
-    if let Some(body) = body {
-        read_fields(source, body, &mut transcript)?;
+    let listed = listed.unwrap_or_default();
+    foreign::check(source, &listed)?;
+    let body = wire::read_body(value).map_err(|BodyError { at, message, cause }| match message {
+        Some(index) => source.fault_in_message(index, at, cause),
+        None => source.fault(at, cause),
+    })?;
+    let body = body.ok_or_else(|| form::unknown(source, value, NO_LIST))?;
+
+    let form = Form::Body { fields: json::raw(&fields.clone().with(key, &())), list: key };
+    let mut transcript = Transcript::new(form, body.api);
+    transcript.model = body.model;
+    transcript.system.extend(body.system);
+    transcript.tools = body.tools;
+    transcript.fields = body.fields;
+    if STORED_HISTORY.iter().any(|key| fields.get(key).is_some()) {
+        transcript.left_out.add("histories that only the provider has", 1);
     }
-    transcript.api = transcript.api.or_else(|| hinted_api(&transcript));
+    add_messages(source, &listed, body.messages, &mut transcript)?;
     Ok(transcript)
 }
 
-fn read_fields(source: Source, body: Object, transcript: &mut Transcript) -> Result<(), TranscriptError> {
-    transcript.model = body.string("model");
-    if let Some(content) = body.get("system") {
-        let message = system(content).map_err(|error| source.fault(content, format!("`system`: {error}")))?;
-        transcript.system.push(message);
-    }
-    if let Some(tools) = body.get("tools") {
-        let tools = json::array(counted(tools)?).ok_or_else(|| source.fault(tools, "`tools` must be an array"))?;
-        for (index, json) in tools.into_iter().enumerate() {
-            transcript.tools.push(tool(json).map_err(|error| source.fault(json, format!("tool {index}: {error}")))?);
+pub(super) fn read_array(source: Source, value: &RawValue) -> Result<Transcript, TranscriptError> {
+    let listed = json::array(value).ok_or_else(|| form::unknown(source, value, NO_LIST))?;
+    foreign::check(source, &listed)?;
+    let parse = |(index, json): (usize, &&RawValue)| {
+        Message::parse(json.get()).map_err(|error| source.fault_in_message(index, json, error))
+    };
+    let messages = listed.iter().enumerate().map(parse).collect::<Result<Vec<_>, _>>()?;
+    let mut transcript = Transcript::new(Form::Array, wire::hinted_api(&[], messages.iter()));
+    add_messages(source, &listed, wire::join_replies(messages), &mut transcript)?;
+    Ok(transcript)
+}
+
+/// Each of `messages` has the index in `listed` at which it starts. Their calls and results settle the form.
+fn add_messages(
+    source: Source,
+    listed: &[&RawValue],
+    messages: Vec<(usize, Message)>,
+    transcript: &mut Transcript,
+) -> Result<(), TranscriptError> {
+    let mut first_api = None;
+    for (index, message) in messages {
+        if let Some(api) = message.api() {
+            let first = *first_api.get_or_insert(api);
+            if api != first {
+                let cause = format!("tool calls and results in {first:?} form are mixed with ones in {api:?} form");
+                return Err(source.fault_in_message(index, listed[index], cause));
+            }
         }
+        transcript.push(message, false).index = index;
     }
-    transcript.form = Form::Body(json::raw(&body.with("messages", &())));
+    transcript.api = first_api.or(transcript.api);
     Ok(())
 }
 
@@ -58,15 +89,8 @@ pub(super) fn system(content: &RawValue) -> Result<Message, MessageError> {
 }
 
 pub(super) fn tool(definition: &RawValue) -> Result<Text, MessageError> {
-    match definition.get().starts_with('{') {
-        true => json::compact(definition.get()).map(Text),
-        false => Err(MessageError::Shape("a tool definition must be a JSON object".into())),
+    if !definition.get().starts_with('{') {
+        return Err(MessageError::Shape("a tool definition must be a JSON object".into()));
     }
-}
-
-/// The form of a conversation with no tool use, by whatever else only one API has.
-fn hinted_api(transcript: &Transcript) -> Option<Api> {
-    let messages = transcript.messages.iter().map(|entry| &entry.message);
-    (transcript.system.first().and(Some(Api::Anthropic)))
-        .or_else(|| crate::wire::hinted_api(&transcript.tools, messages))
+    json::compact(definition.get()).map(Text)
 }

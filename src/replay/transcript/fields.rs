@@ -1,7 +1,6 @@
 //! The fields that records of many logs have.
 
-use std::time::UNIX_EPOCH;
-
+use chrono::{DateTime, FixedOffset};
 use serde_json::{json, value::RawValue};
 
 use super::source::Cause;
@@ -9,10 +8,6 @@ use crate::model::{
     Usage,
     json::{self, Object},
 };
-
-pub(super) fn is_set(owner: &Object, flag: &str) -> bool {
-    owner.get(flag).is_some_and(|value| value.get() == "true")
-}
 
 pub(super) fn object<'a>(owner: &'a Object, key: &str) -> Result<Object<'a>, Cause> {
     Ok(owner.get(key).and_then(Object::parse).ok_or_else(|| format!("the record needs an object `{key}`"))?)
@@ -37,10 +32,8 @@ pub(super) fn at<'a>(owner: &'a Object, path: &[&str]) -> Option<&'a RawValue> {
 
 /// The same, from a value that has not been parsed.
 pub(super) fn inside<'a>(value: &'a RawValue, path: &[&str]) -> Option<&'a RawValue> {
-    path.iter().try_fold(value, |value, key| {
-        let fields: indexmap::IndexMap<String, &RawValue> = serde_json::from_str(value.get()).ok()?;
-        fields.get(*key).copied().filter(|value| value.get() != "null")
-    })
+    let field = |value: &'a RawValue, key: &&str| json::fields(value.get())?.get(*key).copied();
+    path.iter().try_fold(value, field).filter(|value| value.get() != "null")
 }
 
 pub(super) fn string_at(owner: &Object, path: &[&str]) -> Option<String> {
@@ -51,12 +44,12 @@ pub(super) fn number_at(owner: &Object, path: &[&str]) -> Option<u64> {
     at(owner, path)?.get().parse().ok()
 }
 
-/// A record's `timestamp`, in milliseconds since 1970. Every agent writes it in RFC 3339 form, in UTC.
+/// A record's `timestamp`, in milliseconds since 1970.
 pub(super) fn time_ms(record: &Object) -> Result<Option<u64>, Cause> {
     let Some(value) = record.get("timestamp") else { return Ok(None) };
-    let time = json::string(value).and_then(|text| humantime::parse_rfc3339(&text).ok());
-    let millis = time.and_then(|time| time.duration_since(UNIX_EPOCH).ok()?.as_millis().try_into().ok());
-    Ok(Some(millis.ok_or("`timestamp` must be a time in UTC, such as 2026-01-31T09:30:00.000Z")?))
+    let time = json::string(value).and_then(|text| text.parse::<DateTime<FixedOffset>>().ok());
+    let millis = time.and_then(|time| time.timestamp_millis().try_into().ok());
+    Ok(Some(millis.ok_or("`timestamp` must be a time with its zone, such as 2026-01-31T09:30:00.000Z")?))
 }
 
 /// A provider's own usage object. Agents log zeros for a call that reported nothing.

@@ -3,20 +3,21 @@
 use serde_json::value::RawValue;
 
 use super::{
-    Transcript, TranscriptError, body, claude_code, fields, harness, opencode, pi,
+    Transcript, TranscriptError, body, claude_code, codex, fields, gemini_cli, harness, opencode, pi,
     source::{Source, counted},
 };
 use crate::{limits, model::json::Object};
 
-const KNOWN_FORMS: &str = "The known forms are a request body or an array of messages for OpenAI chat \
-                           or Anthropic, and a session of Claude Code, DeepSeek Harness, \
-                           opencode or pi";
+const KNOWN_FORMS: &str = "The known forms are a request body or an array of messages for OpenAI chat, OpenAI \
+                           Responses, Anthropic or Gemini, and a session of Claude Code, Codex, DeepSeek Harness, \
+                           Gemini CLI, opencode or pi";
 
 pub(super) fn read(source: Source) -> Result<Transcript, TranscriptError> {
     let mut values = source.values();
     let first = counted(values.next().ok_or(TranscriptError::Empty)??)?;
     let object = Object::parse(first);
     match &object {
+        Some(object) if gemini_cli::opens_session(object) => return gemini_cli::read(source),
         Some(object) if object.string("type").is_some() && object.get("messages").is_none() => {
             return read_log(source, first);
         }
@@ -27,7 +28,8 @@ pub(super) fn read(source: Source) -> Result<Transcript, TranscriptError> {
     }
     match object {
         Some(object) if opencode::is_export(&object) => opencode::read(source, &object),
-        object => body::read(source, first, object),
+        Some(object) => body::read(source, first, object),
+        None => body::read_array(source, first),
     }
 }
 
@@ -38,6 +40,7 @@ fn read_log(source: Source, first: &RawValue) -> Result<Transcript, TranscriptEr
         limits::TRANSCRIPT_ENTRIES.check(count)?;
         let record = Object::parse(counted(value?)?).unwrap_or_default();
         match record.string("type").unwrap_or_default().as_str() {
+            "session_meta" | "response_item" if record.get("payload").is_some() => return codex::read(source),
             // Agents that copied Claude Code's records keep Gemini's parts in them.
             "user" | "assistant" if fields::at(&record, &["message", "parts"]).is_some() => break,
             "user" | "assistant" => return claude_code::read(source),

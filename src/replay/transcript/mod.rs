@@ -3,9 +3,11 @@
 mod blocks;
 mod body;
 mod claude_code;
+mod codex;
 mod fields;
 mod foreign;
 mod form;
+mod gemini_cli;
 mod harness;
 mod left_out;
 mod opencode;
@@ -26,7 +28,7 @@ use crate::{
 };
 
 /// A recorded conversation: a request body or a bare array of messages in any wire form, or a session of
-/// Claude Code, DeepSeek Harness, opencode or pi.
+/// Claude Code, Codex, DeepSeek Harness, Gemini CLI, opencode or pi.
 ///
 /// ```
 /// use foldlog::{Api, Transcript};
@@ -44,6 +46,8 @@ pub struct Transcript {
     /// The part of the system prompt that the file keeps apart from the messages.
     system: Vec<Message>,
     tools: Vec<Text>,
+    /// A body's fields that foldlog does not write itself.
+    fields: Vec<(String, Raw)>,
     /// Every message, with the system messages that lead.
     messages: Vec<TranscriptEntry>,
     form: Form,
@@ -54,7 +58,8 @@ pub struct Transcript {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TranscriptEntry {
-    /// Its place among the file's messages, from 0. Leading system messages count.
+    /// Its place among the file's messages, from 0. Leading system messages count, and in a body
+    /// so does each item of a Responses reply.
     pub index: usize,
     /// The message. One from a body or an array keeps its JSON text.
     pub message: Message,
@@ -69,7 +74,11 @@ pub struct TranscriptEntry {
 #[derive(Clone)]
 enum Form {
     /// With every field of the body, and null in place of the messages.
-    Body(Raw),
+    Body {
+        fields: Raw,
+        /// The field that lists the messages.
+        list: &'static str,
+    },
     Array,
     Log,
 }
@@ -138,17 +147,30 @@ impl Transcript {
         Header { system, tools: self.tools.clone(), ..Header::new(route) }
     }
 
+    /// The name and JSON of each further field of a body, such as `thinking`, for [`Header::field`].
+    pub fn fields(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.fields.iter().map(|(name, value)| (name.as_str(), value.get()))
+    }
+
     /// The messages after the system prompt.
     pub fn entries(&self) -> &[TranscriptEntry] {
         &self.messages[self.leading().count()..]
     }
 
     /// The transcript's JSON with the messages of `request` in place of its entries. A body keeps
-    /// its other fields and an array stays an array. A log becomes the request's own body.
+    /// its other fields and an array stays an array. A log becomes the request's own body, and so does
+    /// anything if the request is in another wire form.
     pub fn to_json_with(&self, request: &Request) -> String {
-        let messages: Vec<_> = self.leading().chain(request.messages()).collect();
+        // What belongs to no form is written alike for OpenAI chat and for Anthropic.
+        let forms = self.api.map_or([Api::OpenAi, Api::Anthropic], |api| [api; 2]);
+        if !forms.contains(&request.route().api) {
+            return request.to_json();
+        }
+        // A Responses reply is several entries of the list.
+        let entries = |message| json::array(Message::raw(message)).unwrap_or_else(|| vec![message.raw()]);
+        let messages: Vec<_> = self.leading().chain(request.messages()).flat_map(entries).collect();
         let json = match &self.form {
-            Form::Body(fields) => json::raw(&Object::parse(fields).unwrap_or_default().with("messages", &messages)),
+            Form::Body { fields, list } => json::raw(&Object::parse(fields).unwrap_or_default().with(list, &messages)),
             Form::Array => json::raw(&messages),
             Form::Log => return request.to_json(),
         };
@@ -157,7 +179,16 @@ impl Transcript {
 
     fn new(form: Form, api: Option<Api>) -> Self {
         let left_out = LeftOut::default();
-        Self { api, model: None, system: Vec::new(), tools: Vec::new(), messages: Vec::new(), form, left_out }
+        Self {
+            api,
+            model: None,
+            system: Vec::new(),
+            tools: Vec::new(),
+            fields: Vec::new(),
+            messages: Vec::new(),
+            form,
+            left_out,
+        }
     }
 
     fn push(&mut self, message: Message, injected: bool) -> &mut TranscriptEntry {

@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 use super::{
     Form, Transcript, TranscriptError,
     blocks::{Block, Seal},
-    fields::{self, Counts, is_set},
+    fields::{self, Counts},
     left_out::{FAILED_REPLIES, LeftOut, OWN_SUMMARIES, TAKEN_BACK},
     source::{Cause, Source, counted},
 };
@@ -48,7 +48,7 @@ fn add_message(json: &RawValue, transcript: &mut Transcript) -> Result<(), Cause
     let parts = fields::objects(&message, "parts")?;
     match fields::string(&info, "role")?.as_str() {
         "user" => add_input(&info, &parts, transcript)?,
-        "assistant" if is_set(&info, "summary") => transcript.left_out.add(OWN_SUMMARIES, 1),
+        "assistant" if info.is_true("summary") => transcript.left_out.add(OWN_SUMMARIES, 1),
         "assistant" if parts.is_empty() => transcript.left_out.add(FAILED_REPLIES, 1),
         "assistant" => {
             // Older versions keep all the steps of a turn in one message.
@@ -67,8 +67,8 @@ fn add_input(info: &Object, parts: &[Object], transcript: &mut Transcript) -> Re
     let mut added = Vec::new();
     for part in parts {
         match fields::string(part, "type")?.as_str() {
-            "text" if is_set(part, "ignored") => transcript.left_out.add("texts that were kept from the model", 1),
-            "text" if is_set(part, "synthetic") => added.push(Block::Text(fields::string(part, "text")?)),
+            "text" if part.is_true("ignored") => transcript.left_out.add("texts that were kept from the model", 1),
+            "text" if part.is_true("synthetic") => added.push(Block::Text(fields::string(part, "text")?)),
             "text" => own.push(Block::Text(fields::string(part, "text")?)),
             "subtask" => own.push(Block::Text(fields::string(part, "prompt")?)),
             "file" => own.extend(file(part, &mut transcript.left_out)?),

@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 use super::{
     Form, Transcript, TranscriptError,
     blocks::{Block, Seal},
-    fields::{self, Counts, is_set},
+    fields::{self, Counts},
     left_out::{FAILED_REPLIES, LeftOut, OWN_SUMMARIES, TAKEN_BACK},
     source::{Cause, Source},
     tree::{Parent, Tree},
@@ -76,9 +76,9 @@ fn add_message(message: &Object, transcript: &mut Transcript) -> Result<(), Caus
         "assistant" => add_reply(message, transcript)?,
         "toolResult" => {
             let blocks = blocks(message, &mut transcript.left_out)?;
-            transcript.push_result(&call_id(message, "toolCallId")?, blocks, is_set(message, "isError"))?;
+            transcript.push_result(&call_id(message, "toolCallId")?, blocks, message.is_true("isError"))?;
         }
-        "bashExecution" if is_set(message, "excludeFromContext") => {
+        "bashExecution" if message.is_true("excludeFromContext") => {
             transcript.left_out.add("shell commands that were kept from the model", 1);
         }
         "bashExecution" => {
@@ -100,7 +100,7 @@ fn add_system(message: &Object, transcript: &mut Transcript) -> Result<(), Cause
         }
     }
     if let Some(sections) = message.get("sections") {
-        let sections: indexmap::IndexMap<String, &RawValue> = serde_json::from_str(sections.get())?;
+        let sections = json::fields(sections.get()).ok_or("`sections` must be an object")?;
         texts.extend(sections.into_values().filter_map(json::string));
     }
     texts.retain(|text| !text.is_empty());
@@ -164,7 +164,7 @@ fn seal(thinking: &Object, api: &str) -> Seal {
         return Seal::None;
     };
     match api {
-        ANTHROPIC if is_set(thinking, "redacted") => Seal::Redacted(signature),
+        ANTHROPIC if thinking.is_true("redacted") => Seal::Redacted(signature),
         ANTHROPIC => Seal::Signature(signature),
         // Here the signature is only the name of the field that the reasoning came in.
         "openai-completions" => Seal::None,

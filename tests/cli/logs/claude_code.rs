@@ -133,6 +133,7 @@ fn a_reply_has_its_first_time_and_its_last_usage() {
         record["message"]["usage"] =
             json!({ "input_tokens": 5, "cache_read_input_tokens": 90, "output_tokens": output });
     }
+    records[1]["timestamp"] = "2026-03-01 17:30:00.250+05:30".into();
     records[2]["timestamp"] = "2026-03-01T12:00:09Z".into();
     let transcript = read(&records);
     assert_eq!(transcript.entries()[1].time_ms, Some(TIME_MS));

@@ -1,6 +1,8 @@
 //! Agents' own logs, written here in small, and what they are read as.
 
 mod claude_code;
+mod codex;
+mod gemini_cli;
 mod opencode;
 mod pi;
 mod unknown;

@@ -24,7 +24,10 @@ fn another_form_is_called_unknown_and_the_known_ones_are_listed() {
     ];
     for (name, records) in forms {
         let error = Transcript::parse(lines(&records).as_bytes()).expect_err(name).to_string();
-        assert!(error.contains("its form is unknown") && error.contains("opencode or pi"), "{name}: {error}");
+        assert!(
+            error.contains("its form is unknown") && error.contains("Gemini CLI, opencode or pi"),
+            "{name}: {error}"
+        );
     }
 }
 

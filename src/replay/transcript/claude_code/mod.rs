@@ -7,8 +7,7 @@ use std::collections::VecDeque;
 
 use self::{record::Record, thread::Thread};
 use super::{
-    Form, Transcript, TranscriptError, body,
-    fields::{self, is_set},
+    Form, Transcript, TranscriptError, body, fields,
     source::{Cause, Source},
 };
 use crate::model::{
@@ -62,7 +61,7 @@ pub(super) fn read(source: Source) -> Result<Transcript, TranscriptError> {
                 Record::Nothing
             }
         };
-        let is_side = is_set(record, "isSidechain") || record.get("parent_tool_use_id").is_some();
+        let is_side = record.is_true("isSidechain") || record.get("parent_tool_use_id").is_some();
         let thread = if is_side { &mut side } else { &mut main };
         thread.push(record, content, place);
         Ok(())

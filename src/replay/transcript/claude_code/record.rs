@@ -7,11 +7,7 @@ use crate::{
         Api, Role, Usage,
         json::{self, Object},
     },
-    replay::transcript::{
-        fields::{self, is_set},
-        left_out::FAILED_REPLIES,
-        source::Cause,
-    },
+    replay::transcript::{fields, left_out::FAILED_REPLIES, source::Cause},
     wire::Message,
 };
 
@@ -72,7 +68,7 @@ impl Record {
         }
         // A logged reply also has the response's id and usage, which a request must not.
         let sent = Object::default().with("role", &logged.get("role")).with("content", &logged.get("content"));
-        let origin = if is_set(record, "isCompactSummary") { Origin::Summary } else { Origin::Message };
+        let origin = if record.is_true("isCompactSummary") { Origin::Summary } else { Origin::Message };
         let mut piece = Piece::new(record, &sent, origin)?;
         match piece.message.role() {
             Role::Assistant => {
@@ -136,7 +132,7 @@ fn user_message(content: &RawValue) -> Object<'static> {
 }
 
 fn is_not_the_users(owner: &Object) -> bool {
-    is_set(owner, "isMeta") || fields::string_at(owner, &["origin", "kind"]).is_some_and(|kind| kind != "human")
+    owner.is_true("isMeta") || fields::string_at(owner, &["origin", "kind"]).is_some_and(|kind| kind != "human")
 }
 
 fn is_all_injected(message: &Object) -> bool {

@@ -11,7 +11,7 @@ use crate::{
         json::{self, Object},
     },
     replay::transcript::{
-        Transcript, TranscriptError, fields,
+        Transcript, TranscriptError,
         left_out::{OWN_SUMMARIES, TAKEN_BACK},
         source::Source,
         tree::{Parent, Tree},
@@ -143,7 +143,7 @@ fn parent(record: &Object) -> Parent {
         return Parent::Named(id);
     }
     let is_compaction =
-        record.string("subtype").as_deref() == Some("compact_boundary") || fields::is_set(record, "isCompactSummary");
+        record.string("subtype").as_deref() == Some("compact_boundary") || record.is_true("isCompactSummary");
     if record.has("parentUuid") && !is_compaction { Parent::None } else { Parent::Previous }
 }
 
