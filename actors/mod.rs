@@ -25,7 +25,7 @@ mod worker;
 
 pub use self::{
     compaction::{Backend, Compactor, HookError, Hooks, StandardBackend, Upcoming, Verdict},
-    host::{CommandReply, Session, SessionRequest, Subscription, Turn},
+    host::{CommandReply, Session, SessionRequest, Subscription, Synced, Turn},
     pressure::Recovery,
     runtime::{Builder, Runtime, Stats},
     supervisor::RuntimeMessage,

@@ -11,12 +11,12 @@ use std::{
 };
 
 use foldlog::{
-    CancellationToken, EventKind, Preset, Pruner, Runtime, SessionId, Settings, Trigger,
+    CancellationToken, EventKind, History, Message, Preset, Pruner, Runtime, SessionId, Settings, Trigger,
     store::{self, MemoryStore, SqliteStore, Store},
 };
 use futures_util::{StreamExt, TryStreamExt, future::try_join_all};
-use serde_json::{Value, json};
-use workload::{Agent, Canned, Outcome, header, quantile_ms, resident_bytes, text};
+use serde_json::{Value, json, value::RawValue};
+use workload::{Agent, Canned, Outcome, header, message, quantile_ms, resident_bytes, text};
 
 const SIZES: [usize; 3] = [100, 1000, 10_000];
 const NO_PRESSURE: u64 = 1_000_000_000;
@@ -33,6 +33,7 @@ async fn main() -> Outcome<()> {
             "heap": bench.heap(1000, 200).await?,
             "step": bench.steps().await?,
             "compaction": bench.compactions().await?,
+            "sync": bench.sync(10_000).await?,
             "replay": bench.replays().await?,
         }))
     });
@@ -141,6 +142,52 @@ impl Bench {
             rows.push(row(fields, times));
         }
         Ok(rows)
+    }
+
+    /// A history that is unchanged but for one new message, beside parsing its JSON once.
+    async fn sync(&self, messages: usize) -> Outcome<Value> {
+        const ROUNDS: usize = 12;
+        let runtime = self.runtime("sync", true).await?;
+        let session = runtime.session("sync").await?;
+        let header = header(NO_PRESSURE)?;
+        let all = (0..messages + 2 * ROUNDS).map(|number| message(number, text(number)));
+        let all = all.collect::<Outcome<Vec<_>>>()?;
+        let mut _open = session.sync(header.clone(), &History::new(all[..messages].into())).await?;
+        let [mut value, mut parse, mut fingerprints, mut sync, mut continuing] = [const { Vec::new() }; 5];
+        let mut bytes = 0;
+        for new in (messages..all.len()).step_by(2) {
+            let json = serde_json::to_string(&all[..=new])?;
+            bytes = json.len();
+            let start = Instant::now();
+            let _parsed: Value = std::hint::black_box(serde_json::from_str(&json)?);
+            value.push(start.elapsed());
+
+            let start = Instant::now();
+            let raw: Vec<&RawValue> = serde_json::from_str(&json)?;
+            let parsed = raw.iter().map(|raw| Message::parse(raw.get())).collect::<Result<_, _>>()?;
+            parse.push(start.elapsed());
+            let start = Instant::now();
+            let history = History::new(parsed);
+            fingerprints.push(start.elapsed());
+            let start = Instant::now();
+            _open = session.sync(header.clone(), &history).await?;
+            sync.push(start.elapsed());
+
+            let start = Instant::now();
+            let next = History::continuing(history.fingerprints(), vec![Message::parse(all[new + 1].json())?]);
+            _open = session.sync(header.clone(), &next).await?;
+            continuing.push(start.elapsed());
+        }
+        runtime.shutdown().await;
+        Ok(json!({
+            "messages": messages,
+            "bytes": bytes,
+            "parse_as_json_value": summary(value),
+            "parse_as_messages": summary(parse),
+            "fingerprints": summary(fingerprints),
+            "sync": summary(sync),
+            "all_from_known_fingerprints": summary(continuing),
+        }))
     }
 
     async fn replays(&self) -> Outcome<Vec<Value>> {

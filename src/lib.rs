@@ -16,6 +16,8 @@
 //! | summarize with a model, and read its errors | [`provider`] |
 //! | let the model compact and recall | [`ModelTool`], [`Turn::dispatch`] |
 //! | have a say in compaction | [`Hooks`], [`Backend`], [`Session::pin_text`], [`Session::undo`] |
+//! | edit, regenerate or stop | [`Session::rewind`], [`Turn::abort`] |
+//! | serve a client that resends its history | [`Session::sync`], [`History`] |
 //! | watch | [`Session::subscribe`], [`Session::status`], [`SessionView`] |
 //!
 //! # Features
@@ -53,10 +55,12 @@ pub use tokio_util::sync::CancellationToken;
 pub use self::{
     actors::{
         Backend, Builder, CommandReply, Compactor, HookError, Hooks, Recovery, Runtime, RuntimeMessage, Session,
-        SessionRequest, StandardBackend, Stats, Subscription, Turn, Upcoming, Verdict,
+        SessionRequest, StandardBackend, Stats, Subscription, Synced, Turn, Upcoming, Verdict,
     },
-    engine::SessionView,
-    log::{Compaction, Event, EventKind, Item, Node, Remedy, Rewrite, Source, Summarized, Trigger, TurnOutcome},
+    engine::{History, Overlap, RewindTo, SessionView},
+    log::{
+        Compaction, Event, EventKind, Item, Node, Remedy, Rewound, Rewrite, Source, Summarized, Trigger, TurnOutcome,
+    },
     meter::{Status, TokenCounter},
     model::{
         Api, CapField, Error, FailureCode, MessageError, RangeError, Role, Route, Seq, SettingsError, Todo, ToolCall,
@@ -65,7 +69,7 @@ pub use self::{
     replay::{Transcript, TranscriptEntry, TranscriptError},
     settings::{ModelPolicy, Preset, Prices, Pruner, Settings},
     tools::recall::{Found, Hit, Page},
-    wire::{Header, Message, ModelTool, Request},
+    wire::{Fingerprint, Header, Message, ModelTool, Request},
 };
 #[doc(no_inline)]
 pub use self::{

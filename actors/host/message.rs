@@ -1,14 +1,14 @@
 //! The host's requests as ractor messages.
 
-use std::ops::RangeInclusive;
+use std::{ops::RangeInclusive, sync::Arc};
 
 use tokio_util::sync::CancellationToken;
 
-use super::{CommandReply, Session, Subscription, Turn, command, port::Port};
+use super::{CommandReply, Session, Subscription, Synced, Turn, command, port::Port};
 use crate::{
     actors::{lifecycle::Answer, pressure::Recovery, session::SessionMessage},
-    engine::{Arrival, Engine},
-    log::{Compaction, Trigger},
+    engine::{Arrival, Engine, History, RewindTo},
+    log::{Compaction, Rewound, Trigger},
     meter::Status,
     model::{Error, ProviderError, Seq, Usage},
     wire::{Header, Message, Request},
@@ -60,6 +60,12 @@ pub enum SessionRequest {
     Cancel(Reply<()>),
     /// [`Turn::end`].
     EndTurn(Seq, Reply<()>),
+    /// [`Turn::abort`].
+    Abort(Seq, Option<Message>, Option<Usage>, Reply<()>),
+    /// [`Session::rewind`]. Wait for its reply before sending what is to follow it.
+    Rewind(RewindTo, Reply<Arc<Rewound>>),
+    /// [`Session::sync`]. Wait for its reply before sending what is to follow it.
+    Sync(Box<Header>, History, Reply<Synced>),
 }
 
 impl SessionRequest {
@@ -82,6 +88,18 @@ impl SessionRequest {
             Self::EndTurn(turn, reply) => {
                 with(admitted, reply, |answer| link.send(SessionMessage::EndTurn(turn.into(), answer)));
             }
+            Self::Abort(turn, partial, usage, reply) => with(admitted, reply, |answer| {
+                let partial = partial.map(|partial| Arrival::by_role(partial, usage));
+                link.send(SessionMessage::Abort(turn.into(), partial, answer));
+            }),
+            Self::Rewind(to, reply) => with(admitted, reply, |answer| {
+                let session = Session::new(port.clone());
+                port.spawn(answer, async move { session.rewind(to).await });
+            }),
+            Self::Sync(header, history, reply) => with(admitted, reply, |answer| {
+                let session = Session::new(port.clone());
+                port.spawn(answer, async move { session.sync(*header, &history).await });
+            }),
             Self::PreStep(turn, signal, reply) => {
                 with(admitted, reply, |answer| port.pre_step(turn.into(), &signal, answer));
             }

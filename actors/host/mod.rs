@@ -4,11 +4,13 @@ mod command;
 mod message;
 mod model_tools;
 mod port;
+mod rewind;
 mod session;
 mod subscription;
 mod turn;
 
 pub(super) use self::port::{Monitor, Port};
 pub use self::{
-    command::CommandReply, message::SessionRequest, session::Session, subscription::Subscription, turn::Turn,
+    command::CommandReply, message::SessionRequest, rewind::Synced, session::Session, subscription::Subscription,
+    turn::Turn,
 };

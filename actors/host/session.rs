@@ -188,6 +188,9 @@ impl Session {
 
     /// The message at `seq` as it was first logged, and its own seq.
     pub(super) async fn original(&self, seq: Seq) -> Result<(Seq, Message), Error> {
+        if self.view().await?.is_discarded(seq) {
+            return Err(Error::UnknownSeq(seq));
+        }
         let store = self.admitted()?.store();
         let mut event = store::event_at(store, self.id(), seq).await?;
         if let EventKind::Replacement { original, .. } = event.kind {

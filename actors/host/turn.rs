@@ -9,7 +9,7 @@ use crate::{
         pressure::Recovery,
         session::{Claim, SessionMessage, TurnRef},
     },
-    engine::Arrival,
+    engine::{Arrival, Shown},
     log::{Compaction, Trigger},
     model::{Error, ProviderError, Seq, ToolCall, Usage},
     wire::{Message, Request},
@@ -54,10 +54,19 @@ impl Turn {
 
     /// Logs the model's reply. Its usage calibrates the meter.
     pub async fn append_reply(&self, message: Message, usage: Option<Usage>) -> Result<Seq, Error> {
-        let arrival = Arrival::by_role(message, usage);
-        self.session
-            .request(|answer| self.session.port.append(Some(self.turn.clone()), Ok(arrival.clone()), answer))
-            .await
+        self.log(Arrival::by_role(message, usage)).await
+    }
+
+    /// Logs a message that the client will not have in its history, such as a call of a recall tool or
+    /// its answer. The model is sent it like any other, and [`Session::sync`] steps over it.
+    pub async fn append_hidden(&self, message: Message, usage: Option<Usage>) -> Result<Seq, Error> {
+        self.log(Arrival { shown: Shown::Hidden, ..Arrival::by_role(message, usage) }).await
+    }
+
+    /// Logs a reply that the client was given as `shown`: without its calls of the recall tools, say, or
+    /// joined to the text of hidden steps. [`Session::sync`] takes `shown` to be this reply.
+    pub async fn append_shown_as(&self, reply: Message, usage: Option<Usage>, shown: &Message) -> Result<Seq, Error> {
+        self.log(Arrival { shown: Shown::As(shown.fingerprint()), ..Arrival::by_role(reply, usage) }).await
     }
 
     /// Reports that the provider refused the last request. If it was too long, history is reduced.
@@ -95,13 +104,41 @@ impl Turn {
         link.lifecycle().ask(|answer| self.send_end(answer)).await
     }
 
+    /// Ends the turn because the user stopped it, and logs what there is of the reply.
+    ///
+    /// The model is told of the stop, and that each call with no result may have partly run. The user's
+    /// request is no longer the current one, so there is nothing to resume.
+    pub async fn abort(self, partial: Option<Message>, usage: Option<Usage>) -> Result<(), Error> {
+        let partial = partial.map(|reply| Arrival::by_role(reply, usage));
+        let link = self.session.port.link().clone();
+        link.ask(|answer| {
+            let turn = self.turn.clone();
+            // The turn is held until the session has answered, so that it is not ended first.
+            let answer = Answer::new(move |aborted| {
+                drop(self);
+                answer.send(aborted);
+            });
+            SessionMessage::Abort(turn, partial, answer)
+        })
+        .await
+    }
+
+    pub(super) fn new(session: Session, claim: Claim) -> Self {
+        Self { session, turn: claim.turn(), claim: Some(claim) }
+    }
+
     pub(super) fn begin(port: &Port, message: Option<Message>, answer: Answer<Self>) {
         let session = Session::new(port.clone());
-        let opened = |claim: Claim| Self { session, turn: claim.turn(), claim: Some(claim) };
+        let opened = |claim| Self::new(session, claim);
         match message.map(Arrival::of_user).transpose() {
             Ok(arrival) => port.link().send(SessionMessage::BeginTurn(arrival, answer.converting(opened))),
             Err(error) => answer.send(Err(error)),
         }
+    }
+
+    async fn log(&self, arrival: Arrival) -> Result<Seq, Error> {
+        let port = &self.session.port;
+        self.session.request(|answer| port.append(Some(self.turn.clone()), Ok(arrival.clone()), answer)).await
     }
 
     fn send_end(&mut self, answer: Answer<()>) {

@@ -10,7 +10,7 @@ use super::{
     slot::{Memory, Slot, Tenure},
 };
 use crate::{
-    engine::{Arrival, Chosen, Decided, Engine},
+    engine::{Arrival, Chosen, Decided, Engine, History, Overlap},
     log::{EventKind, Source, TurnOutcome},
     model::{Error, Seq},
     wire::Header,
@@ -54,6 +54,12 @@ impl Live {
             SessionMessage::BeginTurn(arrival, answer) => answer.send(self.begin_turn(arrival).await),
             SessionMessage::EndTurn(turn, answer) => answer.send(self.end_turn(&turn).await),
             SessionMessage::Append(turn, arrival, answer) => answer.send(self.append(turn, arrival).await),
+            SessionMessage::Abort(turn, partial, answer) => answer.send(Box::pin(self.abort(&turn, partial)).await),
+            SessionMessage::Rewind(to, answer) => answer.send(Box::pin(self.journal.rewind(to)).await),
+            SessionMessage::Sync(header, history, answer) => answer.send(Box::pin(self.sync(header, &history)).await),
+            SessionMessage::Fingerprints(answer) => {
+                answer.send(Box::pin(self.journal.client_copy()).await.map(|copy| copy.fingerprints.clone()));
+            }
             SessionMessage::BeginCompaction(chosen, answer) => answer.send(self.begin_compaction(&chosen).await),
             SessionMessage::Transact { slow, decide, answer } => answer.send(self.transact(slow, decide).await),
             SessionMessage::CloseAbandoned => {
@@ -144,6 +150,23 @@ impl Live {
             Err(Error::TurnEnded) => Ok(()),
             Err(error) => Err(error),
         }
+    }
+
+    async fn abort(&mut self, turn: &TurnRef, partial: Option<Arrival>) -> Result<(), Error> {
+        self.require_turn(turn).await?;
+        let request = self.slot.memory().last_request;
+        let partial = partial.map(|partial| Arrival { request, ..partial });
+        self.transact(true, Box::new(|engine| engine.abort(partial))).await?;
+        self.slot.memory().last_request = None;
+        Ok(())
+    }
+
+    async fn sync(&mut self, header: Arc<Header>, history: &History) -> Result<(Claim, Overlap), Error> {
+        let (turn, overlap) = self.journal.sync(header, history).await?;
+        let mut memory = self.slot.memory();
+        memory.last_request = None;
+        memory.unacknowledged = None;
+        Ok((memory.turn.grant(turn), overlap))
     }
 
     async fn append(&mut self, turn: Option<TurnRef>, mut arrival: Arrival) -> Result<Seq, Error> {

@@ -17,7 +17,7 @@ use crate::{
 };
 
 pub(super) struct Journal {
-    slot: Arc<Slot>,
+    pub(super) slot: Arc<Slot>,
     pub(super) engine: Engine,
     freshness: Freshness,
     /// The first event that the last snapshot does not include.

@@ -7,10 +7,10 @@ use std::sync::{
 
 use crate::{
     actors::lifecycle::Answer,
-    engine::{Arrival, Chosen, Engine},
-    log::EventKind,
+    engine::{Arrival, Chosen, Engine, History, Overlap, RewindTo},
+    log::{EventKind, Rewound},
     model::{Error, Seq},
-    wire::{Header, Request},
+    wire::{Fingerprint, Header, Request},
 };
 
 pub(in crate::actors) enum SessionMessage {
@@ -26,6 +26,12 @@ pub(in crate::actors) enum SessionMessage {
     BeginTurn(Option<Arrival>, Answer<Claim>),
     EndTurn(TurnRef, Answer<()>),
     Append(Option<TurnRef>, Arrival, Answer<Seq>),
+    /// Ends the turn as stopped by the user, with what there is of the reply.
+    Abort(TurnRef, Option<Arrival>, Answer<()>),
+    Rewind(RewindTo, Answer<Arc<Rewound>>),
+    /// The claim is on the turn that is open afterwards, and takes the place of any earlier one.
+    Sync(Arc<Header>, History, Answer<(Claim, Overlap)>),
+    Fingerprints(Answer<Vec<Fingerprint>>),
     BeginCompaction(Box<Chosen>, Answer<Claim>),
     /// Decide on the current state and log the result, with nothing in between.
     Transact {

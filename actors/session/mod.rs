@@ -4,6 +4,7 @@ mod actor;
 mod journal;
 mod link;
 mod mail;
+mod rewind;
 mod slot;
 
 pub(super) use self::{

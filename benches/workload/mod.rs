@@ -30,6 +30,20 @@ fn code(number: usize, length: usize) -> String {
     text
 }
 
+/// The message with this number, made out of its text.
+pub fn message(number: usize, text: String) -> Outcome<Message> {
+    Ok(match number % 10 {
+        0 => Message::user(text),
+        9 => Message::assistant(text),
+        place if place % 2 == 1 => {
+            let function = json!({ "name": "read_file", "arguments": format!(r#"{{"path":"src/file_{number}.rs"}}"#) });
+            let call = json!({ "id": format!("call_{number}"), "type": "function", "function": function });
+            Message::from_value(&json!({ "role": "assistant", "content": text, "tool_calls": [call] }))?
+        }
+        _ => Message::tool_result(Api::OpenAi, &format!("call_{}", number - 1), text),
+    })
+}
+
 pub fn header(window: u64) -> Outcome<Header> {
     let parameters = json!({ "type": "object", "properties": { "path": { "type": "string" } } });
     let tool = json!({ "type": "function", "function": { "name": "read_file", "description": "Read a file.", "parameters": parameters } });
@@ -59,22 +73,13 @@ impl Agent {
     pub async fn append(&mut self, text: String) -> Outcome<()> {
         let number = self.next;
         self.next += 1;
-        let message = match number % 10 {
-            0 => {
-                self.turn = None;
-                self.turn = Some(self.session.begin_turn(text).await?);
-                return Ok(());
-            }
-            9 => Message::assistant(text),
-            place if place % 2 == 1 => {
-                let function =
-                    json!({ "name": "read_file", "arguments": format!(r#"{{"path":"src/file_{number}.rs"}}"#) });
-                let call = json!({ "id": format!("call_{number}"), "type": "function", "function": function });
-                Message::from_value(&json!({ "role": "assistant", "content": text, "tool_calls": [call] }))?
-            }
-            _ => Message::tool_result(Api::OpenAi, &format!("call_{}", number - 1), text),
-        };
-        self.turn()?.append(message).await?;
+        let message = message(number, text)?;
+        if number.is_multiple_of(10) {
+            self.turn = None;
+            self.turn = Some(self.session.begin_turn(message).await?);
+        } else {
+            self.turn()?.append(message).await?;
+        }
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use crate::{
     meter::Context,
     model::{Api, Error, Estimate, MessageError, Role, Seq, Usage},
     policy::Behaviour,
-    wire::{Header, Message},
+    wire::{Fingerprint, Header, Message},
 };
 
 /// A message on its way into the log.
@@ -20,6 +20,25 @@ pub(crate) struct Arrival {
     pub(crate) usage: Option<Usage>,
     /// For a reply, the request that it answers.
     pub(crate) request: Option<SentRequest>,
+    pub(crate) shown: Shown,
+}
+
+/// What a stateless client has of a message.
+#[derive(Clone, Copy)]
+pub(crate) enum Shown {
+    Whole,
+    Hidden,
+    As(Fingerprint),
+}
+
+impl Shown {
+    pub(super) fn event(self, message: Seq) -> Option<EventKind> {
+        match self {
+            Self::Whole => None,
+            Self::Hidden => Some(EventKind::Shown { message, fingerprint: None }),
+            Self::As(shown) => Some(EventKind::Shown { message, fingerprint: Some(shown) }),
+        }
+    }
 }
 
 /// A request that was handed out.
@@ -39,7 +58,7 @@ impl Arrival {
             Role::Tool if !message.has_text() => Source::Tool,
             Role::Tool | Role::User => Source::User,
         };
-        Self { source, message, usage, request: None }
+        Self { source, message, usage, request: None, shown: Shown::Whole }
     }
 
     pub(crate) fn of_user(message: Message) -> Result<Self, Error> {
@@ -53,7 +72,7 @@ impl Arrival {
         if message.role() == Role::Assistant {
             return Err(MessageError::Shape("injected context cannot be an assistant message".into()).into());
         }
-        Ok(Self { source: Source::Injected, message, usage: None, request: None })
+        Ok(Self { source: Source::Injected, message, usage: None, request: None, shown: Shown::Whole })
     }
 }
 
@@ -68,7 +87,7 @@ pub(super) fn header(cx: Context, header: Arc<Header>) -> Result<Vec<EventKind>,
 
 /// The message, which is to be logged at `seq`, and then what it brings about.
 pub(super) fn message(cx: Context, behaviour: Behaviour, arrival: Arrival, seq: Seq) -> Result<Vec<EventKind>, Error> {
-    let Arrival { source, message, usage, request } = arrival;
+    let Arrival { source, message, usage, request, .. } = arrival;
     limits::MESSAGE_BYTES.check(message.json().len())?;
     if let Some(given) = message.api()
         && !cx.state.header.as_ref().is_some_and(|header| header.translating)
@@ -84,6 +103,16 @@ pub(super) fn message(cx: Context, behaviour: Behaviour, arrival: Arrival, seq: 
     let todos = todos::events(cx, &message, seq);
     let reply = EventKind::Message { source, item: cx.sizer.item(message), usage: usage.map(Box::new), answered };
     Ok([reply].into_iter().chain(todos).chain(finding.map(EventKind::Remedy)).collect())
+}
+
+/// What a client has made of the message at `original`. With no message, it has left that one out.
+pub(super) fn revision(cx: Context, original: Seq, message: Option<Message>) -> Result<EventKind, Error> {
+    let arrival = message.map(|message| Arrival::by_role(message, None));
+    let revised = arrival.map(|arrival| (arrival.source, cx.sizer.item(arrival.message)));
+    if let Some((_, item)) = &revised {
+        limits::MESSAGE_BYTES.check(item.message.json().len())?;
+    }
+    Ok(EventKind::Revision { original, revised })
 }
 
 /// How the surface has moved on from the request that a reply answers.

@@ -4,18 +4,29 @@
 //! nothing. The caller stores them, and then hands each to [`Engine::apply`]. The actors do that for a
 //! live session, and [`Driver`](crate::Driver) for a replay.
 
+mod abort;
+mod batch;
 mod compaction;
+mod history;
 mod intake;
 mod pins;
+mod rewind;
 mod session;
+mod sync;
 mod todos;
 mod undo;
 mod view;
 
-pub use self::view::{SessionView, Snapshot};
 pub(crate) use self::{
     compaction::{Chosen, Committed},
-    intake::{Arrival, SentRequest},
+    intake::{Arrival, SentRequest, Shown},
     pins::Pin,
+    rewind::rewind,
     session::{Decided, Engine},
+    sync::SyncPlan,
+};
+pub use self::{
+    history::{History, Overlap},
+    rewind::RewindTo,
+    view::{SessionView, Snapshot},
 };

@@ -13,7 +13,7 @@ use super::{
     undo,
 };
 use crate::{
-    log::{Event, EventKind, Remedy, State, Trigger},
+    log::{Answered, ClientCopy, Event, EventKind, Remedy, State, Trigger},
     meter::{Context, Meter, Sizer},
     model::{Error, ProviderError, Route, Seq, StoreError, tuning::runtime::INLINE_SURFACE},
     policy::{
@@ -62,6 +62,11 @@ impl Engine {
 
     pub(crate) fn view(&self) -> &SessionView {
         &self.view
+    }
+
+    /// Has the view keep the client's copy from now on, or stop keeping it.
+    pub(crate) fn set_client_copy(&mut self, copy: Option<Arc<ClientCopy>>) {
+        self.view.set_client_copy(copy);
     }
 
     pub(crate) fn state(&self) -> &State {
@@ -120,7 +125,19 @@ impl Engine {
     /// Gives the message's seq.
     pub(crate) fn append(&self, arrival: Arrival) -> Decided<Seq> {
         let seq = self.state().next;
-        Ok((intake::message(self.cx(), self.behaviour(), arrival, seq)?, seq))
+        let shown = arrival.shown.event(seq);
+        let mut events = intake::message(self.cx(), self.behaviour(), arrival, seq)?;
+        events.extend(shown);
+        Ok((events, seq))
+    }
+
+    /// Logs a reply that is to be sent without its signed thinking.
+    pub(super) fn append_stale(&self, reply: Arrival) -> Result<Vec<EventKind>, Error> {
+        let (mut events, _) = self.append(reply)?;
+        if let Some(EventKind::Message { answered, .. }) = events.first_mut() {
+            answered.get_or_insert(Answered { estimate: self.meter().estimate(), ..Answered::default() }).stale = true;
+        }
+        Ok(events)
     }
 
     /// Gives the pin's id.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    log::{Answered, Event, EventKind, Inconsistency, Node, RecordError, State, record},
+    log::{Answered, ClientCopy, Event, EventKind, Inconsistency, Node, RecordError, State, record},
     meter::{Calibration, Meter, Observation, Status},
     model::{Api, Error, Role, Route, Seq, StoreError, Todo},
     policy::{self, Policy},
@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Raised whenever [`Folded`] or the way that it is derived changes. A snapshot of another version is passed over.
-const SNAPSHOT_VERSION: u8 = 2;
+const SNAPSHOT_VERSION: u8 = 3;
 
 /// A session's state at one point of its log. Reading it changes nothing.
 ///
@@ -28,6 +28,18 @@ pub struct SessionView(Arc<Folded>);
 struct Folded {
     state: State,
     calibration: Calibration,
+    client_copy: KeptCopy,
+}
+
+/// Only a session that is synced keeps its client's copy, so that others hash nothing. It can always be
+/// read from the log again, so views are equal with it or without.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct KeptCopy(Option<Arc<ClientCopy>>);
+
+impl PartialEq for KeptCopy {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 impl SessionView {
@@ -50,6 +62,11 @@ impl SessionView {
     /// The nodes that the model is sent, before repairs.
     pub fn surface(&self) -> &[Node] {
         &self.state().surface
+    }
+
+    /// Whether a rewind has taken the event with this seq out of the conversation.
+    pub fn is_discarded(&self, seq: Seq) -> bool {
+        self.state().branch.is_discarded(seq)
     }
 
     /// The positions at which the surface can be cut without parting a call from its result, in order.
@@ -105,6 +122,14 @@ impl SessionView {
         &self.0.state
     }
 
+    pub(crate) fn client_copy(&self) -> Option<&Arc<ClientCopy>> {
+        self.0.client_copy.0.as_ref()
+    }
+
+    pub(super) fn set_client_copy(&mut self, copy: Option<Arc<ClientCopy>>) {
+        Arc::make_mut(&mut self.0).client_copy = KeptCopy(copy);
+    }
+
     pub(super) fn meter(&self, policy: &'static dyn Policy) -> Meter<'_> {
         self.0.meter(policy)
     }
@@ -134,7 +159,14 @@ impl Folded {
         let estimate_before = self.logged_meter().estimate();
         let header_before = self.state.header.clone();
         let rules_before = self.state.lead.rules;
+        if let EventKind::Rewind(rewound) = &event.kind {
+            let returns_to_a_branch = self.state.branch.is_discarded(rewound.before);
+            self.client_copy.0.take_if(|copy| returns_to_a_branch || !copy.can_rewind(rewound.before));
+        }
         self.state.apply(event)?;
+        if let Some(copy) = &mut self.client_copy.0 {
+            Arc::make_mut(copy).apply(event);
+        }
         match &event.kind {
             EventKind::Header { header, lead } => {
                 let old = header_before.as_ref().map(|header| &header.route);
@@ -153,7 +185,10 @@ impl Folded {
                 };
                 self.calibration.observe(observation);
             }
-            EventKind::Replacement { .. } | EventKind::Undo { .. } => self.calibration.note_edit(),
+            EventKind::Replacement { .. } | EventKind::Undo { .. } | EventKind::Revision { .. } => {
+                self.calibration.note_edit()
+            }
+            EventKind::Rewind(_) => self.calibration.note_rewind(),
             EventKind::Checkpoint { .. } => {
                 self.calibration.note_edit();
                 self.calibration.told_cannot_help &= self.logged_meter().is_pressed();

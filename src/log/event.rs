@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Item, Node, Remedy};
+use super::{Item, Node, Remedy, Rewound};
 use crate::{
     model::{Estimate, FailureCode, Seq, Todo, Usage},
     settings::Rules,
-    wire::{Header, Message},
+    wire::{Fingerprint, Header, Message},
 };
 
 /// One entry of a log.
@@ -33,6 +33,7 @@ impl Event {
             EventKind::Checkpoint { compaction, command, ref item } => {
                 Some((Source::Checkpoint { compaction, command }, &item.message))
             }
+            EventKind::Revision { revised: Some((source, ref item)), .. } => Some((source, &item.message)),
             _ => None,
         }
     }
@@ -65,7 +66,7 @@ pub enum EventKind {
     #[serde(rename = "turn/end")]
     #[non_exhaustive]
     TurnEnd {
-        /// Whether the host ended it, or it was found abandoned.
+        /// How it ended.
         outcome: TurnOutcome,
     },
     /// A message joined the surface.
@@ -145,6 +146,27 @@ pub enum EventKind {
         compaction: Seq,
         /// The nodes that take the place of its checkpoint.
         nodes: Vec<Node>,
+    },
+    /// The conversation went back to an earlier point.
+    #[serde(rename = "rewind")]
+    Rewind(Arc<Rewound>),
+    /// A client changed a message, or left it out, and kept what followed.
+    #[serde(rename = "message/revision")]
+    #[non_exhaustive]
+    Revision {
+        /// The event that first had the message.
+        original: Seq,
+        /// What it is now and whose, unless it was left out.
+        revised: Option<(Source, Item)>,
+    },
+    /// A client was shown something other than the message that was logged.
+    #[serde(rename = "message/shown")]
+    #[non_exhaustive]
+    Shown {
+        /// That message.
+        message: Seq,
+        /// What the client has in its place, unless the message is hidden from it.
+        fingerprint: Option<Fingerprint>,
     },
     /// `/compact` was invoked. This event's seq is the command's id.
     #[serde(rename = "command/run")]
@@ -230,6 +252,9 @@ impl EventKind {
             Self::Checkpoint { .. } => "checkpoint",
             Self::CompactionEnd { .. } => "compaction/end",
             Self::Undo { .. } => "compaction/undo",
+            Self::Rewind(_) => "rewind",
+            Self::Revision { .. } => "message/revision",
+            Self::Shown { .. } => "message/shown",
             Self::CommandRun { .. } => "command/run",
             Self::CommandDone { .. } => "command/done",
             Self::Notice { .. } => "notice",
@@ -246,8 +271,13 @@ impl EventKind {
     /// one cannot be stored without having been tried first.
     pub(crate) fn edits(&self) -> bool {
         match self {
-            Self::Replacement { .. } | Self::Checkpoint { .. } | Self::Undo { .. } => true,
+            Self::Replacement { .. }
+            | Self::Checkpoint { .. }
+            | Self::Undo { .. }
+            | Self::Rewind(_)
+            | Self::Revision { .. } => true,
             Self::Boundary
+            | Self::Shown { .. }
             | Self::Header { .. }
             | Self::TurnStart { .. }
             | Self::TurnEnd { .. }
@@ -333,6 +363,8 @@ pub enum TurnOutcome {
     Ended,
     /// It was found open with nobody running it, as after a crash.
     Interrupted,
+    /// The user stopped it, so their request is no longer the current one.
+    Aborted,
     /// An outcome that a later release logged.
     #[serde(other)]
     Unknown,

@@ -1,5 +1,7 @@
 //! A session's log: its events, their stored form, and the state that they fold into.
 
+mod branch;
+mod client_copy;
 mod event;
 mod item;
 pub(crate) mod record;
@@ -8,15 +10,17 @@ mod state;
 mod surface;
 pub(crate) mod version;
 
-pub(crate) use self::{
-    event::{Answered, HeaderSize},
-    item::ToolPart,
-    state::{Inconsistency, State},
-};
 pub use self::{
+    branch::Rewound,
     event::{Compaction, Event, EventKind, Rewrite, Source, Summarized, Trigger, TurnOutcome},
     item::Item,
     record::RecordError,
     remedy::Remedy,
     surface::Node,
+};
+pub(crate) use self::{
+    client_copy::ClientCopy,
+    event::{Answered, HeaderSize},
+    item::ToolPart,
+    state::{Inconsistency, State},
 };

@@ -6,7 +6,10 @@ use std::{collections::HashSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Answered, Event, EventKind, HeaderSize, Item, Node, Remedy, Source, Summarized, surface::Surface};
+use super::{
+    Answered, Event, EventKind, HeaderSize, Item, Node, Remedy, Rewound, Source, Summarized, TurnOutcome,
+    branch::Branch, surface::Surface,
+};
 use crate::{
     model::{Api, Role, Route, Seq, Todo},
     wire::{Header, Message},
@@ -24,6 +27,7 @@ pub(crate) struct State {
     /// The header's size, and the rules under which it was set.
     pub(crate) lead: HeaderSize,
     pub(crate) surface: Surface,
+    pub(crate) branch: Branch,
     /// The latest event that changed a request anywhere but at its end.
     pub(crate) edited: Seq,
     /// The latest event that changed a request at all.
@@ -83,7 +87,13 @@ impl State {
                     self.overflow_retries = 0;
                 }
             }
-            EventKind::TurnEnd { .. } => ensure(self.turn.take().is_some(), "a turn ends that was not open")?,
+            EventKind::TurnEnd { outcome } => {
+                ensure(self.turn.take().is_some(), "a turn ends that was not open")?;
+                if *outcome == TurnOutcome::Aborted {
+                    self.user_request.clear();
+                    self.awaits_reply = false;
+                }
+            }
             EventKind::Message { source, item, answered, .. } => {
                 self.add_message(Node::new(seq, *source, item.clone()), answered.unwrap_or_default());
             }
@@ -111,6 +121,8 @@ impl State {
                 self.lock = None;
             }
             EventKind::Undo { compaction, nodes } => self.remove_checkpoint(seq, *compaction, nodes)?,
+            EventKind::Rewind(rewound) => self.rewind(seq, rewound)?,
+            EventKind::Revision { original, revised } => self.revise(seq, *original, revised.clone()),
             EventKind::Todos { message, items } => self.todos = Some((*message, items.clone())),
             EventKind::SafePoint => self.safe_point = true,
             EventKind::Pin { message, item } => {
@@ -125,6 +137,7 @@ impl State {
             EventKind::Remedy(Remedy::Retry) => self.overflow_retries = self.overflow_retries.saturating_add(1),
             EventKind::Remedy(_)
             | EventKind::Prune { .. }
+            | EventKind::Shown { .. }
             | EventKind::CommandRun { .. }
             | EventKind::CommandDone { .. }
             | EventKind::Note { .. }
@@ -181,6 +194,7 @@ impl State {
 
     fn add_message(&mut self, mut node: Node, answered: Answered) {
         self.note_late_results(&node);
+        self.branch.last_message = Some(node.seq);
         if node.source == Source::User {
             if self.turn.is_none() {
                 self.user_request.clear();
@@ -239,6 +253,39 @@ impl State {
         self.undone = true;
         self.note_edit(seq);
         Ok(())
+    }
+
+    fn rewind(&mut self, seq: Seq, rewound: &Rewound) -> Result<(), Inconsistency> {
+        ensure(self.turn.is_none() && self.lock.is_none(), "it rewinds inside a turn or a compaction")?;
+        ensure(rewound.before <= seq && rewound.kept <= self.surface.len(), "it rewinds to a point that never was")?;
+        self.branch.rewind(seq, rewound);
+        self.surface.restore(rewound.kept, &rewound.nodes);
+        self.user_request.clone_from(&rewound.user_request);
+        self.awaits_reply = rewound.awaits_reply;
+        self.todos.clone_from(&rewound.todos);
+        self.safe_point = false;
+        self.overflow_retries = 0;
+        self.undone = false;
+        let is_discarded = |pin: &mut Pinned| pin.message.is_some_and(|message| self.branch.is_discarded(message));
+        if self.pins.extract_if(.., is_discarded).filter(|pin| pin.quoted).count() > 0 {
+            self.note_new_preface(seq);
+        }
+        self.note_edit(seq);
+        Ok(())
+    }
+
+    /// A message that a checkpoint stands for stays folded, and a result that was made smaller stays so.
+    fn revise(&mut self, seq: Seq, original: Seq, revised: Option<(Source, Item)>) {
+        let Some(position) = self.surface.iter().position(|node| node.original == original) else { return };
+        let old = &self.surface[position];
+        let new = revised.map(|(source, item)| Node { original, ..Node::new(seq, source, item) });
+        let is_same_result =
+            |new: &Node| new.source == Source::Tool && new.message().result_ids() == old.message().result_ids();
+        if old.rewrite.is_some() && old.source == Source::Tool && new.as_ref().is_some_and(is_same_result) {
+            return;
+        }
+        self.surface.splice(position, new.into_iter().collect(), |node| node.original == original);
+        self.note_edit(seq);
     }
 
     fn note_edit(&mut self, seq: Seq) {

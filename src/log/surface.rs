@@ -179,8 +179,15 @@ impl Surface {
         self.invalidate_thinking(position);
     }
 
+    /// Puts `nodes`, exactly as they are, in place of all but the first `kept`.
+    pub(super) fn restore(&mut self, kept: usize, nodes: &[Node]) {
+        self.nodes.truncate(kept);
+        self.nodes.extend_from_slice(nodes);
+        self.recount();
+    }
+
     /// Notes that the request has changed at `position`. Thinking is signed over all that precedes it.
-    pub(super) fn invalidate_thinking(&mut self, position: usize) {
+    pub(crate) fn invalidate_thinking(&mut self, position: usize) {
         if self.totals.thinking == 0 {
             return;
         }

@@ -20,7 +20,7 @@ impl EventKind {
     /// Whether a release that knows only version 1 would refuse or misread it.
     fn needs_version_2(&self) -> bool {
         match self {
-            Self::Note { .. } => true,
+            Self::Note { .. } | Self::Rewind(_) | Self::Revision { .. } | Self::Shown { .. } => true,
             Self::TurnEnd { outcome } => outcome.needs_version_2(),
             Self::CompactionStart { trigger, .. } => trigger.needs_version_2(),
             Self::Remedy(remedy) => remedy.needs_version_2(),
@@ -48,7 +48,7 @@ impl EventKind {
 impl TurnOutcome {
     fn needs_version_2(self) -> bool {
         match self {
-            Self::Unknown => true,
+            Self::Aborted | Self::Unknown => true,
             Self::Ended | Self::Interrupted => false,
         }
     }

@@ -108,6 +108,13 @@ impl Calibration {
         }
     }
 
+    /// Forgets what held only for the discarded messages.
+    pub(crate) fn note_rewind(&mut self) {
+        self.note_edit();
+        self.correction = Tokens::ZERO;
+        self.told_cannot_help = false;
+    }
+
     /// Forgets what a new header makes untrue.
     pub(crate) fn change_header(&mut self, same_count: bool, same_window: bool) {
         self.correction = Tokens::ZERO;

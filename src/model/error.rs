@@ -93,6 +93,9 @@ pub enum Error {
     /// The log has no message with this seq.
     #[error("no message has seq {0}")]
     UnknownSeq(Seq),
+    /// A sync needs the message at this index of a history, and was given only its fingerprint.
+    #[error("message {0} of the history is needed, and only its fingerprint was given")]
+    MessageNeeded(usize),
     /// No pin has this id.
     #[error("no pin has id {0}")]
     UnknownPin(Seq),

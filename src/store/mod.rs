@@ -6,6 +6,7 @@ mod memory;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod read;
+mod rewind;
 mod rows;
 mod sqlite;
 mod verify;
@@ -15,14 +16,18 @@ use serde::Serialize;
 
 #[cfg(feature = "postgres")]
 pub use self::postgres::{PostgresOptions, PostgresStore};
-pub(crate) use self::read::{catch_up, event_at};
 pub use self::{
     copy::{copy, fork},
     location::{open, open_read_only},
     memory::MemoryStore,
     read::{events, load, search},
+    rewind::{fingerprints, rewind},
     sqlite::SqliteStore,
     verify::{Verified, verify},
+};
+pub(crate) use self::{
+    read::{catch_up, event_at},
+    rewind::{client_copy, view_at},
 };
 pub use crate::{
     engine::Snapshot,

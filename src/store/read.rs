@@ -46,12 +46,13 @@ pub(super) fn ensure_whole(view: &SessionView) -> Result<(), StoreError> {
 }
 
 /// Searches every message of a session from `from` on, shadowed or not, for `query` as literal text
-/// in any letter case. It stops at `limit` messages.
+/// in any letter case. It stops at `limit` messages, and passes over what a rewind has discarded.
 pub async fn search(store: &dyn Store, id: &SessionId, query: &str, from: Seq, limit: usize) -> Result<Found, Error> {
     let mut search = Search::new(query, limit)?;
+    let view = load(store, id).await?;
     let mut events = pin!(events(store, id, from));
     while let Some(event) = events.try_next().await? {
-        if search.visit(&event).is_break() {
+        if !view.is_discarded(event.seq) && search.visit(&event).is_break() {
             break;
         }
     }

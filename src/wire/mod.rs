@@ -8,6 +8,7 @@ mod body;
 mod chat;
 mod edit;
 mod fields;
+mod fingerprint;
 mod form;
 mod gemini;
 mod header;
@@ -34,4 +35,6 @@ pub(crate) use self::{
     reply::{Ending, is_error},
     stream::{StreamFault, StreamReader},
 };
-pub use self::{header::Header, message::Message, model_tool::ModelTool, reply::Reply, request::Request};
+pub use self::{
+    fingerprint::Fingerprint, header::Header, message::Message, model_tool::ModelTool, reply::Reply, request::Request,
+};

@@ -11,6 +11,7 @@ mod manners;
 mod provider;
 mod recorded;
 mod replay;
+mod rewind;
 mod send;
 mod stored;
 mod support;

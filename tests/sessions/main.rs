@@ -3,6 +3,8 @@
 
 mod carried;
 mod command;
+#[path = "../common/mod.rs"]
+mod common;
 mod counting;
 mod cuts;
 mod fitting;
@@ -15,6 +17,7 @@ mod messages;
 mod model_tools;
 mod provider;
 mod reference;
+mod rewind;
 mod rig;
 mod scheduler;
 mod settings;
@@ -22,3 +25,4 @@ mod simulation;
 mod steering;
 mod summaries;
 mod supervision;
+mod sync;

@@ -6,12 +6,12 @@ use foldlog::store::{self, SqliteStore};
 
 use crate::{
     host::{assert_in_step, chat, compact, start},
-    process::{News, Process, assert_nothing_lost},
+    process::{News, Process, REWINDING, assert_nothing_lost},
     sqlite::crash_copy,
     support::{Place, eventually, id, on_every_database, scratch},
 };
 
-on_every_database!(nothing_acknowledged_is_lost_to_a_kill);
+on_every_database!(nothing_acknowledged_is_lost_to_a_kill, a_kill_leaves_a_rewind_whole_or_not_begun);
 
 /// `FOLDLOG_KILLS` is how often. Every five kills the sessions are new, which keeps the checks quick.
 async fn nothing_acknowledged_is_lost_to_a_kill(place: &Place) {
@@ -52,6 +52,36 @@ async fn nothing_acknowledged_is_lost_to_a_kill(place: &Place) {
         acknowledged += reports.iter().filter(|(_, news)| news.is_acknowledgement()).count();
     }
     println!("{kills} kills left {in_turn} turns and {in_compaction} compactions open; {acknowledged} seqs checked");
+}
+
+async fn a_kill_leaves_a_rewind_whole_or_not_begun(place: &Place) {
+    let kills = env::var("FOLDLOG_KILLS").map_or(5, |kills| kills.parse().unwrap());
+    let location = place.location.clone() + if place.is_postgres() { "&foldlog_lease=0.1" } else { "-killed" };
+    let mut random = fastrand::Rng::with_seed(2);
+    let mut rewinds = 0;
+    for kill in 0..kills {
+        // Every other process takes over the sessions of the one before.
+        let names: Vec<_> = (0..4).map(|n| format!("{REWINDING}-{}-{n}", kill / 2)).collect();
+        let mut host = Process::spawn(&location, &names, Duration::ZERO);
+        host.until(names.len(), |news| matches!(news, News::Discarded(_))).await;
+        tokio::time::sleep(Duration::from_micros(random.u64(..50_000))).await;
+        let (reports, _) = host.kill();
+
+        let store = store::open_read_only(&location).await.unwrap();
+        for name in &names {
+            assert_nothing_lost(&store, &id(name), &reports).await;
+            let view = store::load(&store, &id(name)).await.unwrap();
+            // With two, a sync would have rewound and not appended. With five, the other way round.
+            assert!(matches!(view.surface().len(), 3 | 4), "{:?}", view.surface());
+            for (_, news) in reports.iter().filter(|(session, _)| session == name) {
+                if let News::Discarded(seq) = news {
+                    assert!(view.is_discarded(*seq) && view.surface().iter().all(|node| node.seq != *seq));
+                    rewinds += 1;
+                }
+            }
+        }
+    }
+    println!("{kills} kills; {rewinds} rewinds checked");
 }
 
 #[tokio::test]

@@ -13,7 +13,7 @@ use std::{
 };
 
 use foldlog::{
-    Error, EventKind, Message, Runtime, Seq, SessionId, SessionView, TurnOutcome,
+    Error, EventKind, History, Message, RewindTo, Runtime, Seq, Session, SessionId, SessionView, TurnOutcome,
     store::{self, Store, StoreError},
 };
 use futures_util::future::join_all;
@@ -38,10 +38,15 @@ pub enum News {
     Message(Seq, String),
     /// A compaction's checkpoint has this seq.
     Checkpoint(Seq),
+    /// A rewind discarded the message with this seq.
+    Discarded(Seq),
     Owned(String),
     Fenced,
     Unavailable,
 }
+
+/// A session whose name starts with this edits its second question again and again.
+pub const REWINDING: &str = "rewinding";
 
 /// News, each with its session.
 pub type Reports = Vec<(String, News)>;
@@ -180,6 +185,9 @@ async fn host() {
 /// One turn. The window is small, so there is a compaction every few of them.
 async fn converse(runtime: &Runtime, name: &str) -> Result<(), Error> {
     let session = runtime.session(name).await?;
+    if name.starts_with(REWINDING) {
+        return edit_and_rewind(&session).await;
+    }
     session.set_header(header()).await?;
     let [question, answer] = [(); 2].map(|()| format!("{:x}", fastrand::u64(..)));
     let ask = async || session.begin_turn(words(&question).repeat(4)).await;
@@ -199,6 +207,21 @@ async fn converse(runtime: &Runtime, name: &str) -> Result<(), Error> {
         report(name, News::Checkpoint(compaction.summary_seq + 1));
     }
     turn.end().await
+}
+
+/// Puts a new second question in place of the last by a sync, answers it, and rewinds the answer.
+async fn edit_and_rewind(session: &Session) -> Result<(), Error> {
+    let name = session.id().as_str();
+    let [question, answer] = [(); 2].map(|()| format!("{:x}", fastrand::u64(..)));
+    let history = History::new(vec!["opening".into(), Message::assistant("greeting"), words(&question).into()]);
+    let turn = session.sync(header(), &history).await?.turn;
+    report(name, News::Message(turn.id() + 1, question));
+    let seq = turn.append(Message::assistant(words(&answer))).await?;
+    report(name, News::Message(seq, answer));
+    turn.end().await?;
+    session.rewind(RewindTo::Before(seq)).await?;
+    report(name, News::Discarded(seq));
+    Ok(())
 }
 
 /// Sends the same message until its fate is known.

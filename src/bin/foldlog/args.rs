@@ -58,6 +58,9 @@ Examples:
     /// Remove a session for good
     #[command(after_help = "Example:\n  foldlog delete --store log.db --session chat")]
     Delete(Stored),
+    /// Put a session back to an earlier message, keeping the rest in its log
+    #[command(after_help = "Example:\n  foldlog rewind --store log.db --session chat --to 12")]
+    Rewind(crate::rewind::Rewind),
     /// Start a new session from the first part of another
     #[command(after_help = "Example:\n  foldlog fork --store log.db --session chat --at 40 --to retry")]
     Fork(Fork),
@@ -197,6 +200,9 @@ pub struct Export {
     /// Print what the model would get instead
     #[arg(long)]
     pub surface: bool,
+    /// Include the messages that rewinds have discarded
+    #[arg(long, conflicts_with = "surface")]
+    pub discarded: bool,
     /// Translate to the form of this API [default: the session's]
     #[arg(long, ignore_case = true, value_parser = one_of(APIS))]
     pub api: Option<Api>,

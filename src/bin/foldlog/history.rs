@@ -105,9 +105,14 @@ impl Action {
 impl History {
     pub async fn read(store: &dyn Store, id: &SessionId) -> Result<Self, StoreError> {
         let mut history = Self::default();
+        let end = store::load(store, id).await?;
         let mut events = pin!(store::events(store, id, 0));
         while let Some(event) = events.try_next().await? {
-            history.apply(&event)?;
+            if end.is_discarded(event.seq) {
+                history.pass_over(&event)?;
+            } else {
+                history.apply(&event)?;
+            }
         }
         history.close_batch();
         Ok(history)
@@ -120,6 +125,13 @@ impl History {
 
     pub fn tools_of(&self, node: &Node) -> &[Arc<str>] {
         self.tools.get(&node.original).map_or(&[], Vec::as_slice)
+    }
+
+    /// Steps through an event of a discarded branch, and notes nothing of it.
+    fn pass_over(&mut self, event: &Event) -> Result<(), StoreError> {
+        self.close_batch();
+        self.sizes = None;
+        self.view.apply(event)
     }
 
     fn apply(&mut self, event: &Event) -> Result<(), StoreError> {
@@ -148,6 +160,7 @@ impl History {
                 }
             }
             EventKind::Undo { compaction, .. } => self.note_undo(event.seq, *compaction),
+            EventKind::Revision { .. } => self.sizes = None,
             EventKind::Remedy(Remedy::Rewrote { .. }) => {}
             EventKind::Remedy(remedy) => self.remedies.push((self.steps.len(), remedy.clone())),
             _ => {}

@@ -12,6 +12,7 @@ mod inspect;
 mod page;
 mod replay;
 mod report;
+mod rewind;
 mod setup;
 mod stored;
 mod terminal;
@@ -57,6 +58,7 @@ async fn run(command: Command) -> Result<()> {
         Command::Search(args) => stored::search(args).await,
         Command::Verify(args) => stored::verify(args).await,
         Command::Delete(args) => stored::delete(args).await,
+        Command::Rewind(args) => rewind::run(args).await,
         Command::Fork(args) => stored::fork(args).await,
         Command::Copy(args) => stored::copy(args).await,
         Command::Completions { shell } => {

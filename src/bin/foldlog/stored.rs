@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail};
 use foldlog::{
-    Error, EventKind, Message, Role, SessionId, SessionView, Source,
+    Error, EventKind, Message, Role, Seq, SessionId, SessionView, Source,
     store::{self, SessionInfo, Store, StoreError},
 };
 use futures_util::TryStreamExt;
@@ -43,7 +43,7 @@ impl Stored {
         }
     }
 
-    async fn writable(&self) -> Result<Arc<dyn Store>> {
+    pub async fn writable(&self) -> Result<Arc<dyn Store>> {
         self.existing().await?;
         Ok(store::open(&self.location.store).await?)
     }
@@ -85,6 +85,7 @@ pub async fn export(args: Export) -> Result<()> {
         Err(damage @ StoreError::Damaged { .. }) => Some(damage),
         Err(error) => return Err(error).context(args.stored.name()),
     };
+    let messages = conversation(messages, |seq| args.discarded || !view.is_discarded(seq));
     if let Some(api) = args.api {
         view = view.translated(api).context(args.stored.name())?;
     }
@@ -101,21 +102,42 @@ pub async fn export(args: Export) -> Result<()> {
     }
 }
 
+/// What the event at `seq` put in the place of a message, or took out of it.
+struct Logged {
+    seq: Seq,
+    place: Seq,
+    message: Option<Message>,
+}
+
+/// The latest message in each place, of the events that count.
+fn conversation(logged: Vec<Logged>, counts: impl Fn(Seq) -> bool) -> Vec<Message> {
+    let counting = logged.into_iter().filter(|logged| counts(logged.seq));
+    let mut places = std::collections::BTreeMap::new();
+    places.extend(counting.map(|logged| (logged.place, logged.message)));
+    places.into_values().flatten().collect()
+}
+
 /// Fills `view` and `messages` for as long as the log can be read.
 async fn read_originals(
     store: &dyn Store,
     id: &SessionId,
     view: &mut SessionView,
-    messages: &mut Vec<Message>,
+    messages: &mut Vec<Logged>,
 ) -> Result<(), StoreError> {
     let mut events = pin!(store::events(store, id, 0));
     while let Some(event) = events.try_next().await? {
         view.apply(&event)?;
-        // An injected result is a host's stand-in for one that never came.
-        if let EventKind::Message { source, item, .. } = event.kind
-            && (source, item.message.role()) != (Source::Injected, Role::Tool)
-        {
-            messages.push(item.message);
+        let seq = event.seq;
+        match event.kind {
+            // An injected result is a host's stand-in for one that never came.
+            EventKind::Message { source: Source::Injected, item, .. } if item.message.role() == Role::Tool => {}
+            EventKind::Message { item, .. } => messages.push(Logged { seq, place: seq, message: Some(item.message) }),
+            // A client revises a result by cutting it, so the first is the whole one.
+            EventKind::Revision { revised: Some((Source::Tool, _)), .. } => {}
+            EventKind::Revision { original, revised, .. } => {
+                messages.push(Logged { seq, place: original, message: revised.map(|(_, item)| item.message) });
+            }
+            _ => {}
         }
     }
     // A log that has lost its last events reads cleanly, and only its snapshot tells.
