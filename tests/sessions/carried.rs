@@ -111,3 +111,17 @@ async fn s24_the_turn_goes_on() {
         assert_eq!(rig.count("turn/start").await, 1);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn files_of_one_name_in_different_crates_are_each_listed() {
+    let mut rig = Setup::sized(Api::OpenAi, 32_000).start().await;
+    let turn = rig.turn("Find the crates.").await;
+    let paths = ["crates/a/src/lib.rs", "crates/b/src/lib.rs"];
+    rig.use_tool(&turn, "glob", json!({}), &paths.join("\n")).await;
+    turn.end().await.unwrap();
+    rig.load(6, 500).await;
+    rig.compact().await;
+    let sent = rig.surface().await;
+    assert!(!sent.contains("glob"));
+    assert_eq!(paths.map(|path| sent.matches(path).count()), [1, 1]);
+}

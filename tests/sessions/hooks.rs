@@ -1,10 +1,17 @@
 //! A host's hooks and backends.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    ops::RangeInclusive,
+    sync::{
+        Arc, Mutex, OnceLock,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
 use foldlog::{
-    Api, Backend, Compaction, Compactor, Error, HookError, Hooks, Remedy, SessionId, Trigger, Upcoming, Verdict,
-    async_trait,
+    Api, Backend, Compaction, Compactor, Error, EventKind, HookError, Hooks, Message, Remedy, Session, SessionId,
+    StandardBackend, Trigger, Upcoming, Verdict, async_trait,
 };
 
 use crate::rig::{Rig, Setup, markers_in, never, until, words};
@@ -119,4 +126,96 @@ async fn a_backend_of_the_hosts_is_behind_pressure_and_the_command() {
         (compaction.trigger, &*compaction.summary.text, rig.model.calls()),
         (Trigger::Manual, "Folded for Manual.", 0)
     );
+}
+
+/// Passes every call on to the shipped backend.
+struct PassesOn;
+
+#[async_trait]
+impl Backend for PassesOn {
+    async fn compact_if_needed(&self, compactor: &Compactor) -> Result<Option<Compaction>, Error> {
+        StandardBackend.compact_if_needed(compactor).await
+    }
+
+    async fn compact_now(&self, compactor: &Compactor) -> Result<Option<Compaction>, Error> {
+        StandardBackend.compact_now(compactor).await
+    }
+
+    async fn compact_region(&self, compactor: &Compactor, range: RangeInclusive<usize>) -> Result<Compaction, Error> {
+        StandardBackend.compact_region(compactor, range).await
+    }
+}
+
+/// A safe point whose summary is slow, and then a step that cannot be sent without a summary.
+async fn log_of_two_compactions(setup: Setup) -> Vec<EventKind> {
+    let mut rig = setup.start().await;
+    rig.model.script().delay = Duration::from_secs(30);
+    rig.load(14, 500).await;
+    rig.session.mark_safe_point().await.unwrap();
+    let turn = rig.turn("Go on.").await;
+    rig.step(&turn).await;
+    rig.model.called(1).await;
+    rig.reply(&turn, Message::assistant("Done.")).await;
+    rig.session.settle().await;
+    turn.end().await.unwrap();
+
+    rig.load(20, 500).await;
+    rig.chat("And now?", "Done.").await;
+    assert_eq!(rig.compactions().await, 2);
+    rig.events().await.into_iter().map(|event| event.kind).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backend_that_changes_nothing_logs_the_same_as_none() {
+    let names = |log: &[EventKind]| log.iter().map(EventKind::name).collect::<Vec<_>>();
+    for setup in [Setup::new as fn(Api) -> Setup, |api| Setup::new(api).reference()] {
+        let expected = log_of_two_compactions(setup(Api::OpenAi)).await;
+        for with_backend in [
+            setup(Api::OpenAi).builder(|builder| builder.backend(StandardBackend)),
+            setup(Api::OpenAi).builder(|builder| builder.backend(PassesOn)),
+        ] {
+            let log = log_of_two_compactions(with_backend).await;
+            assert_eq!(names(&log), names(&expected));
+            assert_eq!(log, expected);
+        }
+    }
+}
+
+/// Adds over half a window after each of the first six compactions.
+#[derive(Clone)]
+struct AddsInput {
+    session: Arc<OnceLock<Session>>,
+    /// How many turns of the scheduler it lets pass first.
+    delay: usize,
+    added: Arc<AtomicUsize>,
+}
+
+#[async_trait]
+impl Hooks for AddsInput {
+    async fn after(&self, _: &SessionId, _: &Compaction) -> Result<(), HookError> {
+        for _ in 0..self.delay {
+            // `yield_now` would wait until no other task can run.
+            tokio::spawn(async {}).await?;
+        }
+        if self.added.fetch_add(1, Ordering::Relaxed) < 6 {
+            self.session.get().unwrap().inject(words(6000)).await?;
+        }
+        Ok(())
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_fits_even_if_input_arrives_after_each_compaction() {
+    // One of these delays puts the input between the last check of pressure and the rendering.
+    for delay in 0..8 {
+        let hook = AddsInput { session: Arc::default(), delay, added: Arc::default() };
+        let session = hook.session.clone();
+        let mut rig = Setup::new(Api::OpenAi).builder(move |builder| builder.hooks(hook.clone())).start().await;
+        session.set(rig.session.clone()).unwrap();
+        rig.load(10, 500).await;
+        let turn = rig.turn("Go on.").await;
+        rig.session.inject(words(6000)).await.unwrap();
+        let request = turn.pre_step().await.unwrap();
+        assert!(!request.is_over(), "{} tokens, with a delay of {delay}", request.tokens());
+    }
 }

@@ -272,3 +272,20 @@ async fn a_search_does_not_find_earlier_searches() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_hosts_own_tool_with_the_name_of_one_of_foldlogs_is_left_to_the_host() {
+    for api in FORMS {
+        let own = match api {
+            Api::OpenAi => json!({ "type": "function", "function": { "name": "recall_search" } }),
+            _ => json!({ "name": "recall_search", "input_schema": { "type": "object" } }),
+        };
+        let setup = Setup::new(api).header(|header| header.model_tools(ModelTool::ALL).tool(&own.to_string()).unwrap());
+        let mut rig = setup.start().await;
+        let turn = rig.turn("Search the wiki.").await;
+        let call = rig.call(&turn, "recall_search", json!({ "query": "wiki" })).await;
+        assert_eq!(turn.dispatch(&call).await, Ok(None));
+        let call = rig.call(&turn, "context_status", json!({})).await;
+        assert!(turn.dispatch(&call).await.unwrap().is_some());
+    }
+}

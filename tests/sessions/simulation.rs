@@ -1,4 +1,4 @@
-//! Random histories, windows, faults, cancellations and reopenings, with the promise checked at each step.
+//! Random histories, windows, faults, cancellations, reopenings and deletions, with the promise checked at each step.
 //!
 //! `FOLDLOG_SEED` is the first seed, and `FOLDLOG_STEPS` the number of steps to make in all.
 
@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use foldlog::{
-    Api, Error, Event, Header, Message, ModelTool, Request, Seq, SessionView, Summary, SummaryError, Turn, store,
+    Api, Error, Event, Header, Message, ModelTool, Preset, Request, Seq, SessionView, Summary, SummaryError, Turn,
+    store,
 };
 use serde_json::{Value, json};
 
@@ -35,7 +36,7 @@ async fn run(seed: u64) {
         world.turn().await;
         world.check_log().await;
     }
-    assert_eq!(world.rig.runtime.stats().restarts, 0, "an actor panicked");
+    world.check_restarts();
 }
 
 struct World {
@@ -150,8 +151,57 @@ impl World {
             }
         }
         if self.chance(8) {
-            self.rig.reopen().await;
+            self.reopen().await;
         }
+    }
+
+    fn check_restarts(&self) {
+        assert_eq!(self.rig.runtime.stats().restarts, 0, "an actor, or work that it handed off, panicked");
+    }
+
+    /// Starts a new runtime, perhaps with another counter, and perhaps after one with the other preset.
+    async fn reopen(&mut self) {
+        if self.chance(3) {
+            let percent = [90, 100, 110][self.rng.usize(..3)];
+            let counter = move |text: &str| (count(text) * percent).div_ceil(100);
+            self.rig.setup = self.rig.setup.clone().builder(move |builder| builder.counter(counter));
+        }
+        if self.chance(3) {
+            self.reopen_under(Preset::Reference).await;
+            self.log_tool_use().await;
+        }
+        self.reopen_under(Preset::Default).await;
+        let turn = self.rig.session.resume_turn().await.unwrap();
+        self.step(&turn).await;
+        turn.end().await.unwrap();
+    }
+
+    async fn reopen_under(&mut self, preset: Preset) {
+        self.check_restarts();
+        self.rig.setup.settings.preset = preset;
+        self.rig.reopen().await;
+    }
+
+    /// A turn with no step, because the reference does not promise that a request fits.
+    async fn log_tool_use(&mut self) {
+        let turn = self.rig.session.resume_turn().await.unwrap();
+        for _ in 0..self.rng.usize(1..6) {
+            let reply = calling(self.rig.api, &[self.call("c0")]);
+            self.give(&turn, reply).await;
+            let text = if self.chance(4) { words(2 * self.window() as usize) } else { self.text() };
+            self.give(&turn, Message::tool_result(self.rig.api, "c0", text)).await;
+        }
+        turn.end().await.unwrap();
+    }
+
+    /// The same handle goes on with an empty session.
+    async fn delete(&mut self) {
+        self.rig.runtime.delete(self.rig.session.id()).await.unwrap();
+        self.pins.clear();
+        self.given.clear();
+        self.log.clear();
+        self.replayed = SessionView::default();
+        self.change_route().await;
     }
 
     async fn between_turns(&mut self) {
@@ -171,6 +221,7 @@ impl World {
                 }
                 self.pins.clear();
             }
+            6 if self.chance(3) => self.delete().await,
             _ => {}
         }
     }
@@ -225,6 +276,8 @@ impl World {
         let texts: String = request.messages().iter().map(Message::text).collect();
         assert!(!request.is_over(), "over the window\n{}", self.account().await);
         assert!(!texts.contains("JUNK"), "a refusal was kept\n{}", self.account().await);
+        let is_emptied = |message: &Message| message.answers().count() > 0 && message.text().is_empty();
+        assert!(!request.messages().iter().any(is_emptied), "a result was emptied\n{}", self.account().await);
         assert!(self.pins.iter().all(|(_, pin)| texts.contains(pin)), "a pin was lost");
         assert_eq!(texts.matches("The standing rule.").count(), request.tools().count().min(1));
         if (count(&self.request) as i64) < room / 4 - 100 {

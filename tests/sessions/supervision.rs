@@ -159,6 +159,25 @@ async fn a_counter_that_panics_fails_one_request_and_no_more() {
     assert!(rig.step(&turn).await.contains("Hello."));
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_counter_that_panics_during_masking_is_counted_as_a_restart() {
+    let armed = Arc::new(AtomicBool::new(true));
+    let once = armed.clone();
+    let counter = move |text: &str| {
+        if text.contains("Removed by the system") && once.swap(false, Ordering::Relaxed) {
+            std::panic::resume_unwind(Box::new(()));
+        }
+        count(text)
+    };
+    let mut rig = Setup::new(Api::OpenAi).builder(move |builder| builder.counter(counter.clone())).start().await;
+    let turn = rig.turn("Build it.").await;
+    for _ in 0..20 {
+        rig.use_tool(&turn, "look", json!({}), &words(700)).await;
+    }
+    assert!(!armed.load(Ordering::Relaxed) && rig.step(&turn).await.contains("Removed by the system"));
+    assert_eq!(rig.runtime.stats().restarts, 1);
+}
+
 /// A host's supervisor, which reports the end of its children.
 struct Parent(mpsc::UnboundedSender<()>);
 
