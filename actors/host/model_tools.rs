@@ -19,6 +19,9 @@ pub(super) async fn dispatch(session: &Session, call: &ToolCall) -> Result<Optio
     let Some(invocation) = Invocation::of(call) else { return Ok(None) };
     let engine = session.admitted()?.engine().await?;
     let header = engine.state().header.clone().ok_or(Error::NoHeader)?;
+    if header.defines(&call.name) {
+        return Ok(None);
+    }
     let told = match invocation {
         Ok(invocation) => invoke(session, engine, invocation)
             .await

@@ -9,7 +9,7 @@ use crate::{
         Estimate,
         files::{self, FileUse, Line},
     },
-    wire::{Message, Piece},
+    wire::{Message, Part, Piece},
 };
 
 /// A message with its size, which is counted once.
@@ -101,6 +101,25 @@ impl Item {
 
     pub(crate) fn ledger(&self) -> &[String] {
         self.detail.as_ref().map_or(&[], |detail| &detail.ledger)
+    }
+
+    /// Gives an item that was sized only as a whole the sizes of its calls, results and reasoning, each
+    /// by its share of the text. Without them it could not be masked or shortened.
+    pub(super) fn divide_size(&mut self) {
+        if self.detail.is_some() {
+            return;
+        }
+        let parts = self.message.parts();
+        let lengths: Vec<usize> = parts.iter().map(|part| part.to_plain_text().len() + 1).collect();
+        let per_byte = self.tokens as f64 / lengths.iter().sum::<usize>() as f64;
+        for (part, length) in parts.iter().zip(lengths) {
+            let size = Estimate((length as f64 * per_byte) as u64);
+            if part.is_tool() {
+                self.detail_mut().tools.push(ToolPart { size, ..ToolPart::default() });
+            } else if matches!(part, Part::Reasoning { .. }) {
+                self.detail_mut().reasoning += size;
+            }
+        }
     }
 
     pub(crate) fn detail_mut(&mut self) -> &mut Detail {

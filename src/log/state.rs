@@ -53,6 +53,8 @@ pub(crate) struct State {
     pub(crate) overflow_retries: u32,
     /// Whether a compaction was undone, and none has been made since.
     pub(crate) undone: bool,
+    /// Whether some of its history may have been sized under other rules than the header's.
+    counted_otherwise: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -186,6 +188,10 @@ impl State {
         if self.header.is_some() {
             self.surface.invalidate_thinking(0);
         }
+        if self.header.is_none() || !self.lead.rules.counts_like(lead.rules) {
+            self.surface.divide_sizes();
+            self.counted_otherwise |= !self.surface.is_empty();
+        }
         self.header = Some(header.clone());
         self.lead = lead;
         self.edited = seq;
@@ -250,6 +256,9 @@ impl State {
         let position = position.ok_or("it undoes a compaction that is not on the surface")?;
         let restored: HashSet<Seq> = nodes.iter().map(|node| node.original).collect();
         self.surface.splice(position, nodes.to_vec(), |node| is_checkpoint(node) || restored.contains(&node.original));
+        if self.counted_otherwise {
+            self.surface.divide_sizes();
+        }
         self.undone = true;
         self.note_edit(seq);
         Ok(())

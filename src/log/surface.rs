@@ -199,6 +199,12 @@ impl Surface {
         }
     }
 
+    /// Sizes the pieces of messages that were logged under rules that size only the whole.
+    pub(super) fn divide_sizes(&mut self) {
+        self.nodes.iter_mut().for_each(|node| node.item.divide_size());
+        self.recount();
+    }
+
     fn recount(&mut self) {
         self.totals = Totals::default();
         self.nodes.iter().for_each(|node| self.totals.add(node));

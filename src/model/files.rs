@@ -1,5 +1,7 @@
 //! Files as they appear in a conversation: their paths, their lines, and what a call does with them.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::text::pattern;
@@ -36,6 +38,63 @@ pub(crate) fn paths_in(text: &str) -> impl Iterator<Item = &str> {
 }
 
 /// A path's last folder and name.
-pub(crate) fn key(path: &str) -> &str {
+pub(crate) fn ending(path: &str) -> &str {
     path.rmatch_indices('/').nth(1).map_or(path, |(slash, _)| &path[slash + 1..])
+}
+
+/// Numbers the files that paths name. Two paths name one file if one is the end of the other, as a
+/// relative path is of the absolute one.
+#[derive(Default)]
+pub(crate) struct FileIds {
+    /// Each path that was given a number.
+    whole: HashMap<String, usize>,
+    /// The ends of those paths, from two components on.
+    ends: HashMap<String, usize>,
+}
+
+impl FileIds {
+    /// The number of the file, if a path of it has been seen.
+    pub(crate) fn find(&self, path: &str) -> Option<usize> {
+        let path = bare(path);
+        let known = self.whole.get(path).or_else(|| self.ends.get(path));
+        known.or_else(|| ends_of(path).find_map(|end| self.whole.get(end))).copied()
+    }
+
+    /// The number of the file, which is a new one if none of its paths has been seen.
+    pub(crate) fn number(&mut self, path: &str) -> usize {
+        self.find(path).unwrap_or_else(|| {
+            let id = self.whole.len();
+            self.whole.insert(bare(path).into(), id);
+            ends_of(bare(path)).for_each(|end| _ = self.ends.entry(end.into()).or_insert(id));
+            id
+        })
+    }
+}
+
+/// A path without the `./`, `../`, `~/` or `/` that it starts with.
+fn bare(mut path: &str) -> &str {
+    while let Some(rest) = ["./", "../", "~/", "/"].iter().find_map(|start| path.strip_prefix(start)) {
+        path = rest;
+    }
+    path
+}
+
+/// The shorter paths that `path` ends with, the longest first. A name alone says too little to be one.
+fn ends_of(path: &str) -> impl Iterator<Item = &str> {
+    path.match_indices('/').map(|(slash, _)| &path[slash + 1..]).filter(|end| end.contains('/'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_name_one_file_only_if_one_ends_with_the_other() {
+        let mut ids = FileIds::default();
+        let paths =
+            ["/repo/crates/a/src/lib.rs", "crates/b/src/lib.rs", "./crates/a/src/lib.rs", "/repo/crates/b/src/lib.rs"];
+        assert_eq!(paths.map(|path| ids.number(path)), [0, 1, 0, 1]);
+        assert_eq!(ids.find("b/src/lib.rs"), Some(1));
+        assert_eq!(ids.find("ab/src/lib.rs"), None);
+    }
 }

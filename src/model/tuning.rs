@@ -151,8 +151,6 @@ pub(crate) mod summary {
     pub(crate) const LEAST_SUMMARY: Estimate = Estimate(40);
     /// About what a checkpoint's preamble and tags take.
     pub(crate) const CHECKPOINT_FRAME: Estimate = Estimate(80);
-    /// The usual length of a summary, as a share of the window.
-    pub(crate) const USUAL_SUMMARY: Share = Share(1, 50);
     /// The part of a summarizer's window that is left free for its template and for errors of counting.
     pub(crate) const WINDOW_MARGIN: Share = Share(1, 50);
     /// A summary takes at most this share of the window.

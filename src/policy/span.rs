@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::{
     log::{Node, Source, State},
     meter::Context,
-    model::{Error, Estimate, RangeError, Seq, tuning::summary::*},
+    model::{Error, Estimate, RangeError, Seq, Tokens, tuning::summary::*},
 };
 
 /// What a policy is asked to leave on the surface, after the checkpoint, although it is in the span.
@@ -35,7 +35,7 @@ pub struct Preview {
     pub take_tokens: u64,
     /// The size of those that would stay.
     pub keep_tokens: u64,
-    /// The tokens that it would save if the summary is of the usual length, a fiftieth of the window.
+    /// The tokens that it would save if the summary is as long as the last one, or as is asked for.
     pub saved_tokens: u64,
 }
 
@@ -53,9 +53,14 @@ impl Preview {
     }
 }
 
-/// The size that the next checkpoint is expected to have.
+/// The size that the next checkpoint is expected to have: that of the last one that a model wrote or,
+/// before there is one, about a token for each word that the model will be allowed.
 pub(super) fn usual_checkpoint(cx: Context) -> Estimate {
-    CHECKPOINT_FRAME + cx.meter.unscale(USUAL_SUMMARY.of(cx.window_or_zero()))
+    // A checkpoint is nearly always the first node.
+    let first = cx.state.surface.first();
+    let written = first.filter(|node| node.summary.as_ref().is_some_and(|summary| !summary.digest));
+    let cap = Tokens(cx.resolved().max_tokens).min(MOST_WINDOW.of(cx.meter.window().unwrap_or(Tokens::MAX)));
+    written.map_or(CHECKPOINT_FRAME + cx.meter.unscale(cap / CAP_PER_WORD), |node| node.item.size())
 }
 
 /// For each node of the surface, whether it is outside `span`.

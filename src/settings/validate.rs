@@ -49,6 +49,9 @@ impl Settings {
     pub(crate) fn check_summarizers(&self, providers: &[&str]) -> Checked {
         let check = |at: &str, named: &Option<String>| {
             let served = named.as_deref().is_none_or(|name| name.is_empty() || providers.contains(&name));
+            if !served && providers.is_empty() {
+                tracing::warn!("{at}summarizationProvider is set, but there is no summarizer: digests are written");
+            }
             let reason = format!("must be the provider of a summarizer: {}", providers.join(", "));
             require(served || providers.is_empty(), at, "summarizationProvider", &reason)
         };
@@ -81,7 +84,11 @@ impl Settings {
             return Ok(());
         };
         let key = if entry.retain_ratio.is_some() { "retainRatio" } else { "thresholdRatio" };
-        let reason = format!("retainRatio ({retain}) must be below thresholdRatio ({})", policy.threshold_ratio);
+        let mut reason = format!("retainRatio ({retain}) must be below thresholdRatio ({})", policy.threshold_ratio);
+        if policy.retain.is_none() {
+            reason +=
+                ". That is the `reference` preset's default, and settings must suit both presets: set retainRatio";
+        }
         require(retain < policy.threshold_ratio, at, key, &reason)
     }
 }

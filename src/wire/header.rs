@@ -155,6 +155,11 @@ impl Header {
         &self.route
     }
 
+    /// Whether the host has a tool of its own by this name.
+    pub(crate) fn defines(&self, name: &str) -> bool {
+        self.tools.iter().any(|tool| tool.0.get().contains(name) && tool_name(tool).as_deref() == Some(name))
+    }
+
     pub(crate) fn form(&self) -> &'static dyn Form {
         form(self.route.api)
     }

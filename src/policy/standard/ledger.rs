@@ -7,7 +7,10 @@ use indexmap::IndexMap;
 use crate::{
     log::Node,
     meter::{Context, Sizer},
-    model::{Estimate, Share, Tokens, files},
+    model::{
+        Estimate, Share, Tokens,
+        files::{self, FileIds},
+    },
     wire::{Message, Part},
 };
 
@@ -27,15 +30,16 @@ impl Ledger {
         staying: impl Iterator<Item = &'a Message>,
         (most, share_of_window): (Tokens, Share),
     ) -> Self {
-        let mut visible = HashSet::new();
+        let mut visible = FileIds::default();
         for text in staying.map(Message::to_plain_text) {
-            visible.extend(files::paths_in(&text).map(|path| files::key(path).to_owned()));
+            files::paths_in(&text).for_each(|path| _ = visible.number(path));
         }
-        // Each path by its key, and its rank: lower is better.
-        let mut lost: IndexMap<String, (String, usize)> = IndexMap::new();
+        // For each file, its latest path and its best rank. Lower is better.
+        let mut lost: IndexMap<usize, (String, usize)> = IndexMap::new();
+        let mut ids = FileIds::default();
         let mut note = |path: &str, rank: usize| {
-            if !visible.contains(files::key(path)) {
-                let entry = lost.entry(files::key(path).into()).or_insert_with(|| (path.into(), rank));
+            if visible.find(path).is_none() {
+                let entry = lost.entry(ids.number(path)).or_insert_with(|| (path.into(), rank));
                 entry.1 = entry.1.min(rank);
             }
         };
@@ -43,7 +47,8 @@ impl Ledger {
             let listed = node.item.ledger();
             listed.iter().zip(1..).for_each(|(path, rank)| note(path, rank));
             for part in node.message().parts() {
-                let (text, named) = (part.to_plain_text(), !matches!(part, Part::Result { .. }));
+                let text = part.to_plain_text();
+                let named = !matches!(part, Part::Result { .. });
                 let paths: Vec<&str> = files::paths_in(&text).collect();
                 // The longer a listing, the less any one of its lines matters.
                 let rank = if named && listed.is_empty() { 0 } else { paths.iter().collect::<HashSet<_>>().len() };
@@ -58,9 +63,10 @@ impl Ledger {
 
     fn within(mut paths: Vec<String>, budget: Estimate, sizer: &Sizer) -> Self {
         let root = common_folder(&paths).to_owned();
-        let mut text = match root.is_empty() {
-            true => "[Paths named earlier:".to_owned(),
-            false => format!("[Paths named earlier (relative ones may be under {root}):"),
+        let mut text = if root.is_empty() {
+            "[Paths named earlier:".to_owned()
+        } else {
+            format!("[Paths named earlier (relative ones may be under {root}):")
         };
         let mut spent = sizer.count(&text);
         let mut listed = 0;
@@ -83,7 +89,7 @@ impl Ledger {
 fn common_folder(paths: &[String]) -> &str {
     let mut savings: IndexMap<&str, usize> = IndexMap::new();
     for path in paths.iter().filter(|path| path.starts_with(['/', '~'])) {
-        let above = &path[..path.len() - files::key(path).len()];
+        let above = &path[..path.len() - files::ending(path).len()];
         for (slash, _) in above.match_indices('/').skip(1) {
             savings.entry(&path[..=slash]).and_modify(|saved| *saved += slash).or_insert(0);
         }

@@ -7,7 +7,7 @@ use crate::{
     meter::Context,
     model::{
         Estimate, Role, Tokens,
-        files::{self, Line},
+        files::{FileIds, Line},
         tuning::mask::*,
     },
     render::pairing::Place,
@@ -59,6 +59,7 @@ impl Budget {
 /// lines a later one repeats.
 pub(super) fn choose(outline: &Outline, end: usize, mut budget: Budget) -> Vec<Use> {
     let nodes = outline.nodes();
+    let mut ids = FileIds::default();
     let mut last_touched = HashMap::new();
     let mut later_lines = HashSet::new();
     let mut ranked = Vec::new();
@@ -66,7 +67,7 @@ pub(super) fn choose(outline: &Outline, end: usize, mut budget: Budget) -> Vec<U
     for (age, (node, reply)) in (1u32..).zip(replies) {
         for (part, (call, result)) in reply.item.tools().iter().zip(outline.pairing.partners(node)).enumerate().rev() {
             let (Some(files), Some(result)) = (&call.files, *result) else { continue };
-            let untouched = files.paths.iter().map(|path| *last_touched.entry(files::key(path)).or_insert(age)).min();
+            let untouched = files.paths.iter().map(|path| *last_touched.entry(ids.number(path)).or_insert(age)).min();
             let used = Use { call: Place { node, part }, result };
             let shown = if files.edits { used.call } else { used.result };
             let novelty = novelty(nodes[shown.node].item.lines(shown.part), &mut later_lines);
