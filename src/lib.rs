@@ -18,6 +18,7 @@
 //! | have a say in compaction | [`Hooks`], [`Backend`], [`Session::pin_text`], [`Session::undo`] |
 //! | edit, regenerate or stop | [`Session::rewind`], [`Turn::abort`] |
 //! | serve a client that resends its history | [`Session::sync`], [`History`] |
+//! | replay a recorded conversation with no runtime | [`Transcript`], [`Driver`] |
 //! | watch | [`Session::subscribe`], [`Session::status`], [`SessionView`] |
 //!
 //! # Features
@@ -66,7 +67,7 @@ pub use self::{
         Api, CapField, Error, FailureCode, MessageError, RangeError, Role, Route, Seq, SettingsError, Todo, ToolCall,
     },
     policy::span::Preview,
-    replay::{Transcript, TranscriptEntry, TranscriptError},
+    replay::{Driver, Transcript, TranscriptEntry, TranscriptError},
     settings::{ModelPolicy, Preset, Prices, Pruner, Settings},
     tools::recall::{Found, Hit, Page},
     wire::{Fingerprint, Header, Message, ModelTool, Request},

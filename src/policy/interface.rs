@@ -55,6 +55,8 @@ pub(crate) trait Policy: Counting + Measuring {
 pub(crate) struct Behaviour {
     /// A step's request fits the window, or the step fails.
     pub(crate) promises_fit: bool,
+    /// Calls with no result, and results with no call, are made good when a request is rendered.
+    pub(crate) repairs_requests: bool,
     /// A summary call is fitted to the summarizer's window, changed after a failure, and checked for a
     /// refusal. A summarizer that keeps failing is left alone for a while.
     pub(crate) adapts_summaries: bool,

@@ -1,6 +1,7 @@
 //! Sessions through the public API, against a strict stand-in for a provider. A test named `sNN_…`
 //! is a fault that users of another compaction system have reported.
 
+mod by_message;
 mod carried;
 mod command;
 #[path = "../common/mod.rs"]

@@ -25,7 +25,7 @@ pub async fn run(args: Conversation) -> Result<()> {
 
 async fn compact(session: &Session, setup: &Setup) -> Result<Request> {
     let mut feeder = Feeder::new(session);
-    for cue in feed::cues(setup.transcript.entries(), setup.preset()) {
+    for cue in feed::cues(&setup.transcript, setup.preset()) {
         match cue {
             Cue::Step(_, reply) => feeder.reply(reply, None).await?,
             Cue::Input(input) => feeder.input(input).await?,

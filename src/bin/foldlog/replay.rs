@@ -112,7 +112,7 @@ impl Player<'_> {
     }
 
     async fn feed(&self, session: &Session, preset: Preset, mut estimator: Option<&mut Estimator>) -> Result<Tally> {
-        let cues = feed::cues(self.setup.transcript.entries(), preset);
+        let cues = feed::cues(&self.setup.transcript, preset);
         // It draws itself only on a terminal.
         let progress = ProgressBar::new(cues.iter().filter(|cue| matches!(cue, Cue::Step(..))).count() as u64)
             .with_style(ProgressStyle::with_template("{prefix} preset {wide_bar} step {human_pos} of {human_len}")?)

@@ -33,6 +33,7 @@ impl Policy for Reference {
     fn behaviour(&self) -> Behaviour {
         Behaviour {
             promises_fit: false,
+            repairs_requests: false,
             adapts_summaries: false,
             allows_input_while_summarizing: false,
             reply_precedes_late_input: false,

@@ -37,6 +37,7 @@ impl Policy for Standard {
     fn behaviour(&self) -> Behaviour {
         Behaviour {
             promises_fit: true,
+            repairs_requests: true,
             adapts_summaries: true,
             allows_input_while_summarizing: true,
             reply_precedes_late_input: true,
