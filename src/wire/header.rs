@@ -157,7 +157,7 @@ impl Header {
 
     /// Whether the host has a tool of its own by this name.
     pub(crate) fn defines(&self, name: &str) -> bool {
-        self.tools.iter().any(|tool| tool.0.get().contains(name) && tool_name(tool).as_deref() == Some(name))
+        self.tools.iter().any(|tool| tool.0.get().contains(name) && tool::names(&tool.0).iter().any(|own| own == name))
     }
 
     pub(crate) fn form(&self) -> &'static dyn Form {
