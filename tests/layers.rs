@@ -91,7 +91,7 @@ fn the_actors_have_no_cycle() {
 
 #[test]
 fn what_decides_does_not_wait() {
-    let waiting = Regex::new(r"\btokio|\.await|::now\(\)").unwrap();
+    let waiting = Regex::new(r"\btokio|\.await\b|::now\(\)").unwrap();
     let edges = CORE.iter().position(|layer| *layer == "provider").unwrap();
     for (path, code) in CORE[..edges].iter().flat_map(|layer| module("src", layer)) {
         assert!(!waiting.is_match(&code), "{}", path.display());

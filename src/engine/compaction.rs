@@ -33,7 +33,7 @@ pub(crate) struct Committed {
 }
 
 pub(super) fn begin(now: &State, policy: &dyn Policy, chosen: &Chosen) -> Result<(Vec<EventKind>, Seq), Error> {
-    if now.lock.is_some() || (chosen.trigger == Trigger::Manual && now.turn.is_some()) {
+    if now.lock.is_some() {
         return Err(Error::Busy);
     }
     locate(now, policy, chosen)?;

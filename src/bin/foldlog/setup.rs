@@ -40,6 +40,7 @@ pub struct Setup {
     /// The endpoint at `--base-url`.
     pub client: Option<Client>,
     settings: Settings,
+    keeps_safe_points: bool,
     pins: Vec<String>,
 }
 
@@ -50,6 +51,8 @@ impl Setup {
             Some(path) => Settings::from_file(path).with_context(|| path.display().to_string())?,
             None => Settings::default(),
         };
+        // Settings that were written for the reference say themselves whether its plugin's safe points are on.
+        let keeps_safe_points = settings.preset == Preset::Reference;
         settings.preset = args.preset.unwrap_or(settings.preset);
         let mut transcript = read_transcript(&args.transcript)?;
         if let Some(path) = system {
@@ -77,7 +80,7 @@ impl Setup {
         let client =
             args.base_url.as_ref().map(|url| Client::new(api, url)?.key(&key.unwrap_or_default())).transpose()?;
         let header = header(&transcript, route.clone(), purpose)?;
-        Ok(Self { transcript, route, header, client, settings, pins: args.pin.clone() })
+        Ok(Self { transcript, route, header, client, settings, keeps_safe_points, pins: args.pin.clone() })
     }
 
     /// The preset that the flags or the settings ask for.
@@ -108,7 +111,9 @@ impl Setup {
         if preset == Preset::Reference {
             let most = (self.window() / 8).max(1);
             settings.pruner.get_or_insert_default();
-            settings.safe_point_ratio = None;
+            if !self.keeps_safe_points {
+settings.safe_point_ratio = None;
+}
             settings.max_tokens = settings.max_tokens.min(most);
             for policy in &mut settings.model_policies {
                 policy.max_tokens = policy.max_tokens.map(|cap| cap.min(most));
