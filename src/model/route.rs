@@ -4,8 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use super::Api;
 
-/// GPT models reason from this version on.
-const FIRST_REASONING_GPT: u32 = 5;
 /// Unless the route says otherwise, a reply may take one part in this many of the window.
 const WINDOW_PER_CAP: u64 = 16;
 
@@ -39,13 +37,6 @@ pub enum CapField {
 }
 
 impl CapField {
-    /// OpenAI's reasoning models refuse `max_tokens`, which nearly everything else takes.
-    pub(crate) fn for_model(api: Api, model: &str) -> Self {
-        let series = |prefix| model.strip_prefix(prefix)?.chars().next()?.to_digit(10);
-        let reasons = series("o").is_some() || series("gpt-").is_some_and(|number| number >= FIRST_REASONING_GPT);
-        if api == Api::OpenAi && reasons { Self::MaxCompletionTokens } else { Self::MaxTokens }
-    }
-
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::MaxTokens => "max_tokens",
@@ -55,13 +46,6 @@ impl CapField {
 }
 
 impl Route {
-    /// A route whose window is not known yet. The cap's field is chosen by the model's name.
-    pub fn new(api: Api, provider: impl Into<String>, model: impl Into<String>) -> Self {
-        let model = model.into();
-        let cap_field = CapField::for_model(api, &model);
-        Self { api, provider: provider.into(), model, window: None, max_output: None, cap_field }
-    }
-
     /// Sets the context window.
     #[must_use]
     pub fn window(self, tokens: u64) -> Self {

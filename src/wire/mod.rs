@@ -20,6 +20,7 @@ mod part;
 mod reply;
 mod request;
 mod responses;
+mod route;
 mod stream;
 mod tool;
 mod translate;

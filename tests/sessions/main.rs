@@ -27,5 +27,5 @@ mod simulation;
 mod steering;
 mod summaries;
 mod supervision;
-mod sync;
 mod switching;
+mod sync;

@@ -112,8 +112,8 @@ impl Setup {
             let most = (self.window() / 8).max(1);
             settings.pruner.get_or_insert_default();
             if !self.keeps_safe_points {
-settings.safe_point_ratio = None;
-}
+                settings.safe_point_ratio = None;
+            }
             settings.max_tokens = settings.max_tokens.min(most);
             for policy in &mut settings.model_policies {
                 policy.max_tokens = policy.max_tokens.map(|cap| cap.min(most));
