@@ -20,7 +20,7 @@ use crate::{
     policy,
     provider::Summarizer,
     settings::Settings,
-    store::{MemoryStore, Store},
+    store::{self, MemoryStore, SessionInfo, Store, StoreError},
 };
 
 /// The supervisor and its actors, serving any number of sessions. Clones are handles to the same one.
@@ -73,12 +73,30 @@ impl Runtime {
         Ok(Session::new(port))
     }
 
-    /// Removes a session and its log for good. A handle that is used afterwards finds it empty.
+    /// Removes a session and its log for good. Afterwards it reads as empty, and a write by a handle or
+    /// a message is refused as [`StoreError::NoSession`] until [`session`](Self::session) creates it again.
     pub async fn delete(&self, id: impl AsRef<str>) -> Result<(), Error> {
         let port = self.directory.port(SessionId::new(id)?);
         port.link().admit()?;
         Session::new(port.clone()).cancel().await;
-        port.link().ask(SessionMessage::Delete).await
+        port.link().ask(|answer| SessionMessage::Delete(None, answer)).await
+    }
+
+    /// Deletes the sessions whose last event is older than `age`, and returns them. One that is in a turn,
+    /// or is written to meanwhile, is kept. [`store::expired`] lists them and deletes none.
+    pub async fn expire(&self, age: Duration) -> Result<Vec<SessionInfo>, Error> {
+        let mut deleted = Vec::new();
+        for session in store::expired(self.store(), age).await? {
+            let port = self.directory.port(session.id.clone());
+            port.link().admit()?;
+            match port.link().ask(|answer| SessionMessage::Delete(Some(session.events), answer)).await {
+                Ok(()) => deleted.push(session),
+                Err(Error::Busy | Error::Store(StoreError::Conflict | StoreError::NoSession)) => {}
+                Err(error) => return Err(error),
+            }
+            port.link().send(SessionMessage::RetireIfIdle);
+        }
+        Ok(deleted)
     }
 
     /// The store, for listing, forking, copying and reading without opening a session.

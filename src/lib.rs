@@ -60,11 +60,13 @@ pub use self::{
     },
     engine::{History, Overlap, RewindTo, SessionView},
     log::{
-        Compaction, Event, EventKind, Item, Node, Remedy, Rewound, Rewrite, Source, Summarized, Trigger, TurnOutcome,
+        Compaction, Event, EventKind, Fork, Item, Node, Redaction, Remedy, Rewound, Rewrite, Source, Summarized,
+        Trigger, TurnOutcome,
     },
     meter::{Status, TokenCounter},
     model::{
-        Api, CapField, Error, FailureCode, MessageError, RangeError, Role, Route, Seq, SettingsError, Todo, ToolCall,
+        Api, Bill, CapField, Charge, Error, FailureCode, MessageError, Purpose, RangeError, Role, Route, Seq,
+        SettingsError, Todo, ToolCall,
     },
     policy::span::Preview,
     replay::{Driver, Transcript, TranscriptEntry, TranscriptError},

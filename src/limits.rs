@@ -18,6 +18,8 @@ pub const JSON_DEPTH: Limit = Limit::new("levels of JSON nesting", 100);
 pub const ID_BYTES: Limit = Limit::new("bytes in a session id", 256);
 /// Bytes in a search query or in the focus of a summary.
 pub const QUERY_BYTES: Limit = Limit::new("bytes in a query or focus", 8 << 10);
+/// Bytes in a text to redact, which is room for a private key in PEM.
+pub const REDACTED_BYTES: Limit = Limit::new("bytes in a text to redact", 8 << 10);
 /// Bytes in a settings file.
 pub const SETTINGS_BYTES: Limit = Limit::new("bytes of settings", 1 << 20);
 /// Requests waiting for one session.

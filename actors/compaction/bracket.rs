@@ -1,8 +1,12 @@
 //! A bracket: the lock of one compaction, from its start event to its end event.
 
 use crate::{
-    actors::session::{Claim, Link, SessionMessage},
-    engine::{Chosen, Committed},
+    actors::{
+        lifecycle::Answer,
+        session::{Claim, Link, SessionMessage},
+        summarizer::Tally,
+    },
+    engine::{Chosen, Committed, Engine},
     log::Compaction,
     model::{Error, Seq},
     summary::Draft,
@@ -13,6 +17,8 @@ pub(super) struct Bracket {
     link: Link,
     id: Seq,
     chosen: Chosen,
+    /// What its calls have used, which is logged however it ends.
+    pub(super) tally: Tally,
     /// `None` once the end is logged.
     claim: Option<Claim>,
 }
@@ -22,7 +28,8 @@ impl Bracket {
         let message = Box::new(chosen.clone());
         let own = link.clone();
         // The bracket is made inside the answer, so that it is closed even if this future is dropped first.
-        let bracket = move |claim: Claim| Self { link: own, id: claim.id(), chosen, claim: Some(claim) };
+        let bracket =
+            move |claim: Claim| Self { link: own, id: claim.id(), chosen, tally: Tally::default(), claim: Some(claim) };
         link.ask(|answer| SessionMessage::BeginCompaction(message, answer.converting(bracket))).await
     }
 
@@ -30,6 +37,7 @@ impl Bracket {
     pub(super) async fn commit(&mut self, draft: Draft, stands_in: bool, slow: bool) -> Result<Compaction, Error> {
         let id = self.id;
         let chosen = self.chosen.clone();
+        let draft = draft.with_usage(self.tally.usage());
         let commit = self.link.transact(slow, move |engine| engine.commit_compaction(id, &chosen, draft, stands_in));
         let Committed { compaction, freed } = commit.await?;
         self.claim = None;
@@ -41,7 +49,8 @@ impl Bracket {
     pub(super) async fn fail(mut self, error: &Error) {
         let id = self.id;
         let reason = error.to_string();
-        if self.link.transact(false, move |engine| Ok((engine.fail_compaction(id, reason), ()))).await.is_ok() {
+        let charge = self.tally.charge_for_failure();
+        if self.link.transact(false, move |engine| Ok((engine.fail_compaction(id, reason, charge), ()))).await.is_ok() {
             self.claim = None;
         }
     }
@@ -50,8 +59,15 @@ impl Bracket {
 impl Drop for Bracket {
     fn drop(&mut self) {
         let Some(claim) = self.claim.take() else { return };
-        // Release the claim first: the session closes only a compaction that nobody holds.
-        drop(claim);
-        self.link.send(SessionMessage::CloseAbandoned);
+        let link = self.link.clone();
+        let close = move || {
+            // Release the claim first: the session closes only a compaction that nobody holds.
+            drop(claim);
+            link.send(SessionMessage::CloseAbandoned);
+        };
+        let Some(charge) = self.tally.charge_for_failure() else { return close() };
+        let id = self.id;
+        let end = move |engine: &Engine| Ok((engine.fail_compaction(id, "abandoned".into(), Some(charge)), ()));
+        self.link.send_transaction(false, end, Answer::new(move |_| close()));
     }
 }

@@ -140,6 +140,7 @@ impl Coordinator {
     pub(super) async fn rewrite(&self, engine: Engine, rewriter: Arc<dyn Rewriter>) -> Result<usize, Error> {
         let job = |answer| Propose { engine: engine.clone(), rewriter: rewriter.clone(), answer };
         let proposal = self.link.lifecycle().ask_retrying(|answer| self.services.pruner.send(job(answer))).await?;
+        let then = engine.state().next;
         drop(engine);
         if proposal.is_empty() {
             return Ok(0);
@@ -149,7 +150,14 @@ impl Coordinator {
             Rewrite::Masked => "masking",
             Rewrite::Shortened => "shortening",
         };
-        let done = self.link.transact(false, |engine| Ok(proposal.into_events(engine.state()))).await?;
+        let commit = move |engine: &Engine| {
+            engine.state().check_unredacted_since(then)?;
+            Ok(proposal.into_events(engine.state()))
+        };
+        let done = match self.link.transact(false, commit).await {
+            Err(Error::Changed) => return Ok(0),
+            done => done?,
+        };
         metrics::counter!("foldlog_tokens_saved_total", "by" => by).increment(done.freed.0);
         Ok(done.messages)
     }

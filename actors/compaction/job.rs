@@ -15,7 +15,7 @@ use super::{
 use crate::{
     actors::{
         lifecycle::{compute, unless_cancelled},
-        summarizer::{Lane, Urgency},
+        summarizer::{Lane, Tally, Urgency},
     },
     engine::{Chosen, Engine},
     log::{Compaction, Remedy},
@@ -110,7 +110,9 @@ impl Job {
             let draft = match (&self.author, called) {
                 (Author::Host(text), _) => Draft::supplied(text.clone())?,
                 (_, None) => Draft::Digest,
-                (_, Some((lane, model))) => unless_cancelled(cancel, self.write(session, lane, model, task)).await?,
+                (_, Some((lane, model))) => {
+                    unless_cancelled(cancel, self.write(session, lane, model, task, &bracket.tally)).await?
+                }
             };
             if let Some(task) = task {
                 task.good_moment(&session.link).await?;
@@ -140,6 +142,7 @@ impl Job {
         lane: &Lane,
         model: &str,
         task: Option<&BackgroundTask>,
+        tally: &Tally,
     ) -> Result<Draft, Error> {
         let urgency = task.map_or_else(Urgency::default, |task| task.urgency.clone());
         if task.is_none() {
@@ -147,7 +150,7 @@ impl Job {
         }
         let writing =
             self.engine.writing(self.chosen.span.clone(), lane.route(model, &self.engine), self.focus.clone());
-        writer::write(&session.link, lane, &self.engine, writing, &urgency).await
+        writer::write(&session.link, lane, &self.engine, writing, &urgency, tally).await
     }
 
     /// Lets the host's hook change the job, or veto it.

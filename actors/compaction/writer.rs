@@ -4,7 +4,7 @@ use crate::{
     actors::{
         lifecycle::{blocking, compute},
         session::Link,
-        summarizer::{Lane, Urgency},
+        summarizer::{Lane, Tally, Urgency},
     },
     engine::Engine,
     log::{EventKind, Source},
@@ -20,6 +20,7 @@ pub(super) async fn write(
     engine: &Engine,
     mut writing: Writing,
     urgency: &Urgency,
+    tally: &Tally,
 ) -> Result<Draft, Error> {
     loop {
         // Building a request renders and counts.
@@ -29,7 +30,7 @@ pub(super) async fn write(
         (next, writing) = compute(slow, move || (writing.next(own.cx()), writing)).await?;
         match next? {
             Next::Call { request, repeats_prefix } => {
-                let answer = lane.call(link.id(), &request, repeats_prefix, urgency).await;
+                let answer = lane.call(link.id(), &request, repeats_prefix, urgency, tally).await;
                 let outcome = writing.answer(engine.cx(), answer)?;
                 if let Some(window) = outcome.window {
                     lane.learn_window(&request.route().model, window);

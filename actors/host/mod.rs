@@ -4,6 +4,7 @@ mod command;
 mod message;
 mod model_tools;
 mod port;
+mod records;
 mod rewind;
 mod session;
 mod subscription;

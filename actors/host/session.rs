@@ -130,11 +130,16 @@ impl Session {
         // A background summary is called off only if there is something to undo.
         link.engine().await?.state().latest_checkpoint().ok_or(Error::NothingToUndo)?;
         self.port.coordinator.call_off_background().await;
-        let checkpoint = link.engine().await?.state().latest_checkpoint().ok_or(Error::NothingToUndo)?.original;
+        let then = link.engine().await?;
+        let checkpoint = then.state().latest_checkpoint().ok_or(Error::NothingToUndo)?.original;
         // The event before a checkpoint is its summary.
         let mut before = SessionView::default();
         store::catch_up(link.store(), self.id(), &mut before, checkpoint - 1).await?;
-        link.transact(true, move |engine| engine.undo(&before, force)).await
+        link.transact(true, move |engine| {
+            engine.state().check_unredacted_since(then.state().next)?;
+            engine.undo(&before, force)
+        })
+        .await
     }
 
     /// Calls off every compaction under way, and returns once the lock is free. A step that was
@@ -156,13 +161,20 @@ impl Session {
 
     /// Keeps a text in every request, word for word and once, until it is unpinned. Returns the pin's id.
     pub async fn pin_text(&self, text: impl Into<String>) -> Result<Seq, Error> {
-        self.pin(Pin::Text(text.into())).await
+        let pin = Pin::Text(text.into());
+        self.admitted()?.transact(true, |engine| engine.pin(pin)).await
     }
 
     /// Pins the message with this seq, even if it has left the surface. Returns the pin's id.
     pub async fn pin_message(&self, seq: Seq) -> Result<Seq, Error> {
+        let link = self.admitted()?;
+        let then = link.engine().await?.state().next;
         let (original, message) = self.original(seq).await?;
-        self.pin(Pin::Message(original, message)).await
+        link.transact(true, move |engine| {
+            engine.state().check_unredacted_since(then)?;
+            engine.pin(Pin::Message(original, message))
+        })
+        .await
     }
 
     /// Removes a pin.
@@ -208,10 +220,6 @@ impl Session {
     pub(super) fn admitted(&self) -> Result<&Link, Error> {
         self.port.link().admit()?;
         Ok(self.port.link())
-    }
-
-    async fn pin(&self, pin: Pin) -> Result<Seq, Error> {
-        self.admitted()?.transact(true, |engine| engine.pin(pin)).await
     }
 }
 

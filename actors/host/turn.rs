@@ -109,6 +109,9 @@ impl Turn {
     /// The model is told of the stop, and that each call with no result may have partly run. The user's
     /// request is no longer the current one, so there is nothing to resume.
     pub async fn abort(self, partial: Option<Message>, usage: Option<Usage>) -> Result<(), Error> {
+        if let (None, Some(usage)) = (&partial, usage) {
+            self.session.record_failed_step(usage).await?;
+        }
         let partial = partial.map(|reply| Arrival::by_role(reply, usage));
         let link = self.session.port.link().clone();
         link.ask(|answer| {

@@ -7,12 +7,12 @@ use ractor::{Actor, ActorProcessingErr, ActorRef};
 use super::{
     journal::Journal,
     mail::{Claim, Decide, Mail, Rendered, SessionMessage, TurnRef},
-    slot::{Memory, Slot, Tenure},
+    slot::{Slot, Tenure},
 };
 use crate::{
     engine::{Arrival, Chosen, Decided, Engine, History, Overlap},
     log::{EventKind, Source, TurnOutcome},
-    model::{Error, Seq},
+    model::{Error, Seq, StoreError},
     wire::Header,
 };
 
@@ -73,26 +73,27 @@ impl Live {
                 self.retire(myself).await;
                 answer.send(Ok(()));
             }
-            SessionMessage::Delete(answer) => answer.send(self.delete().await),
+            SessionMessage::Redact(redactor, answer) => answer.send(self.journal.redact(&redactor).await),
+            SessionMessage::Delete(events, answer) => answer.send(self.delete(events).await),
         }
     }
 
     async fn open(&mut self) -> Result<(), Error> {
-        {
-            let mut memory = self.slot.memory();
-            if memory.tenure == Tenure::Fenced {
-                memory.tenure = Tenure::Released;
-                memory.opened = false;
+        self.slot.memory().take_back();
+        match self.journal.ready().await {
+            // Another process has deleted it, which this one did not know until now.
+            Err(Error::Store(StoreError::NoSession)) => {
+                self.slot.memory().take_back();
+                self.journal.ready().await
             }
+            outcome => outcome,
         }
-        self.journal.ready().await
     }
 
     async fn read(&mut self) -> Result<Engine, Error> {
-        let is_deleted = self.slot.memory().tenure == Tenure::Deleted;
-        if !is_deleted
-            && let Err(error) = self.journal.ready().await
+        if let Err(error) = self.journal.ready().await
             && !self.journal.is_loaded()
+            && self.slot.memory().tenure != Tenure::Deleted
         {
             return Err(error);
         }
@@ -100,7 +101,6 @@ impl Live {
     }
 
     async fn require_turn(&mut self, turn: &TurnRef) -> Result<(), Error> {
-        // Checked first, so that a turn of a deleted session does not create it again.
         let may_be_open = {
             let memory = self.slot.memory();
             memory.tenure != Tenure::Deleted && memory.turn.admits(turn)
@@ -222,11 +222,14 @@ impl Live {
         Ok(claim)
     }
 
-    async fn delete(&mut self) -> Result<(), Error> {
-        self.slot.environment.store.delete(&self.slot.id).await?;
-        self.journal.close().await;
-        *self.slot.memory() = Memory { tenure: Tenure::Deleted, ..Memory::default() };
-        self.journal.publish();
+    async fn delete(&mut self, events: Option<u64>) -> Result<(), Error> {
+        let store = &self.slot.environment.store;
+        match events {
+            None => store.delete(&self.slot.id).await?,
+            Some(_) if self.slot.is_busy() => return Err(Error::Busy),
+            Some(events) => store.delete_unchanged(&self.slot.id, events).await?,
+        }
+        self.journal.close_as_deleted().await;
         Ok(())
     }
 

@@ -1,17 +1,17 @@
 //! A session's engine and its store, kept in step. Memory never runs ahead of what is stored.
 
-use std::{
-    sync::Arc,
-    time::{SystemTime, UNIX_EPOCH},
-};
+use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt};
 
-use super::slot::{Head, Slot, Tenure};
+use super::{
+    billing,
+    slot::{Head, Memory, Slot, Tenure},
+};
 use crate::{
     actors::lifecycle::blocking,
     engine::{Engine, SessionView, Snapshot},
-    log::{Event, EventKind, TurnOutcome},
+    log::{Event, EventKind, Redaction, Redactor, TurnOutcome},
     model::{Error, Seq, StoreError},
     store::{self, Epoch},
 };
@@ -70,7 +70,7 @@ impl Journal {
         if (!memory.opened && state.next > 0) || (reopened && abandoned.is_some()) {
             events.push(EventKind::Boundary);
         } else if let Some(compaction) = abandoned {
-            events.extend(self.engine.fail_compaction(compaction, "abandoned".into()));
+            events.extend(self.engine.fail_compaction(compaction, "abandoned".into(), None));
         }
         if state.turn.is_some() && (!memory.opened || state.turn != memory.turn.holder()) {
             events.push(EventKind::TurnEnd { outcome: TurnOutcome::Interrupted });
@@ -79,8 +79,10 @@ impl Journal {
     }
 
     async fn reopen(&mut self) -> Result<(), Error> {
-        if self.slot.memory().tenure == Tenure::Fenced {
-            return Err(StoreError::Fenced.into());
+        match self.slot.memory().tenure {
+            Tenure::Fenced => return Err(StoreError::Fenced.into()),
+            Tenure::Deleted => return Err(StoreError::NoSession.into()),
+            Tenure::Released | Tenure::Writer(_) => {}
         }
         let slot = self.slot.clone();
         let store = &*slot.environment.store;
@@ -94,6 +96,14 @@ impl Journal {
                 let epoch = store.acquire(&slot.id).await?;
                 slot.memory().tenure = Tenure::Writer(epoch);
                 match store::load(store, &slot.id).await {
+                    // Another process has deleted it, and acquiring it has left an empty session in its place.
+                    Ok(view) if view.state().next == 0 && self.had_events() => {
+                        if let Err(error) = store.delete_unchanged(&slot.id, 0).await {
+                            tracing::warn!(session = %slot.id, %error, "a deleted session is left as an empty one");
+                        }
+                        self.close_as_deleted().await;
+                        return Err(StoreError::NoSession.into());
+                    }
                     Ok(view) => {
                         self.snapshot = view.state().next;
                         (epoch, view)
@@ -109,6 +119,28 @@ impl Journal {
         self.freshness = Freshness::Current(epoch);
         self.publish();
         Ok(())
+    }
+
+    /// Whether the log had events when this runtime last had it open.
+    fn had_events(&self) -> bool {
+        let opened = self.slot.memory().opened;
+        opened && self.slot.head.borrow().next > 0
+    }
+
+    /// Removes a text from the stored log, and reads the session again.
+    pub(super) async fn redact(&mut self, redactor: &Redactor) -> Result<Redaction, Error> {
+        self.ready().await?;
+        let Freshness::Current(epoch) = self.freshness else { return Err(StoreError::Conflict.into()) };
+        let done = store::redact_as_writer(&*self.slot.environment.store, &self.slot.id, epoch, redactor).await;
+        // Also after a failure, since the write may have been made. Catching up would miss the changed events.
+        *self = Self::new(self.slot.clone());
+        self.slot.memory().unacknowledged = None;
+        if done == Err(StoreError::Fenced.into()) {
+            self.slot.memory().tenure = Tenure::Fenced;
+        }
+        let done = done?;
+        self.ready().await?;
+        Ok(done)
     }
 
     /// Asks the engine, off the async workers if that is `slow`.
@@ -130,8 +162,7 @@ impl Journal {
             return Ok(());
         }
         let Freshness::Current(epoch) = self.freshness else { return Err(StoreError::Conflict.into()) };
-        let time_ms = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_millis() as u64);
-        let events = self.engine.numbered(kinds, time_ms);
+        let events = self.engine.numbered(kinds, store::now_ms());
 
         // Edits are tried on a copy first, so that one that does not apply is never stored. Plain
         // appends copy nothing.
@@ -158,6 +189,7 @@ impl Journal {
             Some(engine) => self.engine = engine,
             None => events.iter().try_for_each(|event| self.engine.apply(event))?,
         }
+        events.iter().for_each(|event| billing::count(self.engine.view(), event));
         self.publish();
         Ok(())
     }
@@ -180,6 +212,12 @@ impl Journal {
         let state = self.engine.state();
         let locked = state.lock.is_some() && state.lock == self.slot.memory().compaction.holder();
         self.slot.head.send_replace(Head { next: state.next, in_turn: state.turn.is_some(), locked });
+    }
+
+    pub(super) async fn close_as_deleted(&mut self) {
+        self.close().await;
+        *self.slot.memory() = Memory { tenure: Tenure::Deleted, ..Memory::default() };
+        self.publish();
     }
 
     /// Lets go of the engine and of the store's lease, also one that an earlier actor took.

@@ -11,7 +11,7 @@ use tokio::{
 use super::{
     actor::SessionActor,
     mail::{Claim, Counted, Mail, SessionMessage},
-    slot::{Environment, Head, Slot},
+    slot::{Environment, Head, Slot, Tenure},
 };
 use crate::{
     actors::{
@@ -155,6 +155,15 @@ impl Link {
     /// Whether the session has an actor, or had one that died and has not been cleaned up after.
     pub(in crate::actors) fn is_live(&self) -> bool {
         self.0.address().actor.is_some()
+    }
+
+    pub(in crate::actors) fn is_deleted(&self) -> bool {
+        self.0.memory().tenure == Tenure::Deleted
+    }
+
+    /// Passes on to a new link what an earlier one knew.
+    pub(in crate::actors) fn mark_deleted(&self) {
+        self.0.memory().tenure = Tenure::Deleted;
     }
 
     /// Whether there is any link but this one.

@@ -8,7 +8,7 @@ use std::sync::{
 use crate::{
     actors::lifecycle::Answer,
     engine::{Arrival, Chosen, Engine, History, Overlap, RewindTo},
-    log::{EventKind, Rewound},
+    log::{EventKind, Redaction, Redactor, Rewound},
     model::{Error, Seq},
     wire::{Fingerprint, Header, Request},
 };
@@ -45,7 +45,9 @@ pub(in crate::actors) enum SessionMessage {
     RetireIfIdle,
     /// Put it away, whatever it is doing.
     Retire(Answer<()>),
-    Delete(Answer<()>),
+    Redact(Redactor, Answer<Redaction>),
+    /// With a number of events, only if the log has no more and the session is idle.
+    Delete(Option<u64>, Answer<()>),
 }
 
 pub(in crate::actors) type Decide = Box<dyn FnOnce(&Engine) -> Result<Vec<EventKind>, Error> + Send>;

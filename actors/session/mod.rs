@@ -1,6 +1,7 @@
 //! The SessionActor: the only writer of one log. It waits for the store, and never for a model.
 
 mod actor;
+mod billing;
 mod journal;
 mod link;
 mod mail;

@@ -67,6 +67,16 @@ pub(super) struct Memory {
     pub(super) unacknowledged: Option<(Seq, Arrival)>,
 }
 
+impl Memory {
+    /// The host opens the session, so neither another writer nor a deletion keeps it closed any longer.
+    pub(super) fn take_back(&mut self) {
+        if matches!(self.tenure, Tenure::Fenced | Tenure::Deleted) {
+            self.tenure = Tenure::Released;
+            self.opened = false;
+        }
+    }
+}
+
 /// How this runtime stands to the session in the store.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum Tenure {
@@ -75,7 +85,7 @@ pub(super) enum Tenure {
     Writer(Epoch),
     /// Another writer has the session. Only the host's opening it again takes it back.
     Fenced,
-    /// It was deleted. Reading it does not create it again.
+    /// It was deleted. It reads as empty, and only the host's opening it creates it again.
     Deleted,
 }
 

@@ -37,12 +37,18 @@ impl Actor for SummarizerActor {
         let Summarize { call, span, answer } = job;
         let cancel = call.cancel.clone();
         let pulse = call.pulse.clone();
+        let reported = call.reported.clone();
         // Silence is timed, and not the whole call: a local model may need minutes.
         let silence = async { while tokio::time::timeout(self.timeout, pulse.notified()).await.is_ok() {} };
         tokio::select! {
             biased;
             () = cancel.cancelled() => {}
-            result = self.summarizer.summarize(call).instrument(span) => answer.send(Ok(result)),
+            result = self.summarizer.summarize(call).instrument(span) => {
+                if let Ok(Summary { usage: Some(usage), .. }) = result {
+                    reported.set(usage);
+                }
+                answer.send(Ok(result));
+            }
             () = silence => {
                 answer.send(Ok(Err(SummaryError::Silent)));
                 // Stops the actor, so that the supervisor counts the failure and starts another.

@@ -11,6 +11,7 @@ use super::{
     actor::Summarize,
     breaker::Breaker,
     queue::{Queue, Urgency},
+    tally::Tally,
 };
 use crate::{
     actors::{lifecycle::Lifecycle, worker::Worker},
@@ -106,12 +107,14 @@ impl Lane {
         request: &Request,
         repeats_prefix: bool,
         urgency: &Urgency,
+        tally: &Tally,
     ) -> Result<Summary, SummaryError> {
         let delays = ExponentialBuilder::new().with_min_delay(FIRST_RETRY_DELAY).with_max_times(CALL_RETRIES);
         let mut delays = delays.with_jitter().build();
         loop {
             let permit = self.queue.permit(urgency).await?;
             let call = SummaryCall { repeats_prefix, ..SummaryCall::new(session.clone(), request.clone()) };
+            tally.add(&call);
             let error = match self.call_once(permit.worker, call).await {
                 Err(error) if error.is_retryable() => error,
                 settled => return settled,

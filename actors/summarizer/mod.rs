@@ -4,5 +4,6 @@ mod actor;
 mod breaker;
 mod lane;
 mod queue;
+mod tally;
 
-pub(super) use self::{actor::SummarizerActor, breaker::Breaker, lane::Lane, queue::Urgency};
+pub(super) use self::{actor::SummarizerActor, breaker::Breaker, lane::Lane, queue::Urgency, tally::Tally};

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use dashmap::DashMap;
+use dashmap::{DashMap, DashSet};
 
 use crate::{
     actors::{
@@ -19,6 +19,8 @@ pub(in crate::actors) struct Directory {
     pub(in crate::actors) services: Arc<Services>,
     pub(super) monitor: Arc<Monitor>,
     sessions: DashMap<SessionId, Arc<Coordinator>>,
+    /// The deleted sessions that are no longer in `sessions`, so that a late message creates none again.
+    deleted: DashSet<SessionId>,
 }
 
 impl Directory {
@@ -28,6 +30,7 @@ impl Directory {
             services: services.into(),
             monitor: monitor.into(),
             sessions: DashMap::new(),
+            deleted: DashSet::new(),
         }
     }
 
@@ -37,7 +40,13 @@ impl Directory {
 
     /// The way to a session. Nothing is opened until it is sent a request.
     pub(in crate::actors) fn port(&self, id: SessionId) -> Port {
-        let new = || Coordinator::new(Link::new(id.clone(), self.environment.clone()), self.services.clone()).into();
+        let new = || {
+            let link = Link::new(id.clone(), self.environment.clone());
+            if self.deleted.remove(&id).is_some() {
+                link.mark_deleted();
+            }
+            Coordinator::new(link, self.services.clone()).into()
+        };
         let coordinator = self.sessions.entry(id.clone()).or_insert_with(new).clone();
         Port { coordinator, monitor: self.monitor.clone() }
     }
@@ -49,8 +58,13 @@ impl Directory {
 
     /// Puts away the sessions that have been idle for `timeout`, and the longest idle if more than `most` are live.
     pub(super) fn retire_idle(&self, timeout: Duration, most: usize) {
-        self.sessions
-            .retain(|_, session| Arc::strong_count(session) > 1 || session.link.is_shared() || session.link.is_live());
+        self.sessions.retain(|id, session| {
+            let in_use = Arc::strong_count(session) > 1 || session.link.is_shared() || session.link.is_live();
+            if !in_use && session.link.is_deleted() {
+                self.deleted.insert(id.clone());
+            }
+            in_use
+        });
         let live = self.live();
         metrics::gauge!("foldlog_live_sessions").set(live.len() as f64);
         let surplus = live.len().saturating_sub(most);

@@ -43,6 +43,7 @@ pub(super) fn begin(now: &State, policy: &dyn Policy, chosen: &Chosen) -> Result
 /// Where the span is now, unless it has changed.
 fn locate(now: &State, policy: &dyn Policy, chosen: &Chosen) -> Result<Range<usize>, Error> {
     let then = chosen.then.state();
+    now.check_unredacted_since(then.next)?;
     let automatic = chosen.trigger.is_automatic();
     if automatic && now.changed != then.changed && !policy.behaviour().allows_input_while_summarizing {
         return Err(Error::Changed);
@@ -109,7 +110,7 @@ pub(super) fn commit(
     events.push(EventKind::CompactionSummary(summary.clone()));
     events.push(EventKind::Checkpoint { compaction: id, command: chosen.command, item });
     let end_seq = now.next + events.len() as Seq;
-    events.push(EventKind::CompactionEnd { compaction: id, error: None });
+    events.push(EventKind::CompactionEnd { compaction: id, error: None, charge: None });
     let compaction = Compaction { id, command: chosen.command, trigger: chosen.trigger, summary_seq, end_seq, summary };
     Ok((events, Committed { compaction, freed }))
 }

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     log::{Answered, ClientCopy, Event, EventKind, Remedy, State, Trigger},
     meter::{Context, Meter, Sizer},
-    model::{Error, ProviderError, Route, Seq, StoreError, tuning::runtime::INLINE_SURFACE},
+    model::{Charge, Error, ProviderError, Route, Seq, StoreError, tuning::runtime::INLINE_SURFACE},
     policy::{
         self, Behaviour, Planner, Policy, Prune, SummarizerStatus,
         rewrite::Rewriter,
@@ -52,7 +52,7 @@ impl Engine {
 
     /// Gives these events the next seqs.
     pub(crate) fn numbered(&self, kinds: Vec<EventKind>, time_ms: u64) -> Vec<Event> {
-        kinds.into_iter().zip(self.state().next..).map(|(kind, seq)| Event { seq, time_ms, kind }).collect()
+        kinds.into_iter().zip(self.state().next..).map(|(kind, seq)| Event::new(seq, time_ms, kind)).collect()
     }
 
     /// Folds in an event that has been stored.
@@ -253,8 +253,8 @@ impl Engine {
     }
 
     /// Ends compaction `id` as failed, if it is still open.
-    pub(crate) fn fail_compaction(&self, id: Seq, reason: String) -> Vec<EventKind> {
-        let end = EventKind::CompactionEnd { compaction: id, error: Some(reason) };
+    pub(crate) fn fail_compaction(&self, id: Seq, reason: String, charge: Option<Charge>) -> Vec<EventKind> {
+        let end = EventKind::CompactionEnd { compaction: id, error: Some(reason), charge: charge.map(Box::new) };
         (self.state().lock == Some(id)).then_some(end).into_iter().collect()
     }
 }

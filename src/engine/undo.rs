@@ -21,5 +21,5 @@ pub(super) fn event(now: &State, before: &State) -> Result<(Event, Seq), Error> 
     let current: HashMap<Seq, &Node> = now.surface.iter().map(|node| (node.original, node)).collect();
     let nodes = span.iter().map(|node| current.get(&node.original).copied().unwrap_or(node).clone()).collect();
     let kind = EventKind::Undo { compaction: summary.compaction, nodes };
-    Ok((Event { seq: now.next, time_ms: 0, kind }, summary.compaction))
+    Ok((Event::new(now.next, 0, kind), summary.compaction))
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     log::{Answered, ClientCopy, Event, EventKind, Inconsistency, Node, RecordError, State, record},
     meter::{Calibration, Meter, Observation, Status},
-    model::{Api, Error, Role, Route, Seq, StoreError, Todo},
+    model::{Api, Bill, Error, Role, Route, Seq, SessionId, StoreError, Todo},
     policy::{self, Policy},
     render::{Renderer, Sizes},
     wire::{Header, Message, Request},
@@ -99,6 +99,16 @@ impl SessionView {
         Ok(self)
     }
 
+    /// Every call that was paid for, failed and cancelled ones too. A fork's starts at zero.
+    pub fn bill(&self) -> &Bill {
+        &self.state().bill
+    }
+
+    /// The session that this one was forked from.
+    pub fn parent(&self) -> Option<&SessionId> {
+        self.state().parent.as_ref()
+    }
+
     /// What the model would be sent now, with no check of pressure.
     pub fn request(&self) -> Result<Request, Error> {
         self.render(self.0.logged_policy(), &mut Renderer::default())
@@ -185,9 +195,10 @@ impl Folded {
                 };
                 self.calibration.observe(observation);
             }
-            EventKind::Replacement { .. } | EventKind::Undo { .. } | EventKind::Revision { .. } => {
-                self.calibration.note_edit()
-            }
+            EventKind::Replacement { .. }
+            | EventKind::Undo { .. }
+            | EventKind::Redaction(_)
+            | EventKind::Revision { .. } => self.calibration.note_edit(),
             EventKind::Rewind(_) => self.calibration.note_rewind(),
             EventKind::Checkpoint { .. } => {
                 self.calibration.note_edit();

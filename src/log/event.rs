@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Item, Node, Remedy, Rewound};
+use super::{Item, Node, Redaction, Remedy, Rewound};
 use crate::{
-    model::{Estimate, FailureCode, Seq, Todo, Usage},
+    model::{Charge, Estimate, FailureCode, Purpose, Route, Seq, SessionId, Todo, Usage},
     settings::Rules,
     wire::{Fingerprint, Header, Message},
 };
@@ -22,9 +22,26 @@ pub struct Event {
     pub time_ms: u64,
     /// What happened.
     pub kind: EventKind,
+    /// Set on the last of the events that a fork began with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fork: Option<Box<Fork>>,
+}
+
+/// Where a session came from. The calls up to here are on its parent's bill.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Fork {
+    /// The session that it was forked from.
+    pub parent: SessionId,
+    /// When, in milliseconds since the Unix epoch.
+    pub time_ms: u64,
 }
 
 impl Event {
+    pub(crate) fn new(seq: Seq, time_ms: u64, kind: EventKind) -> Self {
+        Self { seq, time_ms, kind, fork: None }
+    }
+
     /// The message that it first brought into the conversation, and whose that is. Rewritten copies
     /// and pins only repeat another event's.
     pub fn message(&self) -> Option<(Source, &Message)> {
@@ -137,6 +154,9 @@ pub enum EventKind {
         compaction: Seq,
         /// Why it failed, if it did.
         error: Option<String>,
+        /// What its calls used, if it failed. Otherwise its summary says so.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        charge: Option<Box<Charge>>,
     },
     /// A compaction was undone.
     #[serde(rename = "compaction/undo")]
@@ -224,6 +244,12 @@ pub enum EventKind {
     /// The runtime used a remedy, or noticed something that the host should know.
     #[serde(rename = "remedy")]
     Remedy(Remedy),
+    /// A call was paid for that no other event accounts for.
+    #[serde(rename = "spend")]
+    Spend(Box<Charge>),
+    /// A text was removed from earlier events.
+    #[serde(rename = "redaction")]
+    Redaction(Redaction),
     /// A record that changes no request, so that a reader that does not know its name may pass over it.
     /// A later release can add one without raising the format's version.
     #[serde(rename = "note")]
@@ -263,7 +289,24 @@ impl EventKind {
             Self::Pin { .. } => "pin",
             Self::Unpin { .. } => "unpin",
             Self::Remedy(_) => "remedy",
+            Self::Spend(_) => "spend",
+            Self::Redaction(_) => "redaction",
             Self::Note { .. } => "note",
+        }
+    }
+
+    /// What it adds to the bill of a session on this route.
+    pub(crate) fn charge(&self, route: Option<&Route>) -> Option<Charge> {
+        match self {
+            Self::Message { usage: Some(usage), .. } => Some(Charge::new(Purpose::Step, route, **usage)),
+            Self::CompactionSummary(summary) => summary.usage.map(|usage| Charge {
+                purpose: Purpose::Compaction,
+                provider: summary.provider.clone(),
+                model: summary.model.clone(),
+                usage,
+            }),
+            Self::CompactionEnd { charge: Some(charge), .. } | Self::Spend(charge) => Some(Charge::clone(charge)),
+            _ => None,
         }
     }
 
@@ -293,6 +336,8 @@ impl EventKind {
             | Self::SafePoint
             | Self::Pin { .. }
             | Self::Unpin { .. }
+            | Self::Spend(_)
+            | Self::Redaction(_)
             | Self::Note { .. }
             | Self::Remedy(_) => false,
         }

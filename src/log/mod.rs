@@ -5,6 +5,7 @@ mod client_copy;
 mod event;
 mod item;
 pub(crate) mod record;
+mod redact;
 mod remedy;
 mod state;
 mod surface;
@@ -12,9 +13,10 @@ pub(crate) mod version;
 
 pub use self::{
     branch::Rewound,
-    event::{Compaction, Event, EventKind, Rewrite, Source, Summarized, Trigger, TurnOutcome},
+    event::{Compaction, Event, EventKind, Fork, Rewrite, Source, Summarized, Trigger, TurnOutcome},
     item::Item,
     record::RecordError,
+    redact::Redaction,
     remedy::Remedy,
     surface::Node,
 };
@@ -22,5 +24,6 @@ pub(crate) use self::{
     client_copy::ClientCopy,
     event::{Answered, HeaderSize},
     item::ToolPart,
+    redact::Redactor,
     state::{Inconsistency, State},
 };

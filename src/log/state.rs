@@ -11,7 +11,7 @@ use super::{
     branch::Branch, surface::Surface,
 };
 use crate::{
-    model::{Api, Role, Route, Seq, Todo},
+    model::{Api, Bill, Error, Role, Route, Seq, SessionId, Todo},
     wire::{Header, Message},
 };
 
@@ -55,6 +55,11 @@ pub(crate) struct State {
     pub(crate) undone: bool,
     /// Whether some of its history may have been sized under other rules than the header's.
     counted_otherwise: bool,
+    /// The latest redaction.
+    redacted: Option<Seq>,
+    pub(crate) bill: Bill,
+    /// The session that this one was forked from.
+    pub(crate) parent: Option<SessionId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -126,6 +131,10 @@ impl State {
             EventKind::Rewind(rewound) => self.rewind(seq, rewound)?,
             EventKind::Revision { original, revised } => self.revise(seq, *original, revised.clone()),
             EventKind::Todos { message, items } => self.todos = Some((*message, items.clone())),
+            EventKind::Redaction(_) => {
+                self.redacted = Some(seq);
+                self.note_new_preface(seq);
+            }
             EventKind::SafePoint => self.safe_point = true,
             EventKind::Pin { message, item } => {
                 self.pins.push(Pinned { id: seq, message: *message, item: item.clone(), quoted: false });
@@ -142,11 +151,19 @@ impl State {
             | EventKind::Shown { .. }
             | EventKind::CommandRun { .. }
             | EventKind::CommandDone { .. }
+            | EventKind::Spend(_)
             | EventKind::Note { .. }
             | EventKind::Notice { .. } => {}
         }
+        self.add_to_bill(event);
         self.next += 1;
         Ok(())
+    }
+
+    /// Refuses what was worked out when the log's next seq was `then`, if it may hold a text that has
+    /// been redacted since.
+    pub(crate) fn check_unredacted_since(&self, then: Seq) -> Result<(), Error> {
+        if self.redacted >= Some(then) { Err(Error::Changed) } else { Ok(()) }
     }
 
     pub(crate) fn route(&self) -> Option<&Route> {
@@ -181,6 +198,15 @@ impl State {
     /// The checkpoint of the latest compaction that has not been undone.
     pub(crate) fn latest_checkpoint(&self) -> Option<&Node> {
         self.surface.iter().filter(|node| node.is_checkpoint()).max_by_key(|node| node.original)
+    }
+
+    fn add_to_bill(&mut self, event: &Event) {
+        if let Some(fork) = &event.fork {
+            self.parent = Some(fork.parent.clone());
+            self.bill = Bill::default();
+        } else if let Some(charge) = event.kind.charge(self.route()) {
+            self.bill.add(charge);
+        }
     }
 
     fn set_header(&mut self, seq: Seq, header: &Arc<Header>, lead: HeaderSize) {
@@ -298,6 +324,13 @@ impl State {
     }
 
     fn note_edit(&mut self, seq: Seq) {
+        // An edit may bring back a reply from before a redaction, whose thinking is signed over the old text.
+        if let Some(redacted) = self.redacted
+            && let Some(old) =
+                self.surface.iter().position(|node| node.original < redacted && node.has_valid_thinking())
+        {
+            self.surface.invalidate_thinking(old);
+        }
         self.edited = seq;
         self.changed = seq;
         self.place_pins(seq);

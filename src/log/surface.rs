@@ -54,7 +54,7 @@ impl Node {
         self.item.size() - left_out
     }
 
-    fn has_valid_thinking(&self) -> bool {
+    pub(super) fn has_valid_thinking(&self) -> bool {
         self.message().is_signed() && !self.thinking_invalid
     }
 }

@@ -21,25 +21,26 @@ impl EventKind {
     fn needs_version_2(&self) -> bool {
         match self {
             Self::Note { .. } | Self::Rewind(_) | Self::Revision { .. } | Self::Shown { .. } => true,
+            Self::Spend(_) | Self::Redaction(_) => true,
             Self::TurnEnd { outcome } => outcome.needs_version_2(),
             Self::CompactionStart { trigger, .. } => trigger.needs_version_2(),
             Self::Remedy(remedy) => remedy.needs_version_2(),
+            Self::Header { header, .. } => header.needs_version_2(),
+            Self::Message { item, .. }
+            | Self::Replacement { item, .. }
+            | Self::Checkpoint { item, .. }
+            | Self::Pin { item, .. } => item.message.needs_version_2(),
+            Self::Undo { nodes, .. } => nodes.iter().any(|node| node.message().needs_version_2()),
             Self::Boundary
-            | Self::Header { .. }
             | Self::TurnStart { .. }
-            | Self::Message { .. }
             | Self::Prune { .. }
-            | Self::Replacement { .. }
             | Self::CompactionSummary(_)
-            | Self::Checkpoint { .. }
             | Self::CompactionEnd { .. }
-            | Self::Undo { .. }
             | Self::CommandRun { .. }
             | Self::CommandDone { .. }
             | Self::Notice { .. }
             | Self::Todos { .. }
             | Self::SafePoint
-            | Self::Pin { .. }
             | Self::Unpin { .. } => false,
         }
     }

@@ -99,7 +99,10 @@ pub enum Error {
     /// No pin has this id.
     #[error("no pin has id {0}")]
     UnknownPin(Seq),
-    /// A query or a text to pin is blank.
+    /// The text is a word of the log's own format in this event. Nothing was changed.
+    #[error("event {0} could not be read without the text")]
+    CannotRedact(Seq),
+    /// A query, or a text to pin or to redact, is blank.
     #[error("the text is empty")]
     EmptyText,
     /// Pins would take more of the window than `pinRatio` allows.

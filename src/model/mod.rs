@@ -1,6 +1,7 @@
 //! Plain values that every layer uses: ids, roles, routes, usage and errors.
 
 mod api;
+mod bill;
 mod error;
 pub(crate) mod files;
 mod id;
@@ -19,6 +20,7 @@ mod usage;
 pub(crate) use self::units::{Estimate, Share, Tokens};
 pub use self::{
     api::{Api, Role, ToolCall},
+    bill::{Bill, Charge, Purpose},
     error::{Error, FailureCode, RangeError},
     id::{Seq, SessionId},
     input_error::{MessageError, SettingsError},

@@ -60,6 +60,9 @@ pub enum StoreError {
     /// Something else held the database's lock for too long.
     #[error("the store is locked by another process")]
     Locked,
+    /// A host's own store does not implement this method.
+    #[error("the store does not implement `{0}`")]
+    Unsupported(&'static str),
     /// Any other failure, such as a lost connection. A write may or may not have been made.
     #[error("the store is unavailable: {0}")]
     Unavailable(String),

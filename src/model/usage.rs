@@ -9,14 +9,29 @@ pub struct Usage {
     pub prompt_tokens: u64,
     /// The part of the prompt that was read from the cache.
     pub cached_tokens: u64,
+    /// The part of the prompt that was written to the cache, for any lifetime.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub cache_write_tokens: u64,
+    /// The part of those writes that lasts an hour, and not the default five minutes.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub hour_cache_write_tokens: u64,
     /// The reply.
     pub completion_tokens: u64,
+}
+
+fn is_zero(tokens: &u64) -> bool {
+    *tokens == 0
 }
 
 impl Usage {
     /// Usage with nothing cached.
     pub fn new(prompt_tokens: u64, completion_tokens: u64) -> Self {
-        Self { prompt_tokens, cached_tokens: 0, completion_tokens }
+        Self { prompt_tokens, completion_tokens, ..Self::default() }
+    }
+
+    /// The part of the prompt that was neither read from the cache nor written to it.
+    pub fn uncached_tokens(&self) -> u64 {
+        self.prompt_tokens.saturating_sub(self.cached_tokens).saturating_sub(self.cache_write_tokens)
     }
 
     /// Reads the usage object of OpenAI chat or Responses, DeepSeek, Anthropic, Gemini or Bedrock,
@@ -37,11 +52,15 @@ impl Usage {
             "/prompt_cache_hit_tokens",
             "/cachedContentTokenCount",
         ];
+        let written_included =
+            ["/prompt_tokens_details/cache_write_tokens", "/input_tokens_details/cache_write_tokens"];
         let completion = first(&["/completion_tokens", "/output_tokens", "/outputTokens", "/candidatesTokenCount"]);
         prompt.or(completion)?;
         Some(Self {
             prompt_tokens: prompt.unwrap_or(0),
             cached_tokens: first(&included).or(read).unwrap_or(0),
+            cache_write_tokens: written.or(first(&written_included)).unwrap_or(0),
+            hour_cache_write_tokens: first(&["/cache_creation/ephemeral_1h_input_tokens"]).unwrap_or(0),
             completion_tokens: completion.unwrap_or(0).saturating_add(first(&["/thoughtsTokenCount"]).unwrap_or(0)),
         })
     }
@@ -50,6 +69,8 @@ impl Usage {
         Self {
             prompt_tokens: self.prompt_tokens.saturating_add(other.prompt_tokens),
             cached_tokens: self.cached_tokens.saturating_add(other.cached_tokens),
+            cache_write_tokens: self.cache_write_tokens.saturating_add(other.cache_write_tokens),
+            hour_cache_write_tokens: self.hour_cache_write_tokens.saturating_add(other.hour_cache_write_tokens),
             completion_tokens: self.completion_tokens.saturating_add(other.completion_tokens),
         }
     }

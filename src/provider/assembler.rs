@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::{
     limits::Limit,
-    model::{Api, ProviderError},
+    model::{Api, ProviderError, Usage},
     wire::{Reply, StreamFault, StreamReader},
 };
 
@@ -20,7 +20,10 @@ use crate::{
 /// assert_eq!(assembler.finish()?.message.text(), "Hello");
 /// # Ok::<(), foldlog::provider::StreamError>(())
 /// ```
-pub struct StreamAssembler(Result<StreamReader, StreamError>);
+pub struct StreamAssembler {
+    reader: StreamReader,
+    error: Option<StreamError>,
+}
 
 /// Why a stream gave no reply.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -44,7 +47,7 @@ pub enum StreamError {
 impl StreamAssembler {
     /// An assembler for one reply in this wire form.
     pub fn new(api: Api) -> Self {
-        Self(Ok(StreamReader::new(api)))
+        Self { reader: StreamReader::new(api), error: None }
     }
 
     /// Takes in the next bytes of the response's body, wherever they were split. After an error, every
@@ -58,15 +61,22 @@ impl StreamAssembler {
         self.feed(|reader| reader.push_event(json))
     }
 
+    /// What the provider has reported so far, also after an error. It is what a step that broke off or
+    /// was stopped is known to have cost.
+    pub fn usage(&self) -> Option<Usage> {
+        self.reader.usage()
+    }
+
     /// The reply, once the body has ended. A stream that was cut is an error, never half a message.
     /// A reply that reached the output cap is whole, and says so in its `finish_reason`.
     pub fn finish(self) -> Result<Reply, StreamError> {
-        self.0?.finish().map_err(classified)
+        self.error.map_or(Ok(()), Err)?;
+        self.reader.finish().map_err(classified)
     }
 
     fn feed(&mut self, push: impl FnOnce(&mut StreamReader) -> Result<(), StreamFault>) -> Result<(), StreamError> {
-        let reader = self.0.as_mut().map_err(|error| error.clone())?;
-        push(reader).map_err(classified).inspect_err(|error| self.0 = Err(error.clone()))
+        self.error.clone().map_or(Ok(()), Err)?;
+        push(&mut self.reader).map_err(classified).inspect_err(|error| self.error = Some(error.clone()))
     }
 }
 

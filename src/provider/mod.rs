@@ -6,8 +6,9 @@ mod error;
 mod http;
 mod summarizer;
 
-#[cfg(feature = "http")]
 pub use self::http::{Client, ConfigError, HttpSummarizer, SendError};
+#[cfg(feature = "http")]
+pub(crate) use self::summarizer::Reported;
 pub use self::{
     assembler::{StreamAssembler, StreamError},
     summarizer::{Profile, Summarizer, SummaryCall},

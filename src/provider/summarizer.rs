@@ -1,13 +1,14 @@
 //! The seam between the runtime and whatever writes summaries.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    model::{Api, CapField, SessionId, Summary, SummaryError},
+    lock::lock,
+    model::{Api, CapField, SessionId, Summary, SummaryError, Usage},
     wire::Request,
 };
 
@@ -71,12 +72,45 @@ pub struct SummaryCall {
     /// Cancelled when the summary is no longer wanted, for work that outlives the future.
     pub cancel: CancellationToken,
     pub(crate) pulse: Arc<Notify>,
+    pub(crate) reported: Reported,
+}
+
+/// What the provider has said so far of one call's usage. Clones share it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Reported(Arc<Mutex<Option<Usage>>>);
+
+impl Reported {
+    pub(crate) fn get(&self) -> Option<Usage> {
+        *lock(&self.0)
+    }
+
+    pub(crate) fn set(&self, usage: Usage) {
+        *lock(&self.0) = Some(usage);
+    }
 }
 
 impl SummaryCall {
     /// A call made outside a runtime, as when trying a summarizer out.
     pub fn new(session: SessionId, request: Request) -> Self {
-        Self { session, request, repeats_prefix: true, cancel: CancellationToken::new(), pulse: Arc::default() }
+        Self {
+            session,
+            request,
+            repeats_prefix: true,
+            cancel: CancellationToken::new(),
+            pulse: Arc::default(),
+            reported: Reported::default(),
+        }
+    }
+
+    /// Says what the call has used so far, in place of any earlier report. It is then on the session's bill
+    /// even if the call fails or is called off. The usage of a [`Summary`] is the last report.
+    pub fn report_usage(&self, usage: Usage) {
+        self.reported.set(usage);
+    }
+
+    /// The latest such report, for a summarizer that wraps another.
+    pub fn reported_usage(&self) -> Option<Usage> {
+        self.reported.get()
     }
 
     /// Says that the model is still answering, which restarts the timeout.

@@ -226,7 +226,7 @@ impl Driver {
         let outcome = self.decide(|engine| engine.commit_compaction(id, &chosen, draft?, stands_in));
         if let Err(error) = &outcome {
             self.failed = true;
-            self.commit(self.engine.fail_compaction(id, error.to_string()))?;
+            self.commit(self.engine.fail_compaction(id, error.to_string(), None))?;
         }
         outcome.map(drop)
     }

@@ -7,7 +7,7 @@ use futures_util::TryStreamExt;
 use super::{SessionId, Snapshot, Store, StoreError, events, read::ensure_whole};
 use crate::{
     engine::SessionView,
-    log::{Event, EventKind},
+    log::{Event, EventKind, Fork},
     model::{Error, Seq},
 };
 
@@ -21,6 +21,7 @@ pub async fn copy(from: &dyn Store, to: &dyn Store, id: &SessionId) -> Result<u6
 }
 
 /// Starts the session `new` with the events of `id` up to and including `at`, and returns how many it has.
+/// It names `id` as its parent, and its bill starts at zero.
 ///
 /// A compaction is never cut in half. If `at` is its summary or its checkpoint, the fork runs on to its
 /// end; if it was still being summarized, the fork closes it as failed. Failures are as for [`copy`], and
@@ -31,10 +32,10 @@ pub async fn fork(store: &dyn Store, id: &SessionId, at: Seq, new: &SessionId) -
     let last = draft.events.last().filter(|last| last.seq >= at).ok_or(Error::UnknownSeq(at))?;
     if let Some(compaction) = draft.view.state().lock {
         let error = (!draft.summarized).then(|| "the session was forked".into());
-        let kind = EventKind::CompactionEnd { compaction, error };
-        draft.push(Event { seq: last.seq + 1, time_ms: last.time_ms, kind })?;
+        let kind = EventKind::CompactionEnd { compaction, error, charge: None };
+        draft.push(Event::new(last.seq + 1, last.time_ms, kind))?;
     }
-    Ok(draft.write(store, new).await?)
+    Ok(draft.forked_from(id)?.write(store, new).await?)
 }
 
 /// Asked before acquiring, which would fence the writer of a session that is in use.
@@ -73,6 +74,16 @@ impl Draft {
         self.summarized = self.view.state().lock.is_some() && (self.summarized || self.view.state().is_torn());
         self.events.push(event);
         Ok(())
+    }
+
+    /// Marks its last event, and folds the log again with that mark.
+    fn forked_from(mut self, parent: &SessionId) -> Result<Self, StoreError> {
+        if let Some(last) = self.events.last_mut() {
+            last.fork = Some(Fork { parent: parent.clone(), time_ms: super::now_ms() }.into());
+        }
+        let mut marked = Self::default();
+        self.events.into_iter().try_for_each(|event| marked.push(event))?;
+        Ok(marked)
     }
 
     async fn write(self, store: &dyn Store, id: &SessionId) -> Result<u64, StoreError> {

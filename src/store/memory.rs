@@ -26,6 +26,24 @@ struct Log {
     snapshot: Option<Snapshot>,
 }
 
+impl Logs {
+    fn append(
+        &mut self,
+        id: &SessionId,
+        epoch: Epoch,
+        events: &[Event],
+        snapshot: Option<&Snapshot>,
+    ) -> Result<&mut Log, StoreError> {
+        let log = self.by_id.get_mut(id).filter(|log| log.epoch == epoch).ok_or(StoreError::Fenced)?;
+        if events.first().is_some_and(|first| first.seq != log.events.len() as Seq) || !is_run(events) {
+            return Err(StoreError::Conflict);
+        }
+        log.events.extend_from_slice(events);
+        log.snapshot = snapshot.cloned().or(log.snapshot.take());
+        Ok(log)
+    }
+}
+
 impl MemoryStore {
     /// An empty store.
     pub fn new() -> Self {
@@ -49,14 +67,7 @@ impl Store for MemoryStore {
         events: &[Event],
         snapshot: Option<&Snapshot>,
     ) -> Result<(), StoreError> {
-        let mut logs = lock(&self.0);
-        let log = logs.by_id.get_mut(id).filter(|log| log.epoch == epoch).ok_or(StoreError::Fenced)?;
-        if events.first().is_some_and(|first| first.seq != log.events.len() as Seq) || !is_run(events) {
-            return Err(StoreError::Conflict);
-        }
-        log.events.extend_from_slice(events);
-        log.snapshot = snapshot.cloned().or(log.snapshot.take());
-        Ok(())
+        lock(&self.0).append(id, epoch, events, snapshot).map(drop)
     }
 
     async fn read(&self, id: &SessionId, from: Seq, limit: usize) -> Result<Vec<Event>, StoreError> {
@@ -78,5 +89,32 @@ impl Store for MemoryStore {
 
     async fn delete(&self, id: &SessionId) -> Result<(), StoreError> {
         lock(&self.0).by_id.remove(id).map(drop).ok_or(StoreError::NoSession)
+    }
+
+    async fn delete_unchanged(&self, id: &SessionId, events: u64) -> Result<(), StoreError> {
+        let mut logs = lock(&self.0);
+        if logs.by_id.get(id).ok_or(StoreError::NoSession)?.events.len() as u64 > events {
+            return Err(StoreError::Conflict);
+        }
+        logs.by_id.remove(id);
+        Ok(())
+    }
+
+    async fn rewrite(
+        &self,
+        id: &SessionId,
+        epoch: Epoch,
+        changed: &[Event],
+        events: &[Event],
+        snapshot: &Snapshot,
+    ) -> Result<(), StoreError> {
+        let mut logs = lock(&self.0);
+        let log = logs.append(id, epoch, events, Some(snapshot))?;
+        for event in changed {
+            if let Some(stored) = log.events.get_mut(event.seq as usize) {
+                *stored = event.clone();
+            }
+        }
+        Ok(())
     }
 }

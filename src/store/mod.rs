@@ -1,26 +1,35 @@
 //! Where logs are kept, and what can be done with a store without a runtime.
 
+mod account;
 mod copy;
+mod expire;
 mod location;
 mod memory;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod read;
+mod redact;
 mod rewind;
 mod rows;
 mod sqlite;
 mod verify;
+
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use async_trait::async_trait;
 use serde::Serialize;
 
 #[cfg(feature = "postgres")]
 pub use self::postgres::{PostgresOptions, PostgresStore};
+pub(crate) use self::redact::{redact_as_writer, redactor};
 pub use self::{
+    account::{Account, account},
     copy::{copy, fork},
+    expire::{expire, expired},
     location::{open, open_read_only},
     memory::MemoryStore,
     read::{events, load, search},
+    redact::redact,
     rewind::{fingerprints, rewind},
     sqlite::SqliteStore,
     verify::{Verified, verify},
@@ -83,6 +92,53 @@ pub trait Store: Send + Sync + 'static {
 
     /// Removes a session for good. Its writer, if it has one, is fenced.
     async fn delete(&self, id: &SessionId) -> Result<(), StoreError>;
+
+    /// As [`delete`](Self::delete), but it answers [`StoreError::Conflict`] if the log has grown past this
+    /// many events. The default looks and then deletes, so it can miss an append in between.
+    async fn delete_unchanged(&self, id: &SessionId, events: u64) -> Result<(), StoreError> {
+        if !self.read(id, events, 1).await?.is_empty() {
+            return Err(StoreError::Conflict);
+        }
+        self.delete(id).await
+    }
+
+    /// As [`append`](Self::append), and in the same transaction puts each of `changed` in the place of the
+    /// stored event with its seq. Only redaction needs it, and the default answers [`StoreError::Unsupported`].
+    async fn rewrite(
+        &self,
+        id: &SessionId,
+        epoch: Epoch,
+        changed: &[Event],
+        events: &[Event],
+        snapshot: &Snapshot,
+    ) -> Result<(), StoreError> {
+        let _ = (id, epoch, changed, events, snapshot);
+        Err(StoreError::Unsupported("rewrite"))
+    }
+
+    /// Erases what the store's files still hold of rewritten and deleted events, as far as it can. On
+    /// SQLite that writes the whole file again, and other writes wait meanwhile. The default does nothing.
+    async fn purge(&self) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    /// The bytes of a session's records and snapshot, without what the database adds. The default reads
+    /// and encodes them all.
+    async fn size(&self, id: &SessionId) -> Result<u64, StoreError> {
+        let mut bytes = self.snapshot(id).await?.map_or(0, |snapshot| snapshot.encode().len());
+        let mut next = 0;
+        loop {
+            let page = self.read(id, next, read::PAGE).await?;
+            let Some(last) = page.last() else { return Ok(bytes as u64) };
+            next = last.seq + 1;
+            bytes += page.iter().map(|event| event.encode().len()).sum::<usize>();
+        }
+    }
+}
+
+/// The time in milliseconds since the Unix epoch.
+pub(crate) fn now_ms() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_millis() as u64)
 }
 
 /// One line of a store's list of sessions.
@@ -139,5 +195,28 @@ impl<S: Store + ?Sized> Store for std::sync::Arc<S> {
 
     async fn delete(&self, id: &SessionId) -> Result<(), StoreError> {
         (**self).delete(id).await
+    }
+
+    async fn delete_unchanged(&self, id: &SessionId, events: u64) -> Result<(), StoreError> {
+        (**self).delete_unchanged(id, events).await
+    }
+
+    async fn rewrite(
+        &self,
+        id: &SessionId,
+        epoch: Epoch,
+        changed: &[Event],
+        events: &[Event],
+        snapshot: &Snapshot,
+    ) -> Result<(), StoreError> {
+        (**self).rewrite(id, epoch, changed, events, snapshot).await
+    }
+
+    async fn purge(&self) -> Result<(), StoreError> {
+        (**self).purge().await
+    }
+
+    async fn size(&self, id: &SessionId) -> Result<u64, StoreError> {
+        (**self).size(id).await
     }
 }

@@ -4,7 +4,7 @@ use std::pin::pin;
 
 use futures_util::{Stream, TryStreamExt, stream};
 
-use super::{SessionId, Store, StoreError};
+use super::{SessionId, SessionInfo, Store, StoreError};
 use crate::{
     engine::SessionView,
     log::Event,
@@ -12,7 +12,7 @@ use crate::{
     tools::recall::{Found, Search},
 };
 
-const PAGE: usize = 256;
+pub(super) const PAGE: usize = 256;
 
 /// A session's events from `from` to the end of its log, read a page at a time. After the readable
 /// part of a damaged log comes [`StoreError::Damaged`].
@@ -25,6 +25,16 @@ pub fn events<'a>(
         let page = store.read(id, from, PAGE).await?;
         let next = from + page.len() as Seq;
         Ok((!page.is_empty()).then(|| (stream::iter(page.into_iter().map(Ok)), next)))
+    });
+    pages.try_flatten()
+}
+
+/// Every session of a store, in the order of their ids.
+pub(super) fn sessions(store: &dyn Store) -> impl Stream<Item = Result<SessionInfo, StoreError>> + Send {
+    let pages = stream::try_unfold(None, move |after: Option<SessionId>| async move {
+        let page = store.list(after.as_ref(), PAGE).await?;
+        let last = page.last().map(|session| session.id.clone());
+        Ok(last.map(|last| (stream::iter(page.into_iter().map(Ok)), Some(last))))
     });
     pages.try_flatten()
 }

@@ -100,7 +100,7 @@ async fn rewind_as_writer(
     let mut events = Vec::new();
     let mut add = |view: &mut SessionView, kinds: Vec<EventKind>| {
         kinds.into_iter().try_for_each(|kind| {
-            let event = Event { seq: view.state().next, time_ms, kind };
+            let event = Event::new(view.state().next, time_ms, kind);
             view.apply(&event).map(|()| events.push(event))
         })
     };

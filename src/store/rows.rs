@@ -19,6 +19,8 @@ pub(super) struct Batch {
     /// The seq of the first record, if there is one.
     pub(super) first: Option<i64>,
     pub(super) records: Vec<Vec<u8>>,
+    /// Records that take the place of stored ones, with their seqs.
+    pub(super) changed: Vec<(i64, Vec<u8>)>,
     /// The time of the last record.
     pub(super) updated_ms: Option<i64>,
     pub(super) snapshot: Option<Vec<u8>>,
@@ -41,10 +43,23 @@ impl Batch {
         blocking(move || Ok(Self::new(&events, snapshot.as_ref()))).await
     }
 
+    pub(super) async fn rewriting(
+        changed: &[Event],
+        events: &[Event],
+        snapshot: &Snapshot,
+    ) -> Result<Self, StoreError> {
+        let mut batch = Self::encode(events, Some(snapshot)).await?;
+        batch.version = changed.iter().map(|event| event.kind.version()).fold(batch.version, u8::max);
+        let changed = changed.to_vec();
+        let encode = move || Ok(changed.iter().map(|event| (signed(event.seq), event.encode())).collect());
+        Ok(Self { changed: blocking(encode).await?, ..batch })
+    }
+
     fn new(events: &[Event], snapshot: Option<&Snapshot>) -> Self {
         Self {
             first: events.first().map(|event| signed(event.seq)),
             records: events.iter().map(Event::encode).collect(),
+            changed: Vec::new(),
             updated_ms: events.last().map(|event| signed(event.time_ms)),
             snapshot: snapshot.map(Snapshot::encode),
             version: events.iter().map(|event| event.kind.version()).max().unwrap_or(FIRST_VERSION),
@@ -152,7 +167,7 @@ mod tests {
     fn event_of(text: String) -> Event {
         let item = serde_json::json!({ "message": { "role": "user", "content": text }, "tokens": 1 });
         let kind = serde_json::json!({ "message": { "source": "user", "item": item } });
-        Event { seq: 0, time_ms: 0, kind: serde_json::from_value(kind).unwrap() }
+        Event::new(0, 0, serde_json::from_value(kind).unwrap())
     }
 
     #[test]

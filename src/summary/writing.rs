@@ -27,6 +27,14 @@ pub(crate) enum Draft {
 }
 
 impl Draft {
+    /// Takes `all` for its usage, which also counts the calls that failed on the way.
+    pub(crate) fn with_usage(mut self, all: Option<Usage>) -> Self {
+        if let Self::Written { usage, .. } = &mut self {
+            *usage = all;
+        }
+        self
+    }
+
     pub(crate) fn supplied(text: String) -> Result<Self, SummaryError> {
         if text.trim().is_empty() {
             return Err(SummaryError::Empty);

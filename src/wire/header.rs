@@ -184,7 +184,6 @@ impl Header {
     }
 
     /// Whether a release that stores only format version 1 would refuse or misread it.
-    #[allow(dead_code, reason = "for the stores")]
     pub(crate) fn needs_version_2(&self) -> bool {
         self.route.api.needs_version_2()
             || self.translating

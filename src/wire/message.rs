@@ -166,7 +166,6 @@ impl Message {
     }
 
     /// Whether a release that stores only format version 1 would refuse or misread it.
-    #[allow(dead_code, reason = "for the stores")]
     pub(crate) fn needs_version_2(&self) -> bool {
         self.written_in().is_some_and(Api::needs_version_2)
     }

@@ -4,6 +4,7 @@ mod browser;
 #[path = "../common/mod.rs"]
 mod common;
 mod compact;
+mod forget;
 mod forms;
 mod input;
 mod logs;

@@ -6,8 +6,21 @@ use serde_json::json;
 
 use crate::support::*;
 
-const COMMANDS: [&str; 11] =
-    ["replay", "compact", "sessions", "inspect", "export", "search", "verify", "delete", "fork", "copy", "completions"];
+const COMMANDS: [&str; 13] = [
+    "replay",
+    "compact",
+    "sessions",
+    "inspect",
+    "export",
+    "search",
+    "verify",
+    "delete",
+    "redact",
+    "expire",
+    "fork",
+    "copy",
+    "completions",
+];
 
 #[test]
 fn each_command_has_an_example_and_is_completed() {

@@ -1,6 +1,7 @@
 //! The HTTP summarizer and client, against a mock provider on loopback.
 #![cfg(feature = "http")]
 
+mod bill;
 mod client;
 #[path = "../common/mod.rs"]
 mod common;

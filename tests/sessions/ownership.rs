@@ -50,12 +50,13 @@ async fn a_turn_from_before_a_delete_does_not_create_the_session_again() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_deleted_session_reads_as_empty_and_only_a_write_creates_it_again() {
+async fn a_deleted_session_reads_as_empty_and_only_opening_creates_it_again() {
     let rig = Rig::new().await;
     rig.runtime.delete("chat").await.unwrap();
     assert_eq!(rig.session.status().await.unwrap().next_seq, 0);
+    assert_eq!(rig.session.inject("Hello.").await, Err(StoreError::NoSession.into()));
     assert_eq!(stored_sessions(&rig).await, []);
-    rig.session.inject("Hello.").await.unwrap();
+    rig.runtime.session("chat").await.unwrap();
     assert_eq!(stored_sessions(&rig).await.len(), 1);
 }
 

@@ -6,12 +6,16 @@ use foldlog::store::{self, SqliteStore};
 
 use crate::{
     host::{assert_in_step, chat, compact, start},
-    process::{News, Process, REWINDING, assert_nothing_lost},
+    process::{News, Process, REWINDING, SECRET, assert_nothing_lost},
     sqlite::crash_copy,
-    support::{Place, eventually, id, on_every_database, scratch},
+    support::{Place, eventually, id, log, on_every_database, scratch},
 };
 
-on_every_database!(nothing_acknowledged_is_lost_to_a_kill, a_kill_leaves_a_rewind_whole_or_not_begun);
+on_every_database!(
+    nothing_acknowledged_is_lost_to_a_kill,
+    a_kill_leaves_a_rewind_whole_or_not_begun,
+    a_kill_leaves_a_redaction_and_the_raise_whole_or_undone
+);
 
 /// `FOLDLOG_KILLS` is how often. Every five kills the sessions are new, which keeps the checks quick.
 async fn nothing_acknowledged_is_lost_to_a_kill(place: &Place) {
@@ -82,6 +86,42 @@ async fn a_kill_leaves_a_rewind_whole_or_not_begun(place: &Place) {
         }
     }
     println!("{kills} kills; {rewinds} rewinds checked");
+}
+
+/// The store is at version 1 before each kill, so the first redaction of each process raises it.
+async fn a_kill_leaves_a_redaction_and_the_raise_whole_or_undone(place: &Place) {
+    let kills = env::var("FOLDLOG_KILLS").map_or(5, |kills| kills.parse().unwrap());
+    let location = place.location.clone() + if place.is_postgres() { "&foldlog_lease=0.1" } else { "" };
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut raised = 0;
+    for kill in 0..kills {
+        let name = id(format!("redacting-{kill}"));
+        let mut host = Process::spawn_redacting(&location, name.as_str());
+        host.until_first(News::is_acknowledgement).await;
+        let longest = if kill % 2 == 0 { 5_000 } else { 150_000 };
+        tokio::time::sleep(Duration::from_micros(random.u64(..longest))).await;
+        let reports = host.kill().0;
+        // A statement that the server already had may still commit. Once this is the writer, none can.
+        eventually(async || place.store.acquire(&name).await.ok()).await;
+
+        assert_nothing_lost(&place.store, &name, &reports).await;
+        let events = log(&place.store, &name).await.unwrap();
+        let redactions = events.iter().filter(|event| event.kind.name() == "redaction").count();
+        assert!(redactions >= reports.iter().filter(|(_, news)| *news == News::Redacted).count());
+        let last = events.iter().rposition(|event| event.kind.name() == "redaction");
+        for (seq, event) in events.iter().enumerate() {
+            if let Some((_, message)) = event.message() {
+                assert_eq!(message.text().contains(SECRET), Some(seq) > last, "event {seq}");
+            }
+        }
+        assert_eq!(place.version().await, if redactions > 0 { 2 } else { 1 });
+        raised += usize::from(redactions > 0);
+        place.store.delete(&name).await.unwrap();
+        place
+            .execute(if place.is_postgres() { "UPDATE {format} SET version = 1" } else { "PRAGMA user_version = 1" })
+            .await;
+    }
+    println!("{raised} of {kills} kills came after the raise");
 }
 
 #[tokio::test]

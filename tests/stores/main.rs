@@ -8,6 +8,7 @@ mod contract;
 mod crashes;
 mod damage;
 mod faults;
+mod forgetting;
 mod format;
 mod host;
 mod outages;

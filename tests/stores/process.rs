@@ -24,12 +24,17 @@ use crate::{
     support::{eventually, log},
 };
 
+/// What a redacting host says, and then redacts.
+pub const SECRET: &str = "hunter2";
+
 #[derive(Serialize, Deserialize)]
 struct Orders {
     location: String,
     sessions: Vec<String>,
     /// Between one turn of a session and its next.
     pause: Duration,
+    /// Whether it redacts instead of conversing.
+    redacts: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,6 +45,7 @@ pub enum News {
     Checkpoint(Seq),
     /// A rewind discarded the message with this seq.
     Discarded(Seq),
+    Redacted,
     Owned(String),
     Fenced,
     Unavailable,
@@ -60,7 +66,15 @@ pub struct Process {
 
 impl Process {
     pub fn spawn(location: &str, sessions: &[String], pause: Duration) -> Self {
-        let orders = Orders { location: location.into(), sessions: sessions.into(), pause };
+        Self::with(Orders { location: location.into(), sessions: sessions.into(), pause, redacts: false })
+    }
+
+    pub fn spawn_redacting(location: &str, session: &str) -> Self {
+        let sessions = vec![session.into()];
+        Self::with(Orders { location: location.into(), sessions, pause: Duration::ZERO, redacts: true })
+    }
+
+    fn with(orders: Orders) -> Self {
         let mut command = Command::new(env::current_exe().unwrap());
         command.args(["--exact", "process::host", "--ignored", "--nocapture", "--quiet"]);
         command.env("FOLDLOG_ORDERS", serde_json::to_string(&orders).unwrap());
@@ -101,6 +115,14 @@ impl Process {
             (seen.len() >= sessions).then_some(())
         })
         .await
+    }
+
+    /// Returns as soon as it can after the first report that `awaited` picks.
+    pub async fn until_first(&mut self, awaited: impl Fn(&News) -> bool) {
+        while !self.reports.lock().unwrap().iter().any(|(_, news)| awaited(news)) {
+            assert_eq!(self.child.try_wait().unwrap(), None, "the host has died");
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
     }
 
     /// Sends SIGKILL, and returns all that the process had reported, and what it had logged.
@@ -162,11 +184,13 @@ async fn host() {
         process::exit(1)
     });
     tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE).with_ansi(false).init();
-    let Orders { location, sessions, pause } = serde_json::from_str(&orders).unwrap();
+    let Orders { location, sessions, pause, redacts } = serde_json::from_str(&orders).unwrap();
     let runtime = start(store::open(&location).await.unwrap()).await;
     join_all(sessions.iter().map(async |session| {
         loop {
-            match converse(&runtime, session).await {
+            let outcome =
+                if redacts { say_and_redact(&runtime, session).await } else { converse(&runtime, session).await };
+            match outcome {
                 Ok(()) => {}
                 Err(Error::Store(StoreError::Owned { owner })) => report(session, News::Owned(owner)),
                 Err(Error::Store(StoreError::Fenced)) => report(session, News::Fenced),
@@ -221,6 +245,19 @@ async fn edit_and_rewind(session: &Session) -> Result<(), Error> {
     turn.end().await?;
     session.rewind(RewindTo::Before(seq)).await?;
     report(name, News::Discarded(seq));
+    Ok(())
+}
+
+async fn say_and_redact(runtime: &Runtime, name: &str) -> Result<(), Error> {
+    let session = runtime.session(name).await?;
+    let mut said = Vec::new();
+    for _ in 0..3 {
+        let tag = format!("{:x}", fastrand::u64(..));
+        said.push(News::Message(session.steer(format!("{tag} {SECRET}")).await?, tag));
+    }
+    said.into_iter().for_each(|news| report(name, news));
+    session.redact(SECRET).await?;
+    report(name, News::Redacted);
     Ok(())
 }
 

@@ -9,7 +9,7 @@ use std::{
 
 use foldlog::{
     Api, CancellationToken, CapField, Event, FailureCode, Header, Message, ModelTool, Preset, ProviderError, Pruner,
-    Route, Runtime, Settings, ToolCall, Trigger, Usage,
+    RewindTo, Route, Runtime, Seq, Session, Settings, ToolCall, Trigger, Usage,
     store::{self, Store},
 };
 use serde::de::value::U32Deserializer;
@@ -17,11 +17,13 @@ use serde_json::{Value, json};
 
 use crate::{
     host::{WINDOW, assert_in_step, builder, compact, start, words},
-    support::{id, log, scratch},
+    support::{event, id, log, put, scratch},
 };
 
 /// The kinds of event in version 1. Later versions may have more.
 const KINDS: usize = 20;
+/// Those that version 2 adds.
+const NEWER_KINDS: usize = 6;
 
 fn folder() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stores/samples")
@@ -141,7 +143,7 @@ async fn each_name_is_the_one_that_is_stored() {
 /// What a new sample would hold is checked on every run, so that it can be written when it is needed.
 #[tokio::test]
 async fn a_new_sample_would_hold_every_kind_of_event() {
-    assert_eq!(kinds(&log(&sample().await, &id("sample")).await.unwrap()), KINDS);
+    assert_eq!(kinds(&log(&sample().await, &id("sample")).await.unwrap()), KINDS + NEWER_KINDS);
 }
 
 #[cfg(all(unix, feature = "postgres"))]
@@ -226,5 +228,47 @@ async fn sample() -> Arc<dyn Store> {
     session.compact_command("", &cancel).await.unwrap();
     turn.end().await.unwrap();
     session.compact_command("the file", &cancel).await.unwrap().compaction.unwrap();
+    let last = add_version_2(&session).await;
+    runtime.shutdown().await;
+    add_by_hand(runtime.store(), last).await;
     runtime.store().clone()
+}
+
+/// Returns the seq of a message that is on the surface.
+async fn add_version_2(session: &Session) -> Seq {
+    let header = session.view().await.unwrap().header().unwrap().clone().translating();
+    session.set_header(header.field("top_k", 5).unwrap().http_header("anthropic-beta", "x").unwrap()).await.unwrap();
+    let turn = session.begin_turn("The password is hunter2.").await.unwrap();
+    let asked = turn.id() + 1;
+    let calls = [
+        (Api::Responses, json!({"type": "function_call", "call_id": "4", "name": "read", "arguments": "{}"})),
+        (Api::Gemini, json!({"role": "model", "parts": [{"functionCall": {"id": "4", "name": "read", "args": {}}}]})),
+    ];
+    for (api, call) in calls {
+        turn.append(Message::from_value(&call).unwrap()).await.unwrap();
+        turn.append(Message::tool_result(api, "4", "Read.")).await.unwrap();
+    }
+    let mut usage = Usage::new(900, 1);
+    (usage.cache_write_tokens, usage.hour_cache_write_tokens) = (500, 200);
+    turn.abort(None, Some(usage)).await.unwrap();
+    session.rewind(RewindTo::Before(asked + 1)).await.unwrap();
+    session.redact("hunter2").await.unwrap();
+    asked
+}
+
+/// The records that take a failing provider, a client that changes its history, or a later release.
+async fn add_by_hand(store: &dyn Store, message: Seq) {
+    let name = id("sample");
+    let next = log(store, &name).await.unwrap().len() as Seq;
+    let item = json!({"message": {"role": "user", "content": "Said better."}, "tokens": 4});
+    let charge = json!({"purpose": "failed_compaction", "provider": "p", "model": "m", "usage": Usage::new(9, 1)});
+    let kinds = [
+        json!({"note": {"name": "rating", "data": {"stars": 5}}}),
+        json!({"message/revision": {"original": message, "revised": ["user", item]}}),
+        json!({"compaction/start": {"trigger": "manual", "command": null}}),
+        json!({"compaction/end": {"compaction": next + 2, "error": "cancelled", "charge": charge}}),
+    ];
+    let mut events: Vec<_> = kinds.into_iter().zip(next..).map(|(kind, seq)| event(seq, kind)).collect();
+    events[0].fork = serde_json::from_value(json!({"parent": "elder", "time_ms": 1})).unwrap();
+    put(store, &name, &events).await;
 }

@@ -69,7 +69,9 @@ async fn a_fork_at_any_seq_is_sound(Place { store, .. }: &Place) {
     for at in 0..events.len() as Seq {
         let fork = id(format!("fork at {at}"));
         store::fork(store, session.id(), at, &fork).await.unwrap();
-        assert!(log(store, &fork).await.unwrap().starts_with(&events[..=at as usize]));
+        let mut forked = log(store, &fork).await.unwrap();
+        assert_eq!(&forked.last_mut().unwrap().fork.take().unwrap().parent, session.id());
+        assert!(forked.starts_with(&events[..=at as usize]));
         let verified = store::verify(store, &fork).await.unwrap();
         assert_eq!((verified.open_compaction, verified.compactions), (None, u64::from(at >= compaction.summary_seq)));
         let last = match at {
@@ -108,6 +110,8 @@ async fn a_deleted_session_starts_afresh(Place { store, .. }: &Place) {
     runtime.delete("chat").await.unwrap();
     assert_eq!(store.list(None, 10).await, Ok(vec![]));
     assert_eq!(runtime.delete("chat").await, Err(StoreError::NoSession.into()));
+    assert_eq!(session.inject("late").await, Err(StoreError::NoSession.into()));
+    runtime.session("chat").await.unwrap();
     assert_eq!(session.inject("first").await, Ok(0));
     assert!(store.snapshot(session.id()).await.unwrap().is_none());
     assert_in_step(&session, store).await;

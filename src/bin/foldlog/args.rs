@@ -1,6 +1,6 @@
 //! The command line. Scripts are written against it, so names are only ever added.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use clap::{
     Args, Parser,
@@ -40,7 +40,7 @@ Examples:
   foldlog compact chat.json > smaller.json
   foldlog compact - --base-url http://127.0.0.1:8080/v1 --model local < chat.json")]
     Compact(Conversation),
-    /// List the sessions in a store
+    /// List the sessions in a store, with their bills and sizes
     #[command(after_help = "Example:\n  foldlog sessions --store log.db --limit 20 --after chat")]
     Sessions(Sessions),
     /// Show a session's meter, surface and compactions
@@ -61,6 +61,12 @@ Examples:
     /// Put a session back to an earlier message, keeping the rest in its log
     #[command(after_help = "Example:\n  foldlog rewind --store log.db --session chat --to 12")]
     Rewind(crate::rewind::Rewind),
+    /// Remove a text, read from standard input, from all of a session's log
+    #[command(after_help = "Example:\n  foldlog redact --store log.db --session chat < secret.txt")]
+    Redact(Stored),
+    /// Remove for good the sessions that have not been used for a while
+    #[command(after_help = "Example:\n  foldlog expire --store log.db --older-than 30d --dry-run")]
+    Expire(Expire),
     /// Start a new session from the first part of another
     #[command(after_help = "Example:\n  foldlog fork --store log.db --session chat --at 40 --to retry")]
     Fork(Fork),
@@ -182,6 +188,21 @@ pub struct Sessions {
 }
 
 #[derive(Args)]
+pub struct Expire {
+    #[command(flatten)]
+    pub location: Location,
+    /// The age of a session's last event, such as 30d, 12h or 6months
+    #[arg(long, value_name = "AGE", value_parser = age)]
+    pub older_than: Duration,
+    /// List the sessions, and delete none
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Print a JSON array
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
 pub struct Inspect {
     #[command(flatten)]
     pub stored: Stored,
@@ -279,6 +300,12 @@ fn one_of<T: Clone + Send + Sync>(choices: Choices<T>) -> impl TypedValueParser<
 
 fn tokens() -> impl TypedValueParser<Value = u64> {
     value_parser!(u64).range(1..=u64::from(u32::MAX))
+}
+
+fn age(text: &str) -> Result<Duration, humantime::DurationError> {
+    // Only in `M`, for months, does the case tell one unit from another.
+    let units = text.chars().map(|letter| if letter == 'M' { letter } else { letter.to_ascii_lowercase() });
+    humantime::parse_duration(units.collect::<String>().trim())
 }
 
 fn words(text: &str) -> Result<String, &'static str> {

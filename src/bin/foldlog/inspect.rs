@@ -5,6 +5,7 @@ use foldlog::{Node, SessionId, Status};
 use serde_json::{Value, json};
 
 use crate::{
+    accounts,
     args::Inspect,
     history::{Edit, History},
     page,
@@ -22,7 +23,8 @@ pub async fn run(args: Inspect) -> Result<()> {
         page::check_destination(path, [args.stored.location.store.as_ref()])?;
         page::write(path, id, &history)?;
     }
-    if args.json { terminal::json(&as_json(id, &history)) } else { print(id, &history) }
+    let bytes = store.size(id).await?;
+    if args.json { terminal::json(&as_json(id, &history, bytes)) } else { print(id, &history, bytes) }
 }
 
 /// A table of edits, which `replay` shows too.
@@ -47,7 +49,7 @@ pub fn print_edits(edits: &[Edit]) -> Result<()> {
     terminal::table([">Step", "Edit", ">Messages", ">Tokens before", ">after", ""], rows)
 }
 
-fn print(id: &SessionId, history: &History) -> Result<()> {
+fn print(id: &SessionId, history: &History, bytes: u64) -> Result<()> {
     let status = history.view.status();
     let route = history.view.header().map(|header| header.route());
     let log = [(status.next_seq, "event"), (history.messages, "message"), (history.steps.len() as u64, "step")];
@@ -56,14 +58,20 @@ fn print(id: &SessionId, history: &History) -> Result<()> {
         ("Session", id.to_string()),
         ("Route", route.map_or("none".into(), |route| format!("{} at {}", route.model, route.provider))),
         ("Log", log.map(|(number, noun)| counted(number, noun)).join(", ")),
+        ("Stored", counted(bytes, "byte")),
         ("Meter", meter(&status)),
         ("Never compacted", thousands(status.fixed_tokens)),
         ("Threshold", known(status.threshold)),
         ("Output cap", known(status.max_output)),
         ("Compactions", thousands(status.compactions)),
     ];
+    let parent = history.view.parent().map(|parent| ("Forked from", parent.to_string()));
+    let rows = rows.into_iter().chain(parent);
     let pins = history.view.pins().map(|(_, pin)| ("Pin", brief(&pin.to_plain_text(), 2 * PREVIEW)));
-    terminal::table(["", ""], rows.into_iter().chain(pins).map(|(name, value)| [name.into(), value]))?;
+    terminal::table(["", ""], rows.chain(pins).map(|(name, value)| [name.into(), value]))?;
+
+    terminal::line("")?;
+    accounts::print_bill(history.view.bill())?;
 
     terminal::line("")?;
     terminal::line(format!("Surface: {}", counted(status.nodes as u64, "message")))?;
@@ -93,7 +101,7 @@ pub fn label(node: &Node) -> String {
     }
 }
 
-fn as_json(id: &SessionId, history: &History) -> Value {
+fn as_json(id: &SessionId, history: &History, bytes: u64) -> Value {
     let surface = history.view.surface().iter().map(|node| {
         json!({
             "seq": node.seq,
@@ -110,6 +118,9 @@ fn as_json(id: &SessionId, history: &History) -> Value {
     json!({
         "session": id,
         "route": history.view.header().map(|header| header.route()),
+        "parent": history.view.parent(),
+        "bytes": bytes,
+        "bill": history.view.bill(),
         "meter": history.view.status(),
         "messages": history.messages,
         "steps": history.steps.len(),

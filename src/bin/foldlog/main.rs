@@ -3,10 +3,12 @@
 //! `replay` and `compact` feed a transcript to a runtime. The other commands work on a store, and
 //! `history` folds a log into what `inspect` and the page show.
 
+mod accounts;
 mod args;
 mod compact;
 mod estimate;
 mod feed;
+mod forget;
 mod history;
 mod inspect;
 mod page;
@@ -52,13 +54,15 @@ async fn run(command: Command) -> Result<()> {
     match command {
         Command::Replay(args) => replay::run(args).await,
         Command::Compact(args) => compact::run(args).await,
-        Command::Sessions(args) => stored::sessions(args).await,
+        Command::Sessions(args) => accounts::sessions(args).await,
         Command::Inspect(args) => inspect::run(args).await,
         Command::Export(args) => stored::export(args).await,
         Command::Search(args) => stored::search(args).await,
         Command::Verify(args) => stored::verify(args).await,
         Command::Delete(args) => stored::delete(args).await,
         Command::Rewind(args) => rewind::run(args).await,
+        Command::Redact(args) => forget::redact(args).await,
+        Command::Expire(args) => forget::expire(args).await,
         Command::Fork(args) => stored::fork(args).await,
         Command::Copy(args) => stored::copy(args).await,
         Command::Completions { shell } => {

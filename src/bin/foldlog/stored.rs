@@ -15,8 +15,8 @@ use futures_util::TryStreamExt;
 use serde_json::json;
 
 use crate::{
-    args::{Copy, Export, Fork, Location, Search, Sessions, Stored, Verify},
-    terminal::{self, brief, counted, thousands},
+    args::{Copy, Export, Fork, Location, Search, Stored, Verify},
+    terminal::{self, brief, counted},
 };
 
 const PAGE: usize = 1000;
@@ -49,21 +49,13 @@ impl Stored {
     }
 }
 
-pub async fn sessions(args: Sessions) -> Result<()> {
-    let store = args.location.read().await?;
-    let sessions = list(&*store, args.after.as_ref(), args.limit.unwrap_or(usize::MAX)).await?;
-    if args.json {
-        return terminal::json(&sessions);
-    }
-    let date = |millis| httpdate::fmt_http_date(UNIX_EPOCH + Duration::from_millis(millis).min(LAST_DATE));
-    let rows = sessions.iter().map(|session| {
-        let updated = if session.events == 0 { "never".into() } else { date(session.updated_ms) };
-        [session.id.to_string(), thousands(session.events), updated]
-    });
-    terminal::table(["Session", ">Events", "Updated"], rows)
+/// When a session was last written to.
+pub fn updated(session: &SessionInfo) -> String {
+    let date = UNIX_EPOCH + Duration::from_millis(session.updated_ms).min(LAST_DATE);
+    if session.events == 0 { "never".into() } else { httpdate::fmt_http_date(date) }
 }
 
-async fn list(store: &dyn Store, after: Option<&SessionId>, limit: usize) -> Result<Vec<SessionInfo>, StoreError> {
+pub async fn list(store: &dyn Store, after: Option<&SessionId>, limit: usize) -> Result<Vec<SessionInfo>, StoreError> {
     let mut sessions: Vec<SessionInfo> = Vec::new();
     while sessions.len() < limit {
         let after = sessions.last().map(|session| &session.id).or(after);

@@ -117,12 +117,20 @@ impl HttpSummarizer {
             && let Some(bytes) = response.chunk().await.map_err(|error| SummaryError::Broken(client::cause(error)))?
         {
             call.heartbeat();
-            reader.push(&bytes).map_err(|fault| self.failure(fault))?;
+            let pushed = reader.push(&bytes);
+            if let Some(usage) = reader.usage() {
+                call.report_usage(usage);
+            }
+            pushed.map_err(|fault| self.failure(fault))?;
             limits::SUMMARY_BYTES
                 .check(reader.message_bytes())
                 .map_err(|limit| self.failure(StreamFault::Limit(limit)))?;
         }
-        answer::summary_in(&reader.finish().map_err(|fault| self.failure(fault))?)
+        let reply = reader.finish().map_err(|fault| self.failure(fault))?;
+        if let Some(usage) = reply.usage {
+            call.report_usage(usage);
+        }
+        answer::summary_in(&reply)
     }
 
     fn failure(&self, fault: StreamFault) -> SummaryError {

@@ -151,6 +151,37 @@ impl Store for PostgresStore {
         let sql = "DELETE FROM foldlog_sessions WHERE id = $1 RETURNING key";
         self.0.db.query(sql, &[(&id.as_str(), Type::TEXT)]).await?.pop().map(drop).ok_or(StoreError::NoSession)
     }
+
+    async fn delete_unchanged(&self, id: &SessionId, events: u64) -> Result<(), StoreError> {
+        self.owner()?;
+        let sql = "DELETE FROM foldlog_sessions WHERE id = $1 AND events <= $2 RETURNING key";
+        if self.0.db.query(sql, &[(&id.as_str(), Type::TEXT), (&signed(events), Type::INT8)]).await?.is_empty() {
+            // This fails if the reason is that there is no such session.
+            self.read(id, 0, 0).await?;
+            return Err(StoreError::Conflict);
+        }
+        Ok(())
+    }
+
+    async fn rewrite(
+        &self,
+        id: &SessionId,
+        epoch: Epoch,
+        changed: &[Event],
+        events: &[Event],
+        snapshot: &Snapshot,
+    ) -> Result<(), StoreError> {
+        let batch = Batch::rewriting(changed, events, snapshot).await?;
+        self.0.db.in_time(self.owner()?.writer.append(&self.0.db, id, signed(epoch), batch)).await
+    }
+
+    async fn size(&self, id: &SessionId) -> Result<u64, StoreError> {
+        let sql = "SELECT (SELECT coalesce(sum(octet_length(record)), 0) FROM foldlog_events WHERE session = key)
+                        + (SELECT coalesce(sum(octet_length(record)), 0) FROM foldlog_snapshots WHERE session = key)
+                   FROM foldlog_sessions WHERE id = $1";
+        let row = self.0.db.query(sql, &[(&id.as_str(), Type::TEXT)]).await?.pop().ok_or(StoreError::NoSession)?;
+        row.try_get(0).map(unsigned).map_err(failure)
+    }
 }
 
 impl fmt::Debug for PostgresStore {

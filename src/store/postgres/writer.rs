@@ -49,6 +49,14 @@ const RAISE: &str = ",
         WHERE version < needed
     )";
 
+/// Puts changed records in the place of stored ones. It too is left out unless it is needed.
+const CHANGE: &str = ",
+    changed AS (
+        UPDATE foldlog_events e SET record = change.record
+        FROM unnest($12, $13, $14) AS change (n, seq, record) JOIN passed USING (n)
+        WHERE e.session = passed.key AND e.seq = change.seq
+    )";
+
 struct Append {
     id: SessionId,
     epoch: i64,
@@ -126,10 +134,28 @@ fn next_group(waiting: &mut Vec<Job>) -> Vec<Job> {
     let mut ids = HashSet::new();
     let mut bytes = 0;
     let joins = |Job { append, .. }: &mut Job| {
+        bytes += append.batch.changed.iter().map(|(_, record)| record.len()).sum::<usize>();
         bytes += append.batch.records.iter().chain(&append.batch.snapshot).map(Vec::len).sum::<usize>();
         (ids.is_empty() || bytes <= GROUP_BYTES) && ids.insert(append.id.clone())
     };
     waiting.extract_if(.., joins).collect()
+}
+
+/// The records of a group, as one array for each column.
+#[derive(Default)]
+struct Records<'a> {
+    /// The number of each record's append in the group.
+    numbers: Vec<i64>,
+    seqs: Vec<i64>,
+    records: Vec<&'a [u8]>,
+}
+
+impl<'a> Records<'a> {
+    fn push(&mut self, number: i64, seq: i64, record: &'a [u8]) {
+        self.numbers.push(number);
+        self.seqs.push(seq);
+        self.records.push(record);
+    }
 }
 
 /// The numbers, from 1, of the appends that were made.
@@ -137,12 +163,14 @@ async fn commit(db: &Db, lease: Duration, appends: &[Arc<Append>]) -> Result<Has
     fn column<'a, T>(appends: &'a [Arc<Append>], value: impl Fn(&'a Append) -> T) -> Vec<T> {
         appends.iter().map(|append| value(append)).collect()
     }
-    let (mut numbers, mut seqs, mut records) = (Vec::new(), Vec::new(), Vec::new());
+    let mut added = Records::default();
+    let mut changed = Records::default();
     for (Append { batch, .. }, n) in appends.iter().map(Arc::as_ref).zip(1_i64..) {
         for (record, offset) in batch.records.iter().zip(0..) {
-            numbers.push(n);
-            seqs.push(batch.first.map(|first| first.saturating_add(offset)));
-            records.push(record.as_slice());
+            added.push(n, batch.first.unwrap_or_default().saturating_add(offset), record);
+        }
+        for (seq, record) in &batch.changed {
+            changed.push(n, *seq, record);
         }
     }
     let params: &Params = &[
@@ -152,12 +180,21 @@ async fn commit(db: &Db, lease: Duration, appends: &[Arc<Append>]) -> Result<Has
         (&column(appends, |append| append.batch.first), Type::INT8_ARRAY),
         (&column(appends, |append| signed(append.batch.records.len())), Type::INT8_ARRAY),
         (&column(appends, |append| append.batch.updated_ms), Type::INT8_ARRAY),
-        (&numbers, Type::INT8_ARRAY),
-        (&seqs, Type::INT8_ARRAY),
-        (&records, Type::BYTEA_ARRAY),
+        (&added.numbers, Type::INT8_ARRAY),
+        (&added.seqs, Type::INT8_ARRAY),
+        (&added.records, Type::BYTEA_ARRAY),
         (&column(appends, |append| append.batch.snapshot.as_deref()), Type::BYTEA_ARRAY),
         (&column(appends, |append| i32::from(append.batch.version)), Type::INT4_ARRAY),
+        (&changed.numbers, Type::INT8_ARRAY),
+        (&changed.seqs, Type::INT8_ARRAY),
+        (&changed.records, Type::BYTEA_ARRAY),
     ];
     let raise = if appends.iter().any(|append| append.batch.version > FIRST_VERSION) { RAISE } else { "" };
-    Ok(db.query(&format!("{APPEND}{raise} SELECT n FROM passed"), params).await?.iter().map(|row| row.get(0)).collect())
+    let change = if changed.records.is_empty() { "" } else { CHANGE };
+    Ok(db
+        .query(&format!("{APPEND}{raise}{change} SELECT n FROM passed"), params)
+        .await?
+        .iter()
+        .map(|row| row.get(0))
+        .collect())
 }

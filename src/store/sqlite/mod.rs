@@ -19,7 +19,7 @@ use self::{
 };
 use super::{
     Epoch, SessionId, SessionInfo, Snapshot, Store, StoreError,
-    rows::{Batch, PAGE_BYTES, Page, blocking, session_info, signed},
+    rows::{Batch, PAGE_BYTES, Page, blocking, session_info, signed, unsigned},
 };
 use crate::{lock::lock, log::Event, model::Seq};
 
@@ -161,7 +161,38 @@ impl Store for SqliteStore {
     }
 
     async fn delete(&self, id: &SessionId) -> Result<(), StoreError> {
-        self.write(id, Write::Delete).await.map(drop)
+        self.delete_unchanged(id, u64::MAX).await
+    }
+
+    async fn delete_unchanged(&self, id: &SessionId, events: u64) -> Result<(), StoreError> {
+        self.write(id, Write::Delete { most_events: events }).await.map(drop)
+    }
+
+    async fn rewrite(
+        &self,
+        id: &SessionId,
+        epoch: Epoch,
+        changed: &[Event],
+        events: &[Event],
+        snapshot: &Snapshot,
+    ) -> Result<(), StoreError> {
+        self.write(id, Write::Append(epoch, Batch::rewriting(changed, events, snapshot).await?)).await.map(drop)
+    }
+
+    async fn purge(&self) -> Result<(), StoreError> {
+        self.0.writer.as_ref().ok_or(StoreError::ReadOnly)?.purge().await
+    }
+
+    async fn size(&self, id: &SessionId) -> Result<u64, StoreError> {
+        let id = id.clone();
+        self.query(move |db| {
+            let sql = "SELECT (SELECT coalesce(sum(length(record)), 0) FROM events WHERE session = key)
+                            + (SELECT coalesce(sum(length(record)), 0) FROM snapshots WHERE session = key)
+                       FROM sessions WHERE id = ?";
+            let bytes = db.query_row(sql, [id.as_str()], |row| row.get(0)).optional().map_err(failure)?;
+            bytes.map(unsigned).ok_or(StoreError::NoSession)
+        })
+        .await
     }
 }
 

@@ -17,14 +17,14 @@ use crate::{
     model::StoreError,
     store::{
         Epoch, SessionId,
-        rows::{Batch, signed, unsigned},
+        rows::{Batch, blocking, signed, unsigned},
     },
 };
 
 pub(super) enum Write {
     Acquire,
     Append(Epoch, Batch),
-    Delete,
+    Delete { most_events: u64 },
 }
 
 /// The session's epoch when it was written to, or why it was not.
@@ -65,6 +65,18 @@ impl Writer {
             tokio::task::spawn_blocking(|| task.run());
         }
         outcome.await.map_err(|_| StoreError::unavailable("its writer stopped"))?
+    }
+
+    /// `secure_delete` is not enough: when SQLite moves a row to another page, it may leave a copy in the
+    /// unused part of the old one.
+    pub(super) async fn purge(&self) -> Result<(), StoreError> {
+        let db = self.db.clone();
+        blocking(move || {
+            let db = lock(&db);
+            db.execute_batch("VACUUM").map_err(failure)?;
+            empty_wal(&db)
+        })
+        .await
     }
 }
 
@@ -108,8 +120,13 @@ impl Drop for WriteTask {
 fn write_group(db: &mut Connection, jobs: &[Job]) -> Vec<Outcome> {
     match commit(db, jobs).map_err(failure) {
         Ok(outcomes) => {
-            if jobs.iter().zip(&outcomes).any(|(job, outcome)| matches!(job.write, Write::Delete) && outcome.is_ok()) {
-                empty_wal(db);
+            if jobs
+                .iter()
+                .zip(&outcomes)
+                .any(|(job, outcome)| matches!(job.write, Write::Delete { .. }) && outcome.is_ok())
+                && let Err(error) = empty_wal(db)
+            {
+                tracing::warn!(%error, "a deleted session stays in the write-ahead log until that can be emptied");
             }
             outcomes
         }
@@ -142,11 +159,14 @@ fn apply(db: &Connection, job: &Job) -> rusqlite::Result<Outcome> {
             Ok(*epoch)
         }
         (Write::Append(..), _) => Err(StoreError::Fenced),
-        (Write::Delete, Some((key, epoch, _))) => {
+        (Write::Delete { most_events }, Some((_, _, events))) if events > signed(*most_events) => {
+            Err(StoreError::Conflict)
+        }
+        (Write::Delete { .. }, Some((key, epoch, _))) => {
             delete(db, key)?;
             Ok(unsigned(epoch))
         }
-        (Write::Delete, None) => Err(StoreError::NoSession),
+        (Write::Delete { .. }, None) => Err(StoreError::NoSession),
     })
 }
 
@@ -166,6 +186,10 @@ fn append(db: &Connection, key: i64, next: i64, batch: &Batch) -> rusqlite::Resu
     for (record, seq) in batch.records.iter().zip(next..) {
         insert.execute(params![key, seq, record])?;
     }
+    for (seq, record) in &batch.changed {
+        db.prepare_cached("UPDATE events SET record = ? WHERE session = ? AND seq = ?")?
+            .execute(params![record, key, seq])?;
+    }
     db.prepare_cached("UPDATE sessions SET events = events + ?, updated_ms = coalesce(?, updated_ms) WHERE key = ?")?
         .execute(params![signed(batch.records.len()), batch.updated_ms, key])?;
     if let Some(record) = &batch.snapshot {
@@ -180,10 +204,8 @@ fn delete(db: &Connection, key: i64) -> rusqlite::Result<()> {
     db.execute("DELETE FROM sessions WHERE key = ?", [key]).map(drop)
 }
 
-/// The WAL holds earlier versions of pages, and with them the text of a deleted session.
-fn empty_wal(db: &Connection) {
-    let blocked = db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0));
-    if !matches!(blocked, Ok(false)) {
-        tracing::warn!(error = ?blocked.err(), "a deleted session stays in the write-ahead log until that can be emptied");
-    }
+/// The WAL holds earlier versions of pages, and with them text that was deleted or redacted.
+fn empty_wal(db: &Connection) -> Result<(), StoreError> {
+    let blocked: bool = db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0)).map_err(failure)?;
+    if blocked { Err(StoreError::Locked) } else { Ok(()) }
 }

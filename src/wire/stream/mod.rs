@@ -8,7 +8,7 @@ use self::sse::{Frame, Parser};
 use super::{Ending, Reply, form, is_error};
 use crate::{
     limits::{self, Limit},
-    model::{Api, json::Raw, text},
+    model::{Api, Usage, json::Raw, text},
 };
 
 /// How much of an unknown finish reason is kept for an error message.
@@ -128,6 +128,12 @@ impl StreamReader {
     /// The bytes of the strings in the message so far.
     pub(crate) fn message_bytes(&self) -> usize {
         self.gather.progress().bytes
+    }
+
+    /// What the provider has reported so far.
+    pub(crate) fn usage(&self) -> Option<Usage> {
+        let counts = &self.gather.progress().usage;
+        if counts.is_empty() { None } else { Usage::from_json(&Value::Object(counts.clone())) }
     }
 
     /// The reply, once the body has ended.

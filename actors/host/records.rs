@@ -1,0 +1,40 @@
+//! What a host adds to a session's bill, and removes from its log.
+
+use super::Session;
+use crate::{
+    actors::session::SessionMessage,
+    engine::Engine,
+    log::{EventKind, Redaction},
+    model::{Charge, Error, Purpose, Usage},
+    store,
+};
+
+impl Session {
+    /// Adds to the [bill](crate::SessionView::bill) a step that left no reply to append, because it failed
+    /// or was stopped. [`StreamAssembler::usage`](crate::provider::StreamAssembler::usage) gives what a
+    /// stream had reported by then.
+    pub async fn record_failed_step(&self, usage: Usage) -> Result<(), Error> {
+        let spend = move |engine: &Engine| {
+            let charge = Charge::new(Purpose::FailedStep, engine.state().route(), usage);
+            Ok((vec![EventKind::Spend(charge.into())], ()))
+        };
+        self.admitted()?.transact(false, spend).await
+    }
+
+    /// Replaces a text with `[redacted]` throughout the log, the snapshot and the surface, as
+    /// [`store::redact`] does. An open turn goes on, and a compaction under way is called off.
+    ///
+    /// Earlier signed thinking is no longer sent. A [`Request`](crate::Request) or a view that the host
+    /// already holds is not changed. After a failure it is safe to call again.
+    pub async fn redact(&self, text: &str) -> Result<Redaction, Error> {
+        let redactor = store::redactor(text).await?;
+        let link = self.admitted()?;
+        let done = link.ask(|answer| SessionMessage::Redact(redactor, answer)).await?;
+        // Its summary could no longer be committed, and its further calls would send the text again.
+        if !done.events.is_empty() {
+            self.cancel().await;
+        }
+        link.store().purge().await?;
+        Ok(done)
+    }
+}
