@@ -10,7 +10,11 @@ use std::{
 
 use futures_util::FutureExt;
 use ractor::{ActorCell, RpcReplyPort};
-use tokio::{sync::oneshot, task::JoinError};
+use tokio::{
+    runtime::{Handle, RuntimeFlavor},
+    sync::oneshot,
+    task::JoinError,
+};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::model::{Error, tuning::runtime::ATTEMPTS};
@@ -24,7 +28,7 @@ pub(super) struct Lifecycle {
     /// Work outside the actors that shutdown waits for.
     pub(super) tasks: TaskTracker,
     /// A handle may be used, or dropped, on a thread that is outside the tokio runtime.
-    pub(super) tokio: tokio::runtime::Handle,
+    pub(super) tokio: Handle,
     crashes: AtomicUsize,
 }
 
@@ -35,7 +39,7 @@ impl Lifecycle {
             closing: CancellationToken::new(),
             closed: CancellationToken::new(),
             tasks: TaskTracker::new(),
-            tokio: tokio::runtime::Handle::current(),
+            tokio: Handle::current(),
             crashes: AtomicUsize::new(0),
         }
     }
@@ -145,6 +149,16 @@ pub(super) async fn compute<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Error> {
     if slow { blocking(work).await } else { Ok(work()) }
+}
+
+/// Awaits a host's future, which may block its thread. The worker's other tasks move to another thread
+/// whenever it is polled. A runtime of one thread has nowhere to move them.
+pub(super) async fn host_code<T>(future: impl Future<Output = T>) -> T {
+    if Handle::current().runtime_flavor() != RuntimeFlavor::MultiThread {
+        return future.await;
+    }
+    let mut future = std::pin::pin!(future);
+    std::future::poll_fn(|cx| tokio::task::block_in_place(|| future.as_mut().poll(cx))).await
 }
 
 pub(super) async fn unless_cancelled<T>(

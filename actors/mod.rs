@@ -10,7 +10,7 @@
 //! | `compaction` | Carrying out what the engine decides, with the host's backend and hooks |
 //! | `pressure` | The PressureMonitor |
 //! | `host` | `Session`, `Turn` and the host's messages |
-//! | `supervisor`, `runtime` | Restarts, putting sessions away, and the builder |
+//! | `supervisor`, `tenant`, `runtime` | Restarts, putting sessions away, tenants, and the builder |
 
 mod compaction;
 mod host;
@@ -21,6 +21,7 @@ mod runtime;
 mod session;
 mod summarizer;
 mod supervisor;
+mod tenant;
 mod worker;
 
 pub use self::{
@@ -29,4 +30,5 @@ pub use self::{
     pressure::Recovery,
     runtime::{Builder, Runtime, Stats},
     supervisor::RuntimeMessage,
+    tenant::Tenant,
 };

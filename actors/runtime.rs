@@ -5,19 +5,19 @@ use std::{fmt, sync::Arc, time::Duration};
 use ractor::{Actor, ActorCell, ActorRef};
 
 use super::{
-    compaction::{Backend, Hooks, Services},
+    compaction::{Backend, Hooks, HostBackend, Services},
     host::{Monitor, Session},
     lifecycle::{Lifecycle, blocking},
     pressure::PressureMonitor,
-    session::{Environment, SessionMessage},
-    summarizer::Lane,
+    session::{Environment, SessionMessage, Sizers},
+    summarizer::{Lane, Pool},
     supervisor::{Directory, Options, RuntimeMessage, Supervisor},
+    tenant::Tenant,
     worker::Worker,
 };
 use crate::{
     meter::TokenCounter,
     model::{Error, SessionId},
-    policy,
     provider::Summarizer,
     settings::Settings,
     store::{self, MemoryStore, SessionInfo, Store, StoreError},
@@ -29,6 +29,7 @@ use crate::{
 #[derive(Clone)]
 pub struct Runtime {
     directory: Arc<Directory>,
+    options: Options,
     actor: ActorRef<RuntimeMessage>,
 }
 
@@ -61,6 +62,7 @@ impl Runtime {
                 summary_timeout: Duration::from_secs(300),
                 summary_queue: 4096,
                 hook_timeout: Duration::from_secs(30),
+                step_deadline: Duration::from_secs(120),
             },
         }
     }
@@ -71,6 +73,29 @@ impl Runtime {
         port.link().admit()?;
         port.link().ask_retrying(SessionMessage::Open).await?;
         Ok(Session::new(port))
+    }
+
+    /// Opens a session of this tenant, or creates one. A session that belongs to another, or that has
+    /// history and no tenant, is [`Error::WrongTenant`].
+    pub async fn tenant_session(&self, tenant: &str, id: impl AsRef<str>) -> Result<Session, Error> {
+        let tenant: Arc<str> = SessionId::new(tenant)?.as_str().into();
+        let session = self.session(id).await?;
+        let port = self.directory.port(session.id().clone());
+        port.link().transact(false, |engine| engine.set_tenant(tenant, false)).await?;
+        Ok(session)
+    }
+
+    /// Adds a tenant, or replaces the one of this name. Its sessions follow from their next request on. A
+    /// name is any text of up to 256 bytes with no control character. It is stored, so it must not be a key.
+    pub fn set_tenant(&self, name: &str, tenant: Tenant) -> Result<(), Error> {
+        tenant.register(name, &self.directory, self.options.pool(true))
+    }
+
+    /// Forgets a tenant's settings and summarizers, once the calls under way have ended. Its sessions go
+    /// on under the runtime's settings, with digests.
+    pub fn remove_tenant(&self, name: &str) {
+        self.directory.services.tenant_lanes.remove(name);
+        self.directory.environment.sizers.remove(name);
     }
 
     /// Removes a session and its log for good. Afterwards it reads as empty, and a write by a handle or
@@ -111,9 +136,12 @@ impl Runtime {
 
     /// What it is doing now.
     pub fn stats(&self) -> Stats {
+        let services = &self.directory.services;
+        let queued = |lanes: &[Arc<Lane>]| lanes.iter().map(|lane| lane.queued()).sum::<usize>();
         Stats {
             live_sessions: self.directory.live().len(),
-            queued_summaries: self.directory.services.lanes.iter().map(Lane::queued).sum(),
+            queued_summaries: queued(&services.lanes)
+                + services.tenant_lanes.iter().map(|lanes| queued(&lanes)).sum::<usize>(),
             restarts: self.directory.lifecycle().crashes(),
         }
     }
@@ -165,7 +193,7 @@ impl Builder {
 
     /// Puts another backend behind the three operations.
     pub fn backend(self, backend: impl Backend) -> Self {
-        Self { backend: Some(Arc::new(backend)), ..self }
+        Self { backend: Some(Arc::new(HostBackend(backend))), ..self }
     }
 
     /// Called before and after each compaction.
@@ -197,6 +225,13 @@ impl Builder {
         self
     }
 
+    /// How long a step may wait for a summary. After that the digest stands in, and the summary takes its
+    /// place when it is done. The default is two minutes. The `reference` preset has no deadline.
+    pub fn step_deadline(mut self, deadline: Duration) -> Self {
+        self.options.step_deadline = deadline;
+        self
+    }
+
     /// How many calls may wait for each summarizer. Half is kept for blocked steps. The default is 4,096.
     pub fn summary_queue(mut self, calls: usize) -> Self {
         self.options.summary_queue = calls;
@@ -214,9 +249,9 @@ impl Builder {
         let Self { store, settings, summarizers, counter, backend, hooks, parent, options } = self;
         settings.validate()?;
         let lifecycle = Arc::new(Lifecycle::new());
-        let lane = |summarizer| Lane::new(summarizer, options.summary_queue, &lifecycle);
+        let lane = |summarizer| Lane::whole(Pool::new(summarizer, options.pool(false), &lifecycle));
         let lanes: Vec<_> = summarizers.into_iter().map(lane).collect();
-        settings.check_summarizers(&lanes.iter().map(|lane| &*lane.profile.provider).collect::<Vec<_>>())?;
+        settings.check_summarizers(&lanes.iter().map(|lane| &*lane.pool.profile.provider).collect::<Vec<_>>())?;
         if counter.is_none() {
             // Loads the preset's tokenizer now, so that no step waits for it.
             let preset = settings.preset;
@@ -224,8 +259,15 @@ impl Builder {
         }
         let monitor = PressureMonitor { backend };
         let directory = Arc::new(Directory::new(
-            Environment { store, sizer: policy::sizer(settings.into(), counter), lifecycle: lifecycle.clone() },
-            Services { pruner: Worker::new(&lifecycle), lanes, hooks, hook_timeout: options.hook_timeout },
+            Environment { store, sizers: Sizers::new(settings, counter), lifecycle: lifecycle.clone() },
+            Services {
+                pruner: Worker::new(&lifecycle),
+                lanes: lanes.into(),
+                tenant_lanes: Default::default(),
+                step_deadline: options.step_deadline,
+                hooks,
+                hook_timeout: options.hook_timeout,
+            },
             Monitor { worker: Worker::new(&lifecycle), backend: monitor.backend() },
         ));
         let supervisor = Supervisor { directory: directory.clone(), monitor, options };
@@ -235,7 +277,7 @@ impl Builder {
         };
         // Only a parent that has stopped can make this fail.
         let (actor, _) = started.map_err(|_| Error::ShutDown)?;
-        Ok(Runtime { directory, actor })
+        Ok(Runtime { directory, options, actor })
     }
 }
 

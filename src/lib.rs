@@ -56,7 +56,7 @@ pub use tokio_util::sync::CancellationToken;
 pub use self::{
     actors::{
         Backend, Builder, CommandReply, Compactor, HookError, Hooks, Recovery, Runtime, RuntimeMessage, Session,
-        SessionRequest, StandardBackend, Stats, Subscription, Synced, Turn, Upcoming, Verdict,
+        SessionRequest, StandardBackend, Stats, Subscription, Synced, Tenant, Turn, Upcoming, Verdict,
     },
     engine::{History, Overlap, RewindTo, SessionView},
     log::{
@@ -85,4 +85,5 @@ pub use self::{
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/embedding.md")]
 #[doc = include_str!("../docs/model-tools.md")]
+#[doc = include_str!("../docs/tenants.md")]
 struct Manual;

@@ -19,6 +19,7 @@ const ACTORS: &[&str] = &[
     "pressure",
     "host",
     "supervisor",
+    "tenant",
     "runtime",
 ];
 

@@ -14,7 +14,7 @@ use super::{
     moves,
 };
 use crate::{
-    actors::lifecycle::{compute, unless_cancelled},
+    actors::lifecycle::{compute, host_code, unless_cancelled},
     engine::{Chosen, Engine, SessionView},
     lock::lock,
     log::{Compaction, EventKind, Trigger},
@@ -48,6 +48,24 @@ pub trait Backend: Send + Sync + 'static {
 pub struct StandardBackend;
 
 impl Backend for StandardBackend {}
+
+/// A host's backend, whose check before each step runs in the runtime's tasks and so must not block a worker.
+pub(in crate::actors) struct HostBackend<B>(pub(in crate::actors) B);
+
+#[async_trait]
+impl<B: Backend> Backend for HostBackend<B> {
+    async fn compact_if_needed(&self, compactor: &Compactor) -> Result<Option<Compaction>, Error> {
+        host_code(self.0.compact_if_needed(compactor)).await
+    }
+
+    async fn compact_now(&self, compactor: &Compactor) -> Result<Option<Compaction>, Error> {
+        self.0.compact_now(compactor).await
+    }
+
+    async fn compact_region(&self, compactor: &Compactor, range: RangeInclusive<usize>) -> Result<Compaction, Error> {
+        self.0.compact_region(compactor, range).await
+    }
+}
 
 /// What a [`Backend`] can do with the session that it was called for. The bracket, the lock, the
 /// hooks and the checkpoint are taken care of.
@@ -157,7 +175,7 @@ impl Compactor {
             }
             outcome
         };
-        let outcome = self.session.link.lifecycle().guarded("monitor", work).await;
+        let outcome = self.session.link.lifecycle().guarded("monitor", self.session.with_deadline(work)).await;
         (outcome, std::mem::take(&mut *lock(&self.notes)).preset_applied)
     }
 
@@ -181,7 +199,7 @@ impl Compactor {
         let engine = self.session.link.engine().await?;
         let Some(span) = compute(engine.is_large(), move || engine.worthwhile_span()).await?? else { return Ok(None) };
         self.notice(answers::NOTICE).await?;
-        self.region(span.start..=span.end - 1).await.map(Some)
+        self.session.with_deadline(self.region(span.start..=span.end - 1)).await.map(Some)
     }
 }
 

@@ -13,6 +13,8 @@ use crate::{
 #[derive(Clone)]
 enum Phase {
     Writing,
+    /// The digest has stood in for it, and it is still being written. No step waits for it.
+    Following,
     /// The summary is made, and waits for a good moment to be committed.
     Ready,
     Committed(Compaction),
@@ -34,16 +36,26 @@ pub(super) struct BackgroundTask {
 }
 
 impl Background {
-    pub(super) fn new(stop: CancellationToken) -> (Self, BackgroundTask) {
-        let (sender, phase) = watch::channel(Phase::Writing);
+    /// `follows` says that a digest has already stood in for it.
+    pub(super) fn new(stop: CancellationToken, follows: bool) -> (Self, BackgroundTask) {
+        let (sender, phase) = watch::channel(if follows { Phase::Following } else { Phase::Writing });
         let urgency = Urgency::default();
         (Self { phase, stop: stop.clone(), urgency: urgency.clone() }, BackgroundTask { phase: sender, stop, urgency })
     }
 
+    pub(super) fn is_over(&self) -> bool {
+        self.phase.has_changed().is_err()
+    }
+
+    pub(super) fn is_following(&self) -> bool {
+        !self.is_over() && matches!(*self.phase.borrow(), Phase::Following)
+    }
+
+    /// What a step can get out of it.
     pub(super) fn status(&self) -> BackgroundSummary {
-        let is_over = self.phase.has_changed().is_err();
         match *self.phase.borrow() {
-            _ if is_over => BackgroundSummary::None,
+            _ if self.is_over() => BackgroundSummary::None,
+            Phase::Following => BackgroundSummary::None,
             Phase::Writing => BackgroundSummary::Running,
             Phase::Ready | Phase::Committed(_) => BackgroundSummary::Ready,
         }
@@ -53,6 +65,13 @@ impl Background {
     pub(super) async fn commit(self) -> Option<Compaction> {
         self.urgency.raise();
         self.outcome().await
+    }
+
+    /// The same for a step, which gives up if the summary turns out to need more calls.
+    pub(super) async fn commit_for_step(self) -> Option<Compaction> {
+        self.urgency.raise();
+        let is_following = self.phase.clone().wait_for(|phase| matches!(phase, Phase::Following)).await.is_ok();
+        if is_following { None } else { self.outcome().await }
     }
 
     /// Calls it off, and waits until it has let go of the lock.
@@ -78,6 +97,10 @@ impl BackgroundTask {
             () = self.urgency.raised() => Ok(()),
             () = link.until(|head| !head.in_turn) => Ok(()),
         }
+    }
+
+    pub(super) fn resume_following(&self) {
+        self.phase.send_replace(Phase::Following);
     }
 
     pub(super) fn committed(self, compaction: Compaction) {

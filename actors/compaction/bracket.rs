@@ -1,5 +1,7 @@
 //! A bracket: the lock of one compaction, from its start event to its end event.
 
+use std::sync::Arc;
+
 use crate::{
     actors::{
         lifecycle::Answer,
@@ -18,7 +20,7 @@ pub(super) struct Bracket {
     id: Seq,
     chosen: Chosen,
     /// What its calls have used, which is logged however it ends.
-    pub(super) tally: Tally,
+    pub(super) tally: Arc<Tally>,
     /// `None` once the end is logged.
     claim: Option<Claim>,
 }
@@ -29,7 +31,7 @@ impl Bracket {
         let own = link.clone();
         // The bracket is made inside the answer, so that it is closed even if this future is dropped first.
         let bracket =
-            move |claim: Claim| Self { link: own, id: claim.id(), chosen, tally: Tally::default(), claim: Some(claim) };
+            move |claim: Claim| Self { link: own, id: claim.id(), chosen, tally: Arc::default(), claim: Some(claim) };
         link.ask(|answer| SessionMessage::BeginCompaction(message, answer.converting(bracket))).await
     }
 

@@ -6,11 +6,13 @@ use std::{
     time::Duration,
 };
 
+use dashmap::DashMap;
 use tokio_util::{sync::CancellationToken, task::task_tracker::TaskTrackerToken};
 
 use super::{
     background::{Background, BackgroundTask},
     hooks::Hooks,
+    waiting::Waiting,
 };
 use crate::{
     actors::{
@@ -26,10 +28,15 @@ use crate::{
     policy::{Availability, BackgroundSummary, SummarizerStatus, rewrite::Rewriter},
 };
 
+type Lanes = Arc<[Arc<Lane>]>;
+
 /// What the compactions of all sessions use.
 pub(in crate::actors) struct Services {
     pub(in crate::actors) pruner: Arc<Worker<Propose>>,
-    pub(in crate::actors) lanes: Vec<Lane>,
+    /// For the sessions that have no tenant.
+    pub(in crate::actors) lanes: Lanes,
+    pub(in crate::actors) tenant_lanes: DashMap<Arc<str>, Lanes>,
+    pub(in crate::actors) step_deadline: Duration,
     pub(in crate::actors) hooks: Option<Arc<dyn Hooks>>,
     pub(in crate::actors) hook_timeout: Duration,
 }
@@ -37,6 +44,7 @@ pub(in crate::actors) struct Services {
 pub(in crate::actors) struct Coordinator {
     pub(in crate::actors) link: Link,
     pub(super) services: Arc<Services>,
+    pub(super) waiting: Waiting,
     history: Mutex<History>,
 }
 
@@ -80,7 +88,7 @@ impl Coordinator {
             vetoes: Breaker::after_failures(1),
             cancel: link.lifecycle().closing.child_token(),
         };
-        Self { link, services, history: history.into() }
+        Self { link, services, waiting: Waiting::default(), history: history.into() }
     }
 
     /// A scope that any later [`cancel`](Self::cancel) calls off.
@@ -96,19 +104,23 @@ impl Coordinator {
     }
 
     pub(in crate::actors) fn summarizer_status(&self, engine: &Engine) -> SummarizerStatus {
-        let lane = Lane::choose(&self.services.lanes, engine).map(|(lane, _)| lane);
+        let lanes = self.lanes(engine);
+        let lane = Lane::choose(&lanes, engine).map(|(lane, _)| lane);
         let next = engine.state().next;
         let history = self.history();
         let failed = history.failures.is_resting(next);
         let vetoed = history.vetoes.is_resting(next);
         let background = history.background.as_ref().map_or(BackgroundSummary::None, Background::status);
+        let is_following = history.background.as_ref().is_some_and(Background::is_following);
         drop(history);
+        let is_late = is_following || self.waiting.is_overdue();
         let model = match lane {
             None => Availability::Absent,
-            Some(lane) if failed || lane.is_resting() => Availability::Resting,
+            Some(lane) if failed || is_late || lane.is_resting() => Availability::Resting,
             Some(_) => Availability::Ready,
         };
-        let discouraged = failed || vetoed || model == Availability::Resting || lane.is_some_and(Lane::is_crowded);
+        let discouraged =
+            failed || vetoed || model == Availability::Resting || lane.is_some_and(|lane| lane.is_crowded());
         SummarizerStatus { model, background, discouraged }
     }
 
@@ -117,14 +129,37 @@ impl Coordinator {
         self.background().is_some()
     }
 
-    /// Waits for the background summary to be committed, if one is under way.
-    pub(in crate::actors) async fn commit_background(&self) -> Option<Compaction> {
-        self.background()?.commit().await
+    /// Waits until no summary is under way in the background, and returns the last that was committed.
+    pub(in crate::actors) async fn settle(&self) -> Option<Compaction> {
+        let mut latest = None;
+        // One that comes too late for a step is followed by another.
+        while let Some(background) = self.background() {
+            latest = background.commit().await.or(latest);
+        }
+        latest
+    }
+
+    /// Has the background summary committed for a step, if one is under way.
+    pub(super) async fn commit_background(&self) -> Option<Compaction> {
+        self.background()?.commit_for_step().await
+    }
+
+    /// The summarizers that may be sent this session's text. A tenant that is not registered has none.
+    pub(super) fn lanes(&self, engine: &Engine) -> Lanes {
+        match &engine.state().tenant {
+            Some(tenant) => self.services.tenant_lanes.get(tenant).map(|lanes| lanes.clone()).unwrap_or_default(),
+            None => self.services.lanes.clone(),
+        }
+    }
+
+    /// Awaits the work of a step. After the deadline, the digest stands in for any summary that it waits for.
+    pub(super) async fn with_deadline<T>(&self, work: impl Future<Output = T>) -> T {
+        self.waiting.with_deadline(self.services.step_deadline, work).await
     }
 
     /// Makes room for a compaction that was asked for.
     pub(in crate::actors) async fn call_off_background(&self) {
-        if let Some(background) = self.background() {
+        while let Some(background) = self.background() {
             background.call_off().await;
         }
     }
@@ -165,12 +200,24 @@ impl Coordinator {
     /// Registers a new background summary, unless one is under way.
     pub(super) fn start_background(&self) -> Option<BackgroundTask> {
         let mut history = self.history();
-        if history.background.as_ref().is_some_and(|background| background.status() != BackgroundSummary::None) {
+        if history.background.as_ref().is_some_and(|background| !background.is_over()) {
             return None;
         }
-        let (background, task) = Background::new(history.cancel.child_token());
+        let (background, task) = Background::new(history.cancel.child_token(), false);
         history.background = Some(background);
         Some(task)
+    }
+
+    /// Registers a summary that follows its digest. It takes over from the compaction that it came from.
+    pub(super) fn start_follow_up(&self, cancel: &CancellationToken) -> BackgroundTask {
+        let mut history = self.history();
+        let (background, task) = Background::new(history.cancel.child_token(), true);
+        // That compaction may have been called off while its digest was being committed.
+        if cancel.is_cancelled() {
+            task.stop.cancel();
+        }
+        history.background = Some(background);
+        task
     }
 
     pub(super) fn history(&self) -> MutexGuard<'_, History> {
@@ -178,6 +225,6 @@ impl Coordinator {
     }
 
     fn background(&self) -> Option<Background> {
-        self.history().background.clone().filter(|background| background.status() != BackgroundSummary::None)
+        self.history().background.clone().filter(|background| !background.is_over())
     }
 }

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    actors::session::Link,
+    actors::{lifecycle::host_code, session::Link},
     engine::SessionView,
     log::{Compaction, Remedy, Trigger},
     model::SessionId,
@@ -68,7 +68,7 @@ pub(super) async fn run<T: Send + 'static>(
     timeout: Duration,
     hook: impl Future<Output = Result<T, HookError>> + Send + 'static,
 ) -> Option<T> {
-    let task = AbortOnDropHandle::new(tokio::spawn(hook));
+    let task = AbortOnDropHandle::new(tokio::spawn(host_code(hook)));
     let reason = match tokio::time::timeout(timeout, task).await {
         Ok(Ok(Ok(value))) => return Some(value),
         Ok(Ok(Err(error))) => error.to_string(),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
@@ -9,13 +10,15 @@ use super::{
     background::BackgroundTask,
     bracket::Bracket,
     coordinator::Coordinator,
+    follow_up::FollowUp,
     hooks::{self, Upcoming, Verdict},
-    writer,
+    outcome,
+    writer::Writer,
 };
 use crate::{
     actors::{
         lifecycle::{compute, unless_cancelled},
-        summarizer::{Lane, Tally, Urgency},
+        summarizer::{Lane, Urgency},
     },
     engine::{Chosen, Engine},
     log::{Compaction, Remedy},
@@ -43,7 +46,7 @@ pub(super) enum Author {
 }
 
 impl Job {
-    pub(super) async fn run(self, session: &Coordinator, cancel: &CancellationToken) -> Result<Compaction, Error> {
+    pub(super) async fn run(self, session: &Arc<Coordinator>, cancel: &CancellationToken) -> Result<Compaction, Error> {
         self.observed(session, cancel, None).await
     }
 
@@ -63,38 +66,24 @@ impl Job {
         session.link.lifecycle().tasks.spawn(work.in_current_span());
     }
 
-    /// Runs it, and reports how it ended to the trace, the metrics and the host's hook.
     async fn observed(
         self,
-        session: &Coordinator,
+        session: &Arc<Coordinator>,
         cancel: &CancellationToken,
         task: Option<&BackgroundTask>,
     ) -> Result<Compaction, Error> {
-        let trigger = self.chosen.trigger.name();
+        let trigger = self.chosen.trigger;
+        let background = task.is_some();
         let span =
-            tracing::info_span!("compaction", session = %session.link.id(), trigger, background = task.is_some());
+            tracing::info_span!("compaction", session = %session.link.id(), trigger = trigger.name(), background);
         let outcome = Box::pin(self.bracketed(session, cancel, task)).instrument(span.clone()).await;
-        let name = match &outcome {
-            Ok(compaction) if compaction.summary.digest => "digest",
-            Ok(_) => "summarized",
-            Err(error) => error.code().name(),
-        };
-        match &outcome {
-            Err(Error::Summary(_) | Error::Store(_) | Error::Crashed) => {
-                tracing::warn!(parent: &span, outcome = name, "a compaction failed");
-            }
-            _ => tracing::info!(parent: &span, outcome = name, "a compaction ended"),
-        }
-        metrics::counter!("foldlog_compactions_total", "trigger" => trigger, "outcome" => name).increment(1);
-        if let Ok(compaction) = &outcome {
-            call_after_hook(session, compaction.clone());
-        }
+        span.in_scope(|| outcome::report(session, trigger, &outcome));
         outcome
     }
 
     async fn bracketed(
         mut self,
-        session: &Coordinator,
+        session: &Arc<Coordinator>,
         cancel: &CancellationToken,
         task: Option<&BackgroundTask>,
     ) -> Result<Compaction, Error> {
@@ -102,55 +91,94 @@ impl Job {
         self.engine.begin_compaction(&self.chosen)?;
         unless_cancelled(cancel, self.consult_hook(session)).await?;
         let mut bracket = Bracket::open(&session.link, self.chosen.clone()).await?;
-
-        let summarizer = Lane::choose(&session.services.lanes, &self.engine);
-        let stands_in = matches!(self.author, Author::Digest) && summarizer.is_some();
-        let called = if matches!(self.author, Author::Summarizer) { summarizer } else { None };
-        let outcome = async {
-            let draft = match (&self.author, called) {
-                (Author::Host(text), _) => Draft::supplied(text.clone())?,
-                (_, None) => Draft::Digest,
-                (_, Some((lane, model))) => {
-                    unless_cancelled(cancel, self.write(session, lane, model, task, &bracket.tally)).await?
-                }
-            };
-            if let Some(task) = task {
-                task.good_moment(&session.link).await?;
-            }
-            let slow = self.engine.behaviour().checkpoint_is_slow || matches!(draft, Draft::Digest);
-            bracket.commit(draft, stands_in, slow).await
-        };
-        let outcome = outcome.await;
-        let lane = called.map(|(lane, _)| lane);
-        match &outcome {
-            Ok(_) => note_success(session, lane),
-            Err(error) => {
-                bracket.fail(error).await;
-                if let Error::Summary(error) = error
-                    && !stands_in
-                {
-                    self.note_failure(session, lane, error).await;
-                }
+        let outcome = self.write_and_commit(session, &mut bracket, cancel, task).await;
+        if let Err(error) = &outcome {
+            bracket.fail(error).await;
+            if self.backs_off_after(error) {
+                outcome::back_off(session).await;
             }
         }
         outcome
     }
 
-    async fn write(
+    async fn write_and_commit(
         &self,
-        session: &Coordinator,
-        lane: &Lane,
-        model: &str,
+        session: &Arc<Coordinator>,
+        bracket: &mut Bracket,
+        cancel: &CancellationToken,
         task: Option<&BackgroundTask>,
-        tally: &Tally,
-    ) -> Result<Draft, Error> {
+    ) -> Result<Compaction, Error> {
+        let writer = match (&self.author, self.writer(session, bracket, task)) {
+            (Author::Host(text), _) => {
+                return self.commit(session, bracket, Draft::supplied(text.clone())?, task).await;
+            }
+            (Author::Digest, Some(_)) => return bracket.commit(Draft::Digest, true, true).await,
+            (_, None) => return self.commit(session, bracket, Draft::Digest, task).await,
+            (Author::Summarizer, Some(writer)) => writer,
+        };
+        let mut summary = writer.start(self.engine.clone(), self.chosen.span.clone(), None);
+        tokio::select! {
+            biased;
+            () = cancel.cancelled() => return Err(Error::Cancelled),
+            draft = &mut summary => {
+                let compaction = self.commit(session, bracket, draft?, task).await?;
+                session.history().failures.succeed();
+                return Ok(compaction);
+            }
+            () = too_late(session, &writer), if self.engine.behaviour().adapts_summaries => {}
+        }
+        let compaction = bracket.commit(Draft::Digest, true, true).await?;
+        let chosen_at = self.engine.state().next;
+        FollowUp { writer, summary, digest: compaction.checkpoint_seq(), chosen_at }.start(session, cancel);
+        Ok(compaction)
+    }
+
+    /// Who would write the summary, if the session has a summarizer.
+    fn writer(&self, session: &Coordinator, bracket: &Bracket, task: Option<&BackgroundTask>) -> Option<Writer> {
+        let lanes = session.lanes(&self.engine);
+        let (lane, model) = Lane::choose(&lanes, &self.engine)?;
         let urgency = task.map_or_else(Urgency::default, |task| task.urgency.clone());
         if task.is_none() {
             urgency.raise();
         }
-        let writing =
-            self.engine.writing(self.chosen.span.clone(), lane.route(model, &self.engine), self.focus.clone());
-        writer::write(&session.link, lane, &self.engine, writing, &urgency, tally).await
+        Some(Writer {
+            link: session.link.clone(),
+            lane: lane.clone(),
+            model: model.into(),
+            focus: self.focus.clone(),
+            urgency,
+            tally: bracket.tally.clone(),
+            has_backlog: watch::Sender::new(false),
+        })
+    }
+
+    async fn commit(
+        &self,
+        session: &Coordinator,
+        bracket: &mut Bracket,
+        draft: Draft,
+        task: Option<&BackgroundTask>,
+    ) -> Result<Compaction, Error> {
+        if let Some(task) = task {
+            task.good_moment(&session.link).await?;
+        }
+        let is_digest = matches!(draft, Draft::Digest);
+        let slow = is_digest || self.engine.behaviour().checkpoint_is_slow || self.engine.cx().sizer.may_block();
+        match bracket.commit(draft, false, slow).await {
+            // A host's counter has panicked on the summary. Trying again would pay for the same summary twice.
+            Err(Error::Crashed) if !is_digest && self.engine.behaviour().adapts_summaries => {
+                Err(SummaryError::Crashed.into())
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Whether the session is to leave the model alone for a while after this failure.
+    fn backs_off_after(&self, error: &Error) -> bool {
+        let Error::Summary(error) = error else { return false };
+        // A host may well ask for a span that is too small, which is no fault of the summarizer's.
+        let is_too_small = *error == SummaryError::NotSmaller && !self.chosen.trigger.is_automatic();
+        self.engine.behaviour().adapts_summaries && !matches!(self.author, Author::Digest) && !is_too_small
     }
 
     /// Lets the host's hook change the job, or veto it.
@@ -182,40 +210,16 @@ impl Job {
         }
         Ok(())
     }
-
-    async fn note_failure(&self, session: &Coordinator, lane: Option<&Lane>, error: &SummaryError) {
-        if !self.engine.behaviour().adapts_summaries {
-            return;
-        }
-        // One session's unusable summary says nothing of the others', but an unreachable summarizer does.
-        if let Some(lane) = lane
-            && error.is_retryable()
-        {
-            lane.note_failure();
-        }
-        // A host may well ask for a span that is too small, which is no fault of the summarizer's.
-        if *error == SummaryError::NotSmaller && !self.chosen.trigger.is_automatic() {
-            return;
-        }
-        let rest = session.history().failures.fail(session.link.head().next);
-        if let Some(rest) = rest {
-            session.link.tell(Remedy::BackedOff { millis: rest.as_millis() as u64 }).await;
-        }
-    }
 }
 
-fn note_success(session: &Coordinator, lane: Option<&Lane>) {
-    if let Some(lane) = lane {
-        session.history().failures.succeed();
-        lane.note_success();
+/// Waits until the digest must stand in: a step is past its deadline, or would have to wait for a backlog.
+async fn too_late(session: &Coordinator, writer: &Writer) {
+    let blocked_by_backlog = async {
+        drop(writer.has_backlog.subscribe().wait_for(|has_backlog| *has_backlog).await);
+        session.waiting.until_blocked().await;
+    };
+    tokio::select! {
+        () = session.waiting.until_overdue() => {}
+        () = blocked_by_backlog => {}
     }
-}
-
-fn call_after_hook(session: &Coordinator, compaction: Compaction) {
-    let Some(hooks) = session.services.hooks.clone() else { return };
-    let link = session.link.clone();
-    let id = link.id().clone();
-    let timeout = session.services.hook_timeout;
-    let after = async move { hooks.after(&id, &compaction).await };
-    session.link.lifecycle().tasks.spawn(async move { hooks::run(&link, timeout, after).await });
 }

@@ -2,14 +2,21 @@
 
 mod backend;
 mod background;
+mod backlog;
 mod bracket;
 mod coordinator;
+mod follow_up;
 mod hooks;
 mod job;
 mod moves;
+mod outcome;
+mod waiting;
 mod writer;
 
-pub(super) use self::coordinator::{Coordinator, Scope, Services};
+pub(super) use self::{
+    backend::HostBackend,
+    coordinator::{Coordinator, Scope, Services},
+};
 pub use self::{
     backend::{Backend, Compactor, StandardBackend},
     hooks::{HookError, Hooks, Upcoming, Verdict},

@@ -105,7 +105,7 @@ async fn summarize(
 async fn blocking_a_step<T>(session: &Coordinator, summary: impl Future<Output = T>) -> T {
     session.link.tell(Remedy::Waited).await;
     let start = Instant::now();
-    let outcome = summary.await;
+    let outcome = session.waiting.blocked_on(summary).await;
     metrics::histogram!("foldlog_step_wait_seconds").record(start.elapsed());
     outcome
 }

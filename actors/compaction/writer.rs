@@ -1,5 +1,11 @@
-//! Makes the calls, and reads the history, that one summary needs.
+//! Makes the calls that one summary needs.
 
+use std::{ops::Range, sync::Arc};
+
+use futures_util::{FutureExt, future::BoxFuture};
+use tokio::sync::watch;
+
+use super::backlog::{self, Covered};
 use crate::{
     actors::{
         lifecycle::{blocking, compute},
@@ -7,91 +13,89 @@ use crate::{
         summarizer::{Lane, Tally, Urgency},
     },
     engine::Engine,
-    log::{EventKind, Source},
-    model::{Error, Seq},
-    store,
+    log::Source,
+    model::{Error, SummaryError},
+    provider::SummaryCall,
     summary::{self, Draft, Next, Writing},
     wire::Message,
 };
 
-pub(super) async fn write(
-    link: &Link,
-    lane: &Lane,
-    engine: &Engine,
-    mut writing: Writing,
-    urgency: &Urgency,
-    tally: &Tally,
-) -> Result<Draft, Error> {
-    loop {
-        // Building a request renders and counts.
-        let slow = engine.is_large() || writing.is_in_pieces();
-        let own = engine.clone();
-        let next;
-        (next, writing) = compute(slow, move || (writing.next(own.cx()), writing)).await?;
-        match next? {
-            Next::Call { request, repeats_prefix } => {
-                let answer = lane.call(link.id(), &request, repeats_prefix, urgency, tally).await;
-                let outcome = writing.answer(engine.cx(), answer)?;
-                if let Some(window) = outcome.window {
-                    lane.learn_window(&request.route().model, window);
-                }
-                if let Some(remedy) = outcome.remedy {
-                    link.tell(remedy).await;
-                }
-            }
-            Next::ReadSpan => {
-                let messages = span_messages(link, engine, &writing).await?;
-                let as_text = |(source, message): &(Source, Message)| summary::as_text(*source, message);
-                writing.give_text(blocking(move || messages.iter().map(as_text).collect()).await?);
-            }
-            Next::Done(draft, remedy) => {
-                if let Some(remedy) = remedy {
-                    link.tell(remedy).await;
-                }
-                return Ok(draft);
-            }
-        }
-    }
+/// A summary that is being written. It can be moved to another task.
+pub(super) type Pending = BoxFuture<'static, Result<Draft, Error>>;
+
+/// Who writes a session's summary.
+#[derive(Clone)]
+pub(super) struct Writer {
+    pub(super) link: Link,
+    pub(super) lane: Arc<Lane>,
+    pub(super) model: String,
+    pub(super) focus: Option<String>,
+    pub(super) urgency: Urgency,
+    pub(super) tally: Arc<Tally>,
+    /// Set once the span turns out to hold a backlog: more of what digests stood for than one call can take.
+    pub(super) has_backlog: watch::Sender<bool>,
 }
 
-/// The span's messages, with each digest replaced from the log by what it stood for.
-async fn span_messages(link: &Link, engine: &Engine, writing: &Writing) -> Result<Vec<(Source, Message)>, Error> {
-    let mut messages = Vec::new();
-    for node in writing.plan.nodes(engine.cx()) {
-        match &node.summary {
-            Some(digest) if writing.replaces_digest(node) => {
-                read_shadowed(link, &digest.shadowed, &mut messages).await?
+impl Writer {
+    pub(super) fn start(&self, engine: Engine, span: Range<usize>, covered: Option<Covered>) -> Pending {
+        let this = self.clone();
+        let writing = engine.writing(span, self.lane.pool.route(&self.model, &engine), self.focus.clone());
+        let write = async move {
+            match this.link.lifecycle().guarded("compaction", this.write(engine, writing, covered)).await {
+                // A host's counter has panicked. Trying again at once would only pay for the same summary twice.
+                Err(Error::Crashed) => Err(SummaryError::Crashed.into()),
+                written => written,
             }
-            _ => messages.push((node.source, node.message().clone())),
-        }
+        };
+        write.boxed()
     }
-    Ok(messages)
-}
 
-/// Adds the messages that a digest shadowed, and those of the digests among them.
-async fn read_shadowed(link: &Link, shadowed: &[Seq], messages: &mut Vec<(Source, Message)>) -> Result<(), Error> {
-    let read = |seq| store::event_at(link.store(), link.id(), seq);
-    let mut pending: Vec<Seq> = shadowed.iter().rev().copied().collect();
-    while let Some(seq) = pending.pop() {
-        let mut event = read(seq).await?;
-        if let EventKind::Replacement { original, item, .. } = &event.kind {
-            // A smaller copy is enough for a tool's output. What somebody said is read whole.
-            if !item.message.has_text() {
-                let source = if item.message.call_ids().is_empty() { Source::Tool } else { Source::Model };
-                messages.push((source, item.message.clone()));
-                continue;
+    async fn write(&self, engine: Engine, mut writing: Writing, covered: Option<Covered>) -> Result<Draft, Error> {
+        let may_block = engine.cx().sizer.may_block();
+        let has_digest = writing.plan.nodes(engine.cx()).iter().any(|node| writing.replaces_digest(node));
+        loop {
+            // Building a request renders and counts.
+            let slow = may_block || engine.is_large() || writing.is_in_pieces();
+            let own = engine.clone();
+            let next;
+            (next, writing) = compute(slow, move || (writing.next(own.cx()), writing)).await?;
+            match next? {
+                Next::Call { request, repeats_prefix } => {
+                    if has_digest && writing.has_more_pieces() {
+                        self.has_backlog.send_replace(true);
+                    }
+                    let tenant = engine.state().tenant.as_deref().map(String::from);
+                    let call = || {
+                        let plain = SummaryCall::new(self.link.id().clone(), request.clone());
+                        let call = SummaryCall { repeats_prefix, tenant: tenant.clone(), ..plain };
+                        self.tally.add(&call);
+                        call
+                    };
+                    let answer = self.lane.call(call, &self.urgency).await;
+                    let own = engine.clone();
+                    let outcome;
+                    (outcome, writing) =
+                        compute(may_block, move || (writing.answer(own.cx(), answer), writing)).await?;
+                    let outcome = outcome?;
+                    if let Some(window) = outcome.window {
+                        self.lane.pool.learn_window(&self.model, window);
+                    }
+                    if let Some(remedy) = outcome.remedy {
+                        self.link.tell(remedy).await;
+                    }
+                }
+                Next::ReadSpan => {
+                    let messages = backlog::span_messages(&self.link, &engine, &writing, covered.as_ref()).await?;
+                    let as_text = |(source, message): &(Source, Message)| summary::as_text(*source, message);
+                    writing.give_text(blocking(move || messages.iter().map(as_text).collect()).await?);
+                }
+                Next::Done(draft, remedy) => {
+                    if let Some(remedy) = remedy {
+                        self.link.tell(remedy).await;
+                    }
+                    return Ok(draft);
+                }
             }
-            event = read(*original).await?;
-        }
-        // A checkpoint directly follows its summary.
-        if matches!(event.kind, EventKind::Checkpoint { .. })
-            && let EventKind::CompactionSummary(earlier) = read(event.seq - 1).await?.kind
-            && earlier.digest
-        {
-            pending.extend(earlier.shadowed.iter().rev());
-        } else if let Some((source, message)) = event.message() {
-            messages.push((source, message.clone()));
         }
     }
-    Ok(())
 }

@@ -1,6 +1,6 @@
 //! The handle to a session.
 
-use std::{fmt, ops::RangeInclusive};
+use std::{fmt, ops::RangeInclusive, sync::Arc};
 
 use tokio_util::sync::CancellationToken;
 
@@ -151,7 +151,14 @@ impl Session {
 
     /// Waits for a background summary to land, if one is under way, and returns it.
     pub async fn settle(&self) -> Option<Compaction> {
-        self.port.coordinator.commit_background().await
+        self.port.coordinator.settle().await
+    }
+
+    /// Gives a session that has no tenant to this one, for good. If it belongs to another, that is
+    /// [`Error::WrongTenant`].
+    pub async fn set_tenant(&self, tenant: &str) -> Result<(), Error> {
+        let tenant: Arc<str> = SessionId::new(tenant)?.as_str().into();
+        self.admitted()?.transact(false, |engine| engine.set_tenant(tenant, true)).await
     }
 
     /// Says that the next step is a good moment to compact, as a completed todo does.

@@ -35,7 +35,7 @@ enum Freshness {
 
 impl Journal {
     pub(super) fn new(slot: Arc<Slot>) -> Self {
-        let engine = Engine::new(SessionView::default(), slot.environment.sizer.clone());
+        let engine = Engine::new(SessionView::default(), slot.environment.sizers.of(None));
         Self { slot, engine, freshness: Freshness::Unloaded, snapshot: 0 }
     }
 
@@ -50,15 +50,29 @@ impl Journal {
         if reopened {
             Box::pin(self.reopen()).await?;
         }
+        let has_new_settings = self.follow_tenant();
         let mut events = self.closing_events(reopened);
         // The session may have been stored under other settings.
-        if reopened && let Some(header) = self.engine.state().header.clone() {
+        if (reopened || has_new_settings)
+            && let Some(header) = self.engine.state().header.clone()
+        {
             let slow = !self.engine.has_header(&header);
             events.extend(Box::pin(self.decide(slow, |engine| engine.set_header(header))).await?);
         }
         self.commit(events).await?;
         self.slot.memory().opened = true;
         Ok(())
+    }
+
+    /// Puts the engine under the settings that the session's tenant has now. Returns whether they have changed.
+    fn follow_tenant(&mut self) -> bool {
+        let Some(tenant) = &self.engine.state().tenant else { return false };
+        let sizer = self.slot.environment.sizers.of(Some(tenant));
+        let is_new = !Arc::ptr_eq(&sizer.settings, &self.engine.cx().sizer.settings);
+        if is_new {
+            self.engine = Engine::new(self.engine.view().clone(), sizer);
+        }
+        is_new
     }
 
     /// What ends a compaction or a turn that is open in the log, and that nobody holds a claim on.
@@ -115,7 +129,7 @@ impl Journal {
                 }
             }
         };
-        self.engine = Engine::new(view, slot.environment.sizer.clone());
+        self.engine = Engine::new(view, slot.environment.sizers.of(None));
         self.freshness = Freshness::Current(epoch);
         self.publish();
         Ok(())

@@ -6,10 +6,12 @@ mod journal;
 mod link;
 mod mail;
 mod rewind;
+mod sizers;
 mod slot;
 
 pub(super) use self::{
     link::Link,
     mail::{Claim, Rendered, SessionMessage, TurnRef},
+    sizers::Sizers,
     slot::Environment,
 };

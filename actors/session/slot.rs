@@ -8,12 +8,14 @@ use std::sync::{
 use ractor::ActorRef;
 use tokio::{sync::watch, time::Instant};
 
-use super::mail::{Granted, Mail};
+use super::{
+    mail::{Granted, Mail},
+    sizers::Sizers,
+};
 use crate::{
     actors::lifecycle::Lifecycle,
     engine::{Arrival, SentRequest},
     lock::lock,
-    meter::Sizer,
     model::{Seq, SessionId},
     store::{Epoch, Store},
 };
@@ -21,7 +23,7 @@ use crate::{
 /// What the sessions of one runtime have in common.
 pub(in crate::actors) struct Environment {
     pub(in crate::actors) store: Arc<dyn Store>,
-    pub(in crate::actors) sizer: Sizer,
+    pub(in crate::actors) sizers: Sizers,
     pub(in crate::actors) lifecycle: Arc<Lifecycle>,
 }
 

@@ -6,8 +6,8 @@ use ractor::{Actor, ActorProcessingErr, ActorRef};
 use tracing::{Instrument, Span};
 
 use crate::{
-    actors::lifecycle::Answer,
-    model::{Summary, SummaryError},
+    actors::lifecycle::{Answer, host_code},
+    model::{Summary, SummaryError, tuning::runtime::LONGEST_CALL_TIMEOUTS},
     provider::{Summarizer, SummaryCall},
 };
 
@@ -40,16 +40,18 @@ impl Actor for SummarizerActor {
         let reported = call.reported.clone();
         // Silence is timed, and not the whole call: a local model may need minutes.
         let silence = async { while tokio::time::timeout(self.timeout, pulse.notified()).await.is_ok() {} };
+        // A server may send keep-alives for ever, so there is a limit on the whole call too.
+        let silence = tokio::time::timeout(self.timeout.saturating_mul(LONGEST_CALL_TIMEOUTS), silence);
         tokio::select! {
             biased;
             () = cancel.cancelled() => {}
-            result = self.summarizer.summarize(call).instrument(span) => {
+            result = host_code(async { self.summarizer.summarize(call).await }).instrument(span) => {
                 if let Ok(Summary { usage: Some(usage), .. }) = result {
                     reported.set(usage);
                 }
                 answer.send(Ok(result));
             }
-            () = silence => {
+            _ = silence => {
                 answer.send(Ok(Err(SummaryError::Silent)));
                 // Stops the actor, so that the supervisor counts the failure and starts another.
                 return Err(SummaryError::Silent.into());

@@ -3,7 +3,15 @@
 mod actor;
 mod breaker;
 mod lane;
+mod pool;
 mod queue;
 mod tally;
 
-pub(super) use self::{actor::SummarizerActor, breaker::Breaker, lane::Lane, queue::Urgency, tally::Tally};
+pub(super) use self::{
+    actor::Summarize,
+    breaker::Breaker,
+    lane::Lane,
+    pool::{Pool, PoolOptions},
+    queue::Urgency,
+    tally::Tally,
+};

@@ -1,15 +1,18 @@
-//! The queue for one summarizer's actors, shared by all sessions.
+//! The queue for one summarizer's actors.
 //!
-//! A session has at most one call waiting, and each further call queues anew, so first come first
-//! served is fair. A call that a step is blocked on goes before the rest.
+//! A call that a step is blocked on goes before the rest. Among equals, the lane with the fewest calls
+//! in flight goes first, and then the call that came first. A session has at most one call waiting, and
+//! each further call queues anew.
 
 use std::{
     collections::VecDeque,
-    sync::{Arc, Mutex},
-    time::Duration,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
 };
 
-use tokio::{sync::oneshot, time::Instant};
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use crate::{lock::lock, model::SummaryError, provider::Profile};
@@ -32,101 +35,124 @@ impl Urgency {
     }
 }
 
+/// One lane's use of a queue.
+pub(super) struct Load {
+    /// The most calls that it may have in flight.
+    most_calls: usize,
+    calls: AtomicUsize,
+    waiting: AtomicUsize,
+}
+
+impl Load {
+    pub(super) fn new(most_calls: usize) -> Arc<Self> {
+        Arc::new(Self { most_calls, calls: 0.into(), waiting: 0.into() })
+    }
+
+    pub(super) fn waiting(&self) -> usize {
+        self.waiting.load(Relaxed)
+    }
+}
+
 pub(super) struct Queue {
-    /// How many calls may wait.
+    /// How many calls of one lane may wait.
     capacity: usize,
     labels: [(&'static str, String); 2],
     state: Mutex<State>,
 }
 
 struct State {
-    /// The actors that have no call.
-    free: VecDeque<usize>,
+    /// The actors that have no call. The one that was used last is used next, so few need to be started.
+    free: Vec<usize>,
     waiting: VecDeque<Waiter>,
-    paused_until: Instant,
 }
 
 struct Waiter {
+    load: Arc<Load>,
     urgency: Urgency,
     grant: oneshot::Sender<Permit>,
 }
 
 /// The use of one summarizer actor, which passes to the next in line when this is dropped.
 pub(super) struct Permit {
+    /// `None` if the permit was never handed over.
     queue: Option<Arc<Queue>>,
+    load: Arc<Load>,
     pub(super) worker: usize,
+}
+
+/// Counts a call as waiting, until it is dropped.
+struct Waiting<'a>(&'a Load);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.waiting.fetch_sub(1, Relaxed);
+    }
 }
 
 impl Queue {
     pub(super) fn new(profile: &Profile, workers: usize, capacity: usize) -> Arc<Self> {
         let labels = [("provider", profile.provider.clone()), ("model", profile.model.clone())];
-        let state = State { free: (0..workers).collect(), waiting: VecDeque::new(), paused_until: Instant::now() };
+        let state = State { free: (0..workers).rev().collect(), waiting: VecDeque::new() };
         Arc::new(Self { capacity, labels, state: state.into() })
     }
 
-    pub(super) fn depth(&self) -> usize {
-        lock(&self.state).waiting.iter().filter(|waiter| !waiter.grant.is_closed()).count()
+    /// Whether the half of a lane's places that is not kept for blocked steps is full.
+    pub(super) fn is_crowded(&self, load: &Load) -> bool {
+        load.waiting() >= (self.capacity / 2).max(1)
     }
 
-    /// Whether the half of the queue that is not kept for blocked steps is full.
-    pub(super) fn is_crowded(&self) -> bool {
-        let state = lock(&self.state);
-        state.free.is_empty() && state.waiting.len() >= self.capacity / 2
-    }
-
-    /// Holds back every call, because one has met a rate limit.
-    pub(super) fn pause(&self, wait: Duration) {
-        let mut state = lock(&self.state);
-        state.paused_until = state.paused_until.max(Instant::now() + wait);
-    }
-
-    /// Waits for a free actor, and for the end of any pause.
-    pub(super) async fn permit(self: &Arc<Self>, urgency: &Urgency) -> Result<Permit, SummaryError> {
-        let permit = self.join(urgency)?.await.map_err(|_| SummaryError::Crashed)?;
-        loop {
-            let until = lock(&self.state).paused_until;
-            if until <= Instant::now() {
-                return Ok(permit);
-            }
-            tokio::time::sleep_until(until).await;
+    /// Waits for a free actor.
+    pub(super) async fn permit(self: &Arc<Self>, load: &Arc<Load>, urgency: &Urgency) -> Result<Permit, SummaryError> {
+        let (grant, mut granted) = oneshot::channel();
+        {
+            let mut state = lock(&self.state);
+            state.waiting.push_back(Waiter { load: load.clone(), urgency: urgency.clone(), grant });
+            self.hand_out(&mut state);
         }
-    }
-
-    fn join(self: &Arc<Self>, urgency: &Urgency) -> Result<oneshot::Receiver<Permit>, SummaryError> {
-        let (grant, granted) = oneshot::channel();
-        let mut state = lock(&self.state);
-        if let Some(worker) = state.free.pop_front() {
-            drop(state);
-            drop(grant.send(Permit { queue: Some(self.clone()), worker }));
-            return Ok(granted);
+        if let Ok(permit) = granted.try_recv() {
+            return Ok(permit);
         }
-        state.waiting.retain(|waiter| !waiter.grant.is_closed());
-        if state.waiting.len() >= self.capacity {
+        let ahead = load.waiting.fetch_add(1, Relaxed);
+        let _waiting = Waiting(load);
+        if ahead >= self.capacity {
             return Err(SummaryError::QueueFull);
         }
-        state.waiting.push_back(Waiter { urgency: urgency.clone(), grant });
-        self.report(&state);
-        Ok(granted)
+        granted.await.map_err(|_| SummaryError::Crashed)
     }
 
-    fn report(&self, state: &State) {
+    /// Gives the free actors to those who are next in line.
+    fn hand_out(self: &Arc<Self>, state: &mut State) {
+        state.waiting.retain(|waiter| !waiter.grant.is_closed());
+        while let Some(&worker) = state.free.last()
+            && let Some(Waiter { load, grant, .. }) = state.take_next()
+        {
+            load.calls.fetch_add(1, Relaxed);
+            match grant.send(Permit { queue: Some(self.clone()), load, worker }) {
+                Ok(()) => _ = state.free.pop(),
+                // That waiter has just gone. Dropping its permit must not take the lock again.
+                Err(mut unwanted) => unwanted.queue = None,
+            }
+        }
         metrics::gauge!("foldlog_summary_queue_depth", &self.labels).set(state.waiting.len() as f64);
+    }
+}
+
+impl State {
+    fn take_next(&mut self) -> Option<Waiter> {
+        let calls = |waiter: &Waiter| waiter.load.calls.load(Relaxed);
+        let allowed = self.waiting.iter().enumerate().filter(|(_, waiter)| calls(waiter) < waiter.load.most_calls);
+        let (next, _) = allowed.min_by_key(|(_, waiter)| (!waiter.urgency.is_raised(), calls(waiter)))?;
+        self.waiting.remove(next)
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        let Some(queue) = self.queue.take() else { return };
-        let mut state = lock(&queue.state);
-        loop {
-            let next = state.waiting.iter().position(|waiter| waiter.urgency.is_raised()).unwrap_or(0);
-            let Some(waiter) = state.waiting.remove(next) else { break state.free.push_back(self.worker) };
-            match waiter.grant.send(Permit { queue: Some(queue.clone()), worker: self.worker }) {
-                Ok(()) => break,
-                // That waiter has gone. Its permit is disarmed, as dropping it would take the lock again.
-                Err(mut unwanted) => unwanted.queue = None,
-            }
+        self.load.calls.fetch_sub(1, Relaxed);
+        if let Some(queue) = &self.queue {
+            let mut state = lock(&queue.state);
+            state.free.push(self.worker);
+            queue.hand_out(&mut state);
         }
-        queue.report(&state);
     }
 }

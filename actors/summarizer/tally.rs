@@ -20,7 +20,7 @@ struct Calls {
 }
 
 impl Tally {
-    pub(super) fn add(&self, call: &SummaryCall) {
+    pub(in crate::actors) fn add(&self, call: &SummaryCall) {
         let mut calls = lock(&self.0);
         calls.route = Some(call.request.route().clone());
         calls.reports.push(call.reported.clone());

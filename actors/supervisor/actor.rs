@@ -10,7 +10,10 @@ use tokio_util::sync::DropGuard;
 use super::Directory;
 use crate::{
     actors::{
-        host::SessionRequest, pressure::PressureMonitor, pruner::PrunerActor, summarizer::SummarizerActor,
+        host::SessionRequest,
+        pressure::PressureMonitor,
+        pruner::PrunerActor,
+        summarizer::{PoolOptions, Summarize},
         worker::Worker,
     },
     model::SessionId,
@@ -61,6 +64,13 @@ pub(in crate::actors) struct Options {
     pub(in crate::actors) summary_timeout: Duration,
     pub(in crate::actors) summary_queue: usize,
     pub(in crate::actors) hook_timeout: Duration,
+    pub(in crate::actors) step_deadline: Duration,
+}
+
+impl Options {
+    pub(in crate::actors) fn pool(self, on_demand: bool) -> PoolOptions {
+        PoolOptions { timeout: self.summary_timeout, capacity: self.summary_queue, on_demand }
+    }
 }
 
 pub(in crate::actors) struct Supervisor {
@@ -131,10 +141,9 @@ impl Actor for Supervisor {
         };
         children.start(Child::new("monitor", self.monitor.clone(), monitor.worker.clone()), &myself)?;
         children.start(Child::new("pruner", PrunerActor(lifecycle.clone()), services.pruner.clone()), &myself)?;
-        for lane in &services.lanes {
-            let actor = SummarizerActor { summarizer: lane.summarizer.clone(), timeout: self.options.summary_timeout };
-            for worker in &lane.workers {
-                children.start(Child::new("summarizer", actor.clone(), worker.clone()), &myself)?;
+        for pool in services.lanes.iter().map(|lane| &lane.pool) {
+            for worker in &pool.workers {
+                children.start(Child::new("summarizer", pool.actor.clone(), worker.clone()), &myself)?;
             }
         }
         myself.send_after(SWEEP_EVERY, || RuntimeMessage(Command::Sweep));
@@ -181,8 +190,9 @@ impl Actor for Supervisor {
                 lifecycle.note_crash(child.kind);
                 myself.send_after(child.next_delay(), || RuntimeMessage(Command::Restart(child.into())));
             }
-            // A session that was put away.
+            // A session that was put away, or a summarizer whose tenant has gone.
             None if stopped_itself => {}
+            None if cell.is_message_type_of::<Summarize>() == Some(true) => lifecycle.note_crash("summarizer"),
             None => lifecycle.note_crash("session"),
         }
         Ok(())

@@ -87,7 +87,12 @@ pub(super) fn commit(
     // leave one message, which can then be shortened.
     let takes_all = chosen.trigger.is_automatic() && chosen.span.end == chosen.then.surface().len();
     let is_last_resort = takes_all && is_digest;
-    if shadowed_size == Estimate::ZERO || (item.size() >= shadowed_size && !is_last_resort) {
+    // A model's summary is worth more than the digest that stood in for it, as long as the request fits.
+    let improves_digest = policy.behaviour().adapts_summaries
+        && !is_digest
+        && span::shadowed(now, &stays).all(Node::is_digest)
+        && cx.meter.surface() - shadowed_size + item.size() <= cx.room_within(cx.meter.limit());
+    if shadowed_size == Estimate::ZERO || (item.size() >= shadowed_size && !is_last_resort && !improves_digest) {
         return Err(SummaryError::NotSmaller.into());
     }
 

@@ -140,6 +140,15 @@ impl Engine {
         Ok(events)
     }
 
+    /// Names the session's tenant. One with history and no tenant is taken only if it `adopts`.
+    pub(crate) fn set_tenant(&self, name: Arc<str>, adopts: bool) -> Decided<()> {
+        match &self.state().tenant {
+            Some(own) if *own == name => Ok((Vec::new(), ())),
+            None if adopts || self.state().next == 0 => Ok((vec![EventKind::Tenant { name }], ())),
+            _ => Err(Error::WrongTenant),
+        }
+    }
+
     /// Gives the pin's id.
     pub(crate) fn pin(&self, pin: Pin) -> Decided<Seq> {
         pins::pin(self.cx(), pin)

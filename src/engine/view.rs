@@ -59,6 +59,11 @@ impl SessionView {
         self.state().header.as_deref()
     }
 
+    /// The tenant that it belongs to, if any.
+    pub fn tenant(&self) -> Option<&str> {
+        self.state().tenant.as_deref()
+    }
+
     /// The nodes that the model is sent, before repairs.
     pub fn surface(&self) -> &[Node] {
         &self.state().surface

@@ -63,6 +63,13 @@ pub enum EventKind {
     /// A stored session was opened. A compaction begun before this boundary holds no lock.
     #[serde(rename = "session/boundary")]
     Boundary,
+    /// The session was given to a tenant, for good.
+    #[serde(rename = "session/tenant")]
+    #[non_exhaustive]
+    Tenant {
+        /// The tenant's name.
+        name: Arc<str>,
+    },
     /// The header changed.
     #[serde(rename = "request/header")]
     #[non_exhaustive]
@@ -267,6 +274,7 @@ impl EventKind {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Boundary => "session/boundary",
+            Self::Tenant { .. } => "session/tenant",
             Self::Header { .. } => "request/header",
             Self::TurnStart { .. } => "turn/start",
             Self::TurnEnd { .. } => "turn/end",
@@ -320,6 +328,7 @@ impl EventKind {
             | Self::Rewind(_)
             | Self::Revision { .. } => true,
             Self::Boundary
+            | Self::Tenant { .. }
             | Self::Shown { .. }
             | Self::Header { .. }
             | Self::TurnStart { .. }
@@ -519,4 +528,10 @@ pub struct Compaction {
     pub end_seq: Seq,
     /// The summary, the range and what was shadowed.
     pub summary: Arc<Summarized>,
+}
+
+impl Compaction {
+    pub(crate) fn checkpoint_seq(&self) -> Seq {
+        self.summary_seq + 1
+    }
 }

@@ -23,6 +23,7 @@ pub(crate) type Inconsistency = &'static str;
 pub(crate) struct State {
     /// The seq that the next event must have.
     pub(crate) next: Seq,
+    pub(crate) tenant: Option<Arc<str>>,
     pub(crate) header: Option<Arc<Header>>,
     /// The header's size, and the rules under which it was set.
     pub(crate) lead: HeaderSize,
@@ -84,6 +85,9 @@ impl State {
             EventKind::Boundary => {
                 self.lock = None;
                 self.overflow_retries = 0;
+            }
+            EventKind::Tenant { name } => {
+                ensure(self.tenant.replace(name.clone()).is_none(), "it has a tenant already")?
             }
             EventKind::Header { header, lead } => self.set_header(seq, header, *lead),
             EventKind::TurnStart { resumed } => {

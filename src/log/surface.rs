@@ -48,6 +48,10 @@ impl Node {
         self.summary.is_some()
     }
 
+    pub(crate) fn is_digest(&self) -> bool {
+        self.summary.as_ref().is_some_and(|summary| summary.digest)
+    }
+
     /// Its size without thinking that is invalid.
     pub(crate) fn sent_size(&self) -> Estimate {
         let left_out = if self.thinking_invalid { self.item.piece_size(Piece::Reasoning) } else { Estimate::ZERO };

@@ -22,6 +22,8 @@ impl EventKind {
         match self {
             Self::Note { .. } | Self::Rewind(_) | Self::Revision { .. } | Self::Shown { .. } => true,
             Self::Spend(_) | Self::Redaction(_) => true,
+            // A release that passed over the tenant would send its text to any summarizer.
+            Self::Tenant { .. } => true,
             Self::TurnEnd { outcome } => outcome.needs_version_2(),
             Self::CompactionStart { trigger, .. } => trigger.needs_version_2(),
             Self::Remedy(remedy) => remedy.needs_version_2(),

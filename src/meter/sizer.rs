@@ -9,7 +9,7 @@ use crate::{
     wire::{Header, Message},
 };
 
-/// Counts the tokens in a text. Long texts are counted off the async workers.
+/// Counts the tokens in a text. It is called off the async workers, so it may block.
 pub trait TokenCounter: Send + Sync + 'static {
     /// The number of tokens in `text`.
     fn count(&self, text: &str) -> u64;
@@ -57,7 +57,12 @@ impl Sizer {
 
     /// Whether counting this many bytes is too slow for an async worker.
     pub(crate) fn is_slow(&self, bytes: usize) -> bool {
-        bytes > if self.counter.is_some() { TOKENIZER_INLINE_BYTES } else { self.counting.inline_bytes() }
+        self.may_block() || bytes > self.counting.inline_bytes()
+    }
+
+    /// Whether it counts with a host's own code, which may take any time.
+    pub(crate) fn may_block(&self) -> bool {
+        self.counter.is_some()
     }
 
     pub(crate) fn count(&self, text: &str) -> Estimate {

@@ -90,6 +90,9 @@ pub enum Error {
     /// A session id is empty or holds a control character.
     #[error("a session id must not be empty or hold control characters")]
     InvalidId,
+    /// The session belongs to another tenant, or has history and belongs to none.
+    #[error("the session does not belong to this tenant")]
+    WrongTenant,
     /// The log has no message with this seq.
     #[error("no message has seq {0}")]
     UnknownSeq(Seq),

@@ -67,6 +67,9 @@ pub enum SummaryError {
     /// Too many summaries are already waiting for this summarizer.
     #[error("the summarizer's queue is full")]
     QueueFull,
+    /// The summarizer's calls keep failing, or it has asked for a long wait, so this one was not made.
+    #[error("the summarizer is being left alone after failures")]
+    Resting,
     /// The provider answered with an error.
     #[error(transparent)]
     Provider(#[from] ProviderError),

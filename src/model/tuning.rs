@@ -168,6 +168,11 @@ pub(crate) mod summary {
     /// If the refusal states no window, the next to try is this share of the refused call.
     pub(crate) const NEXT_WINDOW: Share = Share(2, 3);
 
+    /// At most this many windows of what digests stood for are read back, which bounds the calls after an outage.
+    pub(crate) const BACKLOG_WINDOWS: u64 = 8;
+    /// In that backlog, a message that was shortened is read whole only up to this many windows.
+    pub(crate) const WHOLE_MESSAGE_WINDOWS: u64 = 2;
+
     /// A digest takes at most this share of the window...
     pub(crate) const DIGEST_WINDOW: Share = Share(1, 16);
     /// ...and of what it replaces.
@@ -206,9 +211,14 @@ pub(crate) mod runtime {
     pub(crate) const CALL_RETRIES: usize = 2;
     /// The wait before the first of them. It doubles after that.
     pub(crate) const FIRST_RETRY_DELAY: Duration = Duration::from_millis(200);
-    /// Providers ask for waits as long as a day. Past this, the digest is the better choice.
-    pub(crate) const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(20);
-    /// So many failures in a row, over all sessions, show that the summarizer itself is down.
+    /// Providers ask for waits as long as a day. Past this, the call is given up, as OpenAI's own SDK does.
+    pub(crate) const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(120);
+    /// A call that is never silent still ends after this many times the timeout. By default that is an
+    /// hour, in which a model that writes three tokens a second reaches the default cap.
+    pub(crate) const LONGEST_CALL_TIMEOUTS: u32 = 12;
+    /// A tenant may have one in this many of a shared summarizer's calls in flight.
+    pub(crate) const TENANT_SHARE_PARTS: usize = 2;
+    /// So many failed calls in a row, over all of a tenant's sessions, show that the summarizer itself is down.
     pub(crate) const SHARED_FAILURES: u32 = 6;
     /// How long a failed summarizer is first left alone.
     pub(crate) const FIRST_REST: Duration = Duration::from_secs(10);

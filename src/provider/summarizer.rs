@@ -65,6 +65,8 @@ impl Profile {
 pub struct SummaryCall {
     /// The session that it is for.
     pub session: SessionId,
+    /// That session's tenant, if it has one.
+    pub tenant: Option<String>,
     /// What to send, with the model and cap to use. Its last message is the instruction.
     pub request: Request,
     /// Whether all before the instruction repeats the session's own requests, and so may be cached.
@@ -94,6 +96,7 @@ impl SummaryCall {
     pub fn new(session: SessionId, request: Request) -> Self {
         Self {
             session,
+            tenant: None,
             request,
             repeats_prefix: true,
             cancel: CancellationToken::new(),

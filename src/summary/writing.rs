@@ -114,11 +114,16 @@ impl Writing {
 
     /// Whether this node is a digest, in whose place the model is shown the messages that it stood for.
     pub(crate) fn replaces_digest(&self, node: &Node) -> bool {
-        self.plan.adapts && node.summary.as_ref().is_some_and(|summary| summary.digest)
+        self.plan.adapts && node.is_digest()
     }
 
     pub(crate) fn is_in_pieces(&self) -> bool {
         self.pieces.is_some()
+    }
+
+    /// Whether the call that was last asked for leaves part of the span for further calls.
+    pub(crate) fn has_more_pieces(&self) -> bool {
+        self.pieces.as_ref().is_some_and(|pieces| pieces.done + pieces.asked < pieces.text.len())
     }
 
     pub(crate) fn give_text(&mut self, text: String) {
