@@ -16,6 +16,7 @@ pub(super) fn count(view: &SessionView, event: &Event) {
     for (kind, tokens) in kinds.into_iter().filter(|(_, tokens)| *tokens > 0) {
         let counter = metrics::counter!(
             "foldlog_billed_tokens_total",
+            "tenant" => view.tenant().unwrap_or_default().to_owned(),
             "model" => charge.model.clone(),
             "purpose" => charge.purpose.name(),
             "kind" => kind,

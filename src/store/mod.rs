@@ -23,7 +23,7 @@ use serde::Serialize;
 pub use self::postgres::{PostgresOptions, PostgresStore};
 pub(crate) use self::redact::{redact_as_writer, redactor};
 pub use self::{
-    account::{Account, account},
+    account::{Account, Total, account, totals},
     copy::{copy, fork},
     expire::{expire, expired},
     location::{open, open_read_only},

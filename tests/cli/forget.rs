@@ -44,5 +44,7 @@ fn sessions_and_inspect_show_the_bill_the_size_and_the_parent() {
     assert_eq!((&sessions[1]["parent"], &sessions[1]["bill"]), (&json!("sample"), &json!([])));
     let inspected = folder.run(&format!("inspect {STORED} --json")).json();
     assert_eq!((&inspected["bill"], &inspected["bytes"]), (&sessions[0]["bill"], &sessions[0]["bytes"]));
+    let totals = folder.run("sessions --store log.db --by-tenant --json").json();
+    assert_eq!(number(&totals[0]["bytes"]), number(&sessions[0]["bytes"]) + number(&sessions[1]["bytes"]));
     assert!(folder.run("inspect --store log.db --session trial").ok().contains("Forked from"));
 }

@@ -194,4 +194,5 @@ async fn the_bill_is_what_the_provider_charged_through_failures_and_cancellation
     store::verify(runtime.store(), &fork).await.unwrap();
     let account = store::account(runtime.store(), &fork).await.unwrap();
     assert_eq!((account.parent.as_ref(), account.bill.total()), (Some(session.id()), Usage::default()));
+    assert_eq!(&store::totals(runtime.store()).await.unwrap()[0].bill, view.bill());
 }

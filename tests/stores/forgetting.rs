@@ -229,5 +229,6 @@ async fn the_size_is_that_of_the_records(Place { store, .. }: &Place) {
     store::fork(store, &id("chat"), 1, &id("fork")).await.unwrap();
     let records: usize = log(store, &id("fork")).await.unwrap().iter().map(|event| event.encode().len()).sum();
     let snapshot = store.snapshot(&id("fork")).await.unwrap().unwrap().encode().len();
-    assert_eq!(store.size(&id("fork")).await, Ok((records + snapshot) as u64));
+    let totals = store::totals(store).await.unwrap();
+    assert_eq!((totals[0].sessions, totals[0].bytes), (2, bytes + (records + snapshot) as u64));
 }

@@ -1,9 +1,9 @@
 //! `foldlog sessions`, and the bill as it and `inspect` show it.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use foldlog::{
     Bill, Usage,
-    store::{self, Account, SessionInfo, StoreError},
+    store::{self, Account, SessionInfo, Store, StoreError},
 };
 use serde::Serialize;
 
@@ -29,6 +29,9 @@ struct Listed {
 
 pub async fn sessions(args: Sessions) -> Result<()> {
     let store = args.location.read().await?;
+    if args.by_tenant {
+        return totals(&*store, args.json).await;
+    }
     let mut sessions = Vec::new();
     for info in list(&*store, args.after.as_ref(), args.limit.unwrap_or(usize::MAX)).await? {
         let account = match store::account(&*store, &info.id).await {
@@ -46,15 +49,29 @@ pub async fn sessions(args: Sessions) -> Result<()> {
     if args.json {
         return terminal::json(&sessions);
     }
-    let headings = ["Session", ">Events", "Updated", ">Bytes", INPUT, READS, WRITES, OUTPUT];
+    let headings = ["Session", ">Events", "Updated", "Tenant", ">Bytes", INPUT, READS, WRITES, OUTPUT];
     terminal::table(headings, sessions.into_iter().map(row))
 }
 
-fn row(Listed { info, account }: Listed) -> [String; 8] {
+fn row(Listed { info, account }: Listed) -> [String; 9] {
     let bytes = account.as_ref().map(|account| thousands(account.bytes)).unwrap_or_default();
     let [input, reads, writes, output] =
         account.as_ref().map(|account| cells(account.bill.total())).unwrap_or_default();
-    [info.id.to_string(), thousands(info.events), updated(&info), bytes, input, reads, writes, output]
+    let tenant = account.and_then(|account| account.tenant).unwrap_or_default();
+    [info.id.to_string(), thousands(info.events), updated(&info), tenant, bytes, input, reads, writes, output]
+}
+
+async fn totals(store: &dyn Store, json: bool) -> Result<()> {
+    let totals = store::totals(store).await.context("cannot add up the bills; `foldlog verify` names a damaged log")?;
+    if json {
+        return terminal::json(&totals);
+    }
+    let rows = totals.into_iter().map(|total| {
+        let [input, reads, writes, output] = cells(total.bill.total());
+        let tenant = total.tenant.unwrap_or_else(|| "(none)".into());
+        [tenant, thousands(total.sessions), thousands(total.bytes), input, reads, writes, output]
+    });
+    terminal::table(["Tenant", ">Sessions", ">Bytes", INPUT, READS, WRITES, OUTPUT], rows)
 }
 
 pub fn print_bill(bill: &Bill) -> Result<()> {

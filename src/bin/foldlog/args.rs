@@ -182,6 +182,9 @@ pub struct Sessions {
     /// List at most this many
     #[arg(long, value_name = "N")]
     pub limit: Option<usize>,
+    /// Print one total for each tenant instead
+    #[arg(long, conflicts_with_all = ["after", "limit"])]
+    pub by_tenant: bool,
     /// Print a JSON array
     #[arg(long)]
     pub json: bool,

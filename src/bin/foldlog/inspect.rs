@@ -65,8 +65,9 @@ fn print(id: &SessionId, history: &History, bytes: u64) -> Result<()> {
         ("Output cap", known(status.max_output)),
         ("Compactions", thousands(status.compactions)),
     ];
+    let tenant = history.view.tenant().map(|tenant| ("Tenant", tenant.to_string()));
     let parent = history.view.parent().map(|parent| ("Forked from", parent.to_string()));
-    let rows = rows.into_iter().chain(parent);
+    let rows = rows.into_iter().chain(tenant).chain(parent);
     let pins = history.view.pins().map(|(_, pin)| ("Pin", brief(&pin.to_plain_text(), 2 * PREVIEW)));
     terminal::table(["", ""], rows.chain(pins).map(|(name, value)| [name.into(), value]))?;
 
@@ -118,6 +119,7 @@ fn as_json(id: &SessionId, history: &History, bytes: u64) -> Value {
     json!({
         "session": id,
         "route": history.view.header().map(|header| header.route()),
+        "tenant": history.view.tenant(),
         "parent": history.view.parent(),
         "bytes": bytes,
         "bill": history.view.bill(),
