@@ -246,7 +246,16 @@ impl Engine {
     /// The calls that get a summary of this span from the model of `route`.
     pub(crate) fn writing(&self, span: Range<usize>, route: Route, focus: Option<String>) -> Writing {
         let adapts = self.behaviour().adapts_summaries;
-        Writing::new(SummaryPlan { span, route, focus, shorter: false, adapts, layout: self.policy.layout() })
+        let plans_caching = self.behaviour().plans_caching;
+        Writing::new(SummaryPlan {
+            span,
+            route,
+            focus,
+            shorter: false,
+            adapts,
+            plans_caching,
+            layout: self.policy.layout(),
+        })
     }
 
     /// The summary, the checkpoint and the end of compaction `id`. `stands_in` says that a digest is in

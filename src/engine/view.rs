@@ -10,7 +10,7 @@ use crate::{
     model::{Api, Bill, Error, Role, Route, Seq, SessionId, StoreError, Todo},
     policy::{self, Policy},
     render::{Renderer, Sizes},
-    wire::{Header, Message, Request},
+    wire::{Caching, Header, Message, Request},
 };
 
 /// Raised whenever [`Folded`] or the way that it is derived changes. A snapshot of another version is passed over.
@@ -130,6 +130,7 @@ impl SessionView {
             max_output: self.status().max_output,
             tokens: 0,
             over: false,
+            caching: Caching::Unplanned,
         })
     }
 
@@ -152,7 +153,8 @@ impl SessionView {
     pub(super) fn render(&self, policy: &'static dyn Policy, renderer: &mut Renderer) -> Result<Request, Error> {
         let meter = self.meter(policy);
         let sizes = Sizes { max_output: meter.cap().map(|cap| cap.0), tokens: meter.tokens().0, over: meter.is_over() };
-        renderer.request(self.state(), policy.layout(), sizes)
+        let request = renderer.request(self.state(), policy.layout(), sizes)?;
+        Ok(if policy.behaviour().plans_caching { request } else { Request { caching: Caching::Unplanned, ..request } })
     }
 }
 

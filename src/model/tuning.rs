@@ -229,3 +229,13 @@ pub(crate) mod runtime {
     /// An outage that has ended is noticed within this time.
     pub(crate) const LONGEST_REST: Duration = Duration::from_secs(600);
 }
+
+/// Where cache marks go.
+pub(crate) mod cache {
+    use crate::model::Estimate;
+
+    /// A result of up to this size is too small to be masked later.
+    pub(crate) const SETTLED_RESULT: Estimate = Estimate(56);
+    /// The same for a call's arguments.
+    pub(crate) const SETTLED_ARGUMENTS: Estimate = Estimate(128);
+}

@@ -64,6 +64,8 @@ pub(crate) struct Behaviour {
     pub(crate) allows_input_while_summarizing: bool,
     /// A reply goes before the user's messages that arrived while it was being written.
     pub(crate) reply_precedes_late_input: bool,
+    /// Requests get the cache marks that their form needs, and the host's are kept within the limit.
+    pub(crate) plans_caching: bool,
     /// `/compact` takes a focus.
     pub(crate) takes_focus: bool,
     /// Writing a checkpoint reads the whole surface, which is too slow for an async worker.

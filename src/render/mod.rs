@@ -1,20 +1,22 @@
 //! Turns the surface into the messages of a request.
 
+mod cached;
 pub(crate) mod pairing;
 mod repair;
 mod results;
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 pub(crate) use self::repair::Repaired;
 use self::{
+    cached::Cuts,
     pairing::Pairing,
     repair::{Entry, GO_ON, Target},
 };
 use crate::{
     log::{Node, State},
     model::{Error, Role, Seq},
-    wire::{Header, Message, Request},
+    wire::{Caching, Header, Message, Request},
 };
 
 /// The messages of one request, as they are put together. Each preset has its own way.
@@ -26,6 +28,11 @@ pub(crate) trait Layout: Send + Sync {
     fn push(&mut self, state: &State, message: Message);
 
     fn messages(&self) -> Arc<Vec<Message>>;
+
+    /// How many messages stand for the preface and the first `nodes` nodes, if it keeps track of that.
+    fn messages_before(&self, _nodes: usize) -> Option<usize> {
+        None
+    }
 }
 
 /// Makes an empty layout.
@@ -48,36 +55,61 @@ struct Rendered {
     nodes: usize,
     /// The state's `edited` at the time.
     edited: Seq,
+    cuts: Cuts,
 }
 
 impl Renderer {
     pub(crate) fn request(&mut self, state: &State, new_layout: NewLayout, sizes: Sizes) -> Result<Request, Error> {
         let header = state.header.clone().ok_or(Error::NoHeader)?;
         header.check_form()?;
-        let layout = self.extended(state).unwrap_or_else(|| laid_out(state, new_layout, &state.surface));
+        let (layout, cuts) = match self.extended(state) {
+            Some(extended) => extended,
+            None => (laid_out(state, new_layout, &state.surface), Cuts::of(&state.surface)),
+        };
         let mut messages = layout.messages();
-        self.0 = Some(Rendered { layout, nodes: state.surface.len(), edited: state.edited });
+        let [stored, settled] = prefixes(&*layout, cuts);
+        let caching = if_marking(state, Caching::Step { stored, settled });
+        self.0 = Some(Rendered { layout, nodes: state.surface.len(), edited: state.edited, cuts });
         let rules = header.form().rules();
         let ends_with_reply = messages.last().is_some_and(|last| last.role() == Role::Assistant);
         if rules.input_must_lead && ends_with_reply && state.turn.is_some() {
             Arc::make_mut(&mut messages).extend(Message::user(GO_ON).in_form_of(&header));
         }
         let max_output = sizes.max_output.or(rules.required_cap);
-        Ok(Request { header, messages, max_output, tokens: sizes.tokens, over: sizes.over })
+        Ok(Request { header, messages, max_output, tokens: sizes.tokens, over: sizes.over, caching })
     }
 
     /// The last layout with the new nodes added, if that is all that has changed.
-    fn extended(&mut self, state: &State) -> Option<Box<dyn Layout>> {
-        let Rendered { mut layout, nodes, .. } = self.0.take().filter(|last| last.edited == state.edited)?;
-        layout.extend(state, &state.surface[nodes..], false).then_some(layout)
+    fn extended(&mut self, state: &State) -> Option<(Box<dyn Layout>, Cuts)> {
+        let Rendered { mut layout, nodes, cuts, .. } = self.0.take().filter(|last| last.edited == state.edited)?;
+        layout.extend(state, &state.surface[nodes..], false).then(|| (layout, cuts.extended(&state.surface, nodes)))
     }
 }
 
-/// The preface and `nodes` as a request has them, followed by one more user message.
-pub(crate) fn followed_by(state: &State, new_layout: NewLayout, nodes: &[Node], last: Message) -> Arc<Vec<Message>> {
+/// The preface and `nodes`, which are the surface's `span`, as a request has them, followed by one more user
+/// message. Also gives what that request can read of the steps' cache.
+pub(crate) fn followed_by(
+    state: &State,
+    new_layout: NewLayout,
+    span: Range<usize>,
+    nodes: &[Node],
+    last: Message,
+) -> (Arc<Vec<Message>>, Caching) {
     let mut layout = laid_out(state, new_layout, nodes);
     layout.push(state, last);
-    layout.messages()
+    let cuts = if span.start == 0 { Cuts::within(&state.surface, span.end) } else { Cuts::default() };
+    let is_stored = |settled: &usize| Some(*settled) <= cuts.stored;
+    let [stored, settled] = prefixes(&*layout, Cuts { settled: cuts.settled.filter(is_stored), ..cuts });
+    (layout.messages(), if_marking(state, Caching::Read { stored, settled }))
+}
+
+/// The number of messages before each cut.
+fn prefixes(layout: &dyn Layout, cuts: Cuts) -> [Option<usize>; 2] {
+    [cuts.stored, cuts.settled].map(|cut| layout.messages_before(cut?))
+}
+
+fn if_marking(state: &State, caching: Caching) -> Caching {
+    if state.lead.rules.no_cache_marks { Caching::Hosts } else { caching }
 }
 
 /// `messages` in the form of `header`: as they are if it takes them all, and else translated and repaired.

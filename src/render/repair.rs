@@ -26,6 +26,8 @@ pub(crate) struct Repaired {
     latest_reply: Option<usize>,
     /// The call ids in `messages`. They are kept only from the first translated call on.
     ids: Option<HashSet<Box<str>>>,
+    /// The number of messages before each node, and after the last.
+    starts: Vec<usize>,
 }
 
 /// What a request is made for.
@@ -46,6 +48,10 @@ pub(super) struct Entry<'a> {
 impl Layout for Repaired {
     fn messages(&self) -> Arc<Vec<Message>> {
         self.messages.clone()
+    }
+
+    fn messages_before(&self, nodes: usize) -> Option<usize> {
+        self.starts.get(nodes).copied()
     }
 
     fn extend(&mut self, state: &State, nodes: &[Node], whole: bool) -> bool {
@@ -78,6 +84,9 @@ fn with_target(state: &State, render: impl FnOnce(Target)) {
 impl Repaired {
     pub(super) fn add_all(&mut self, target: Target, entries: &[Entry], pairing: &Pairing) {
         let mut sent_whole = None;
+        if self.starts.is_empty() {
+            self.starts.push(self.messages.len());
+        }
         for (position, Entry { message, .. }) in entries.iter().enumerate() {
             match message.role() {
                 Role::Tool if sent_whole == Some(position) => {}
@@ -89,6 +98,7 @@ impl Repaired {
                 Role::Assistant => sent_whole = self.add_reply(target, entries, pairing, position),
                 Role::User | Role::System => self.add_input(target, message),
             }
+            self.starts.push(self.messages.len());
         }
     }
 

@@ -72,6 +72,9 @@ pub struct Settings {
     /// Whether a short reply is put before a user message that follows another or a tool result, for
     /// chat templates that refuse those. It applies to the OpenAI form.
     pub alternate_roles: bool,
+    /// Whether requests in Anthropic form get cache marks, without which nothing is cached there. The
+    /// `reference` preset does not read this.
+    pub cache_marks: bool,
     /// What tokens cost.
     pub prices: Prices,
     /// Further tools that write a todo list.
@@ -113,6 +116,7 @@ impl Default for Settings {
             working_set_tokens: 12_000,
             background: true,
             alternate_roles: true,
+            cache_marks: true,
             prices: Prices::default(),
             todo_tools: Vec::new(),
             read_tools: Vec::new(),

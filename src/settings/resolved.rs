@@ -11,6 +11,8 @@ pub(crate) struct Rules {
     pub(crate) preset: Preset,
     pub(crate) threshold_ratio: f64,
     pub(crate) alternate_roles: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) no_cache_marks: bool,
 }
 
 impl Rules {
@@ -59,6 +61,7 @@ impl Settings {
             preset: self.preset,
             threshold_ratio: self.resolved(Some(route)).threshold_ratio,
             alternate_roles: self.alternate_roles,
+            no_cache_marks: !self.cache_marks,
         }
     }
 

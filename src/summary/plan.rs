@@ -7,7 +7,7 @@ use crate::{
     meter::{Context, cut},
     model::{Estimate, Route, Tokens, tuning::summary::*},
     render::{self, NewLayout},
-    wire::{Header, Message, Request},
+    wire::{Caching, Header, Message, Request},
 };
 
 const INSTRUCTION: &str = "\
@@ -36,6 +36,8 @@ pub(crate) struct SummaryPlan {
     pub(crate) shorter: bool,
     /// Whether calls are fitted to the summarizer's window, and changed after a failure.
     pub(crate) adapts: bool,
+    /// Whether calls get cache marks by the session's plan.
+    pub(crate) plans_caching: bool,
     pub(crate) layout: NewLayout,
 }
 
@@ -66,9 +68,18 @@ impl SummaryPlan {
             None => Header::new(self.route.clone()),
         };
         let last = Message::user(self.instruction(cx, cap));
-        let messages = render::followed_by(state, self.layout, &self.nodes_to_send(cx), last);
+        let nodes = self.nodes_to_send(cx);
+        let (messages, caching) = render::followed_by(state, self.layout, self.span.clone(), &nodes, last);
+        let caching = self.planned(if self.is_other_model(cx) { Caching::Off } else { caching });
         let messages = render::in_form(&header, messages);
-        Some(Request { header: header.into(), messages, max_output: Some(cap.0), tokens: tokens.0, over: false })
+        Some(Request {
+            header: header.into(),
+            messages,
+            max_output: Some(cap.0),
+            tokens: tokens.0,
+            over: false,
+            caching,
+        })
     }
 
     /// A request for the start of `rest`, merged with the summary `so_far`, and how many bytes it takes.
@@ -102,18 +113,26 @@ impl SummaryPlan {
             max_output: Some(cap.0),
             tokens: cx.meter.tokens_after_edit(frame + cx.sizer.count(part)).0,
             over: false,
+            caching: self.planned(Caching::Off),
         };
         Some((request, part.len()))
     }
 
     /// The span's nodes. Thinking is valid only for its own model, and after all that came before it.
     fn nodes_to_send(&self, cx: Context) -> Vec<Node> {
-        let other_model = cx.state.route().is_some_and(|route| route.model != self.route.model);
         let mut nodes = self.nodes(cx).to_vec();
-        if self.span.start > 0 || other_model {
+        if self.span.start > 0 || self.is_other_model(cx) {
             nodes.iter_mut().for_each(|node| node.thinking_invalid = node.message().is_signed());
         }
         nodes
+    }
+
+    fn is_other_model(&self, cx: Context) -> bool {
+        cx.state.route().is_some_and(|route| route.model != self.route.model)
+    }
+
+    fn planned(&self, caching: Caching) -> Caching {
+        if self.plans_caching { caching } else { Caching::Unplanned }
     }
 
     fn usable_window(&self) -> Option<Tokens> {

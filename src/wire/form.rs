@@ -3,8 +3,8 @@
 use serde_json::{Map, Value, value::RawValue};
 
 use super::{
-    Block, Header, Message, Part, Reply, Request, anthropic::Anthropic, body::Envelope, chat::Chat, edit::Changes,
-    gemini::Gemini, media::Media, part::Parsed, responses::Responses, stream::Gather, tool::Tool,
+    Block, Header, Message, Part, Reply, Request, anthropic::Anthropic, body::Envelope, cache::Marks, chat::Chat,
+    edit::Changes, gemini::Gemini, media::Media, part::Parsed, responses::Responses, stream::Gather, tool::Tool,
 };
 use crate::model::{
     Api, MessageError, Role, Route,
@@ -47,6 +47,7 @@ pub(crate) struct Rules {
     /// Whether a result repeats more of its call than the id, so that it is valid only once it is
     /// fitted to that call.
     pub(crate) fits_results: bool,
+    pub(crate) cache_marks: Marks,
     /// The header that carries the API key, and what goes before the key in it.
     pub(crate) key_header: (&'static str, &'static str),
     /// Headers that every request needs.
@@ -161,12 +162,6 @@ pub(crate) trait Form: Sync {
 
     /// Whether a field makes the model call a tool.
     fn forces_call(&self, name: &str, value: &RawValue) -> bool;
-
-    /// A summary call with the marks without which it would read nothing from the prompt cache.
-    /// `fields` are those that the client adds to the body.
-    fn mark_repeated_prefix(&self, request: &Request, _fields: &Map<String, Value>) -> Request {
-        request.clone()
-    }
 
     // HTTP.
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Form, Message, ModelTool, Request,
+    Form, Message, ModelTool,
     fields::{Field, HttpHeader},
     form,
     opening::{Opening, OpeningCache},
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::model::{
     MessageError, Role, Route,
-    json::{self, Text},
+    json::{self, Raw, Text},
 };
 
 /// A session's route, system prompt, tools, standing instructions and further request fields. None of
@@ -192,10 +192,9 @@ impl Header {
             || self.system.iter().any(Message::needs_version_2)
     }
 
-    /// The header of `request`, with the system prompt and tools that it sends.
-    pub(super) fn as_sent(request: &Request) -> Self {
-        let tools = request.raw_tools().into_iter().map(|tool| Text(tool.to_owned())).collect();
-        Self { system: request.system().to_vec(), tools, model_tools: Vec::new(), ..Self::clone(&request.header) }
+    /// A copy that sends this system prompt and these tools, which are in the route's form.
+    pub(super) fn sending(&self, system: Vec<Message>, tools: Vec<Raw>) -> Self {
+        Self { opening: OpeningCache::holding(Opening { system, tools }), ..self.clone() }
     }
 
     /// The system prompt and tools in the route's form, if they were given in another.

@@ -5,6 +5,7 @@
 mod anthropic;
 mod blocks;
 mod body;
+mod cache;
 mod chat;
 mod edit;
 mod fields;
@@ -26,16 +27,17 @@ mod tool;
 mod translate;
 
 pub(crate) use self::body::{BodyError, hinted_api, join_replies, read_body};
-#[cfg(feature = "http")]
-pub(crate) use self::fields::is_credential;
 pub(crate) use self::{
     blocks::text_block,
+    cache::Caching,
     edit::{Change, Piece},
     form::{Answer, Endpoint, Form, Neighbours, Rules, form},
     part::{Block, Part},
     reply::{Ending, is_error},
     stream::{StreamFault, StreamReader},
 };
+#[cfg(feature = "http")]
+pub(crate) use self::{cache::mark_repeated_prefix, fields::is_credential};
 pub use self::{
     fingerprint::Fingerprint, header::Header, message::Message, model_tool::ModelTool, reply::Reply, request::Request,
 };

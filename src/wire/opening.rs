@@ -16,6 +16,10 @@ pub(super) struct Opening {
 pub(crate) struct OpeningCache(OnceLock<Option<Box<Opening>>>);
 
 impl OpeningCache {
+    pub(super) fn holding(opening: Opening) -> Self {
+        Self(Some(Box::new(opening)).into())
+    }
+
     /// The opening of `header`, or `None` if it is sent as it was given.
     pub(super) fn get(&self, header: &Header) -> Option<&Opening> {
         let translate = || {

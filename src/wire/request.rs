@@ -5,7 +5,7 @@ use std::{borrow::Cow, sync::Arc};
 use serde::Serialize;
 use serde_json::{Map, Value, value::RawValue};
 
-use super::{Header, Message};
+use super::{Caching, Header, Message, cache};
 use crate::model::{
     Route,
     json::{self, Object},
@@ -19,6 +19,7 @@ pub struct Request {
     pub(crate) max_output: Option<u64>,
     pub(crate) tokens: u64,
     pub(crate) over: bool,
+    pub(crate) caching: Caching,
 }
 
 impl Request {
@@ -37,7 +38,7 @@ impl Request {
         self.raw_tools().into_iter().map(RawValue::get)
     }
 
-    /// The messages after the system prompt.
+    /// The messages after the system prompt. Cache marks are placed only when the body is written.
     pub fn messages(&self) -> &[Message] {
         &self.messages
     }
@@ -101,7 +102,17 @@ impl Request {
     }
 
     fn body(&self, further: &Map<String, Value>) -> Object<'static> {
-        let mut body = self.header.form().write_body(self, &self.messages_in_form());
+        let form = self.header.form();
+        let messages = self.messages_in_form();
+        let marked = cache::marked(self, &messages, further);
+        let drops_cache_field = marked.as_ref().is_some_and(|marked| marked.drops_field);
+        let mut body = match marked {
+            Some(marked) => {
+                let header = self.header.sending(marked.system, marked.tools).into();
+                form.write_body(&Self { header, ..self.clone() }, &marked.messages)
+            }
+            None => form.write_body(self, &messages),
+        };
         let own = self.header.sent_fields().filter(|(name, _)| !further.contains_key(*name));
         for (name, value) in own {
             body = set_field(body, name, value);
@@ -109,7 +120,7 @@ impl Request {
         for (name, value) in further {
             body = if value.is_null() { body.without(name) } else { set_field(body, name, &json::raw(value)) };
         }
-        body
+        if drops_cache_field { body.without(cache::FIELD) } else { body }
     }
 
     /// The renderer's messages are in the route's form already. One that a host added may not be.

@@ -92,7 +92,7 @@ fn a_failed_step_is_counted_and_an_overflow_is_sent_again() {
     let sizes: Vec<_> =
         sent.iter().filter(|seen| seen.step() == Some(21)).map(|seen| seen.body.to_string().len()).collect();
     assert!(matches!(sizes[..], [first, second] if second < first), "{sizes:?}");
-    assert!(sent.iter().all(|seen| seen.path == "/v1/messages" && seen.body["system"] == "Be brief."));
+    assert!(sent.iter().all(|seen| seen.path == "/v1/messages" && seen.body["system"][0]["text"] == "Be brief."));
 }
 
 #[test]

@@ -72,13 +72,13 @@ async fn a_summary_call_opens_as_the_sessions_own_request_does() {
         let (step, seen) = (serde_json::from_str::<Value>(&step).unwrap(), mock.seen());
         let [call] = &seen[..] else { panic!("not one call") };
         assert_eq!([&call.body["model"], &call.body["tools"]], [&step["model"], &step["tools"]]);
-        assert_eq!(unmarked(&call.body["system"]), step["system"]);
+        assert_eq!(unmarked(&call.body["system"]), unmarked(&step["system"]));
         let (instruction, prefix) = call.body["messages"].as_array().unwrap().split_last().unwrap();
         // In the OpenAI form, a short reply keeps the instruction from following a user's message.
         let prefix = &prefix[..prefix.len() - usize::from(api == OpenAi)];
         assert!(prefix.len() >= 10);
         for (sent, own) in prefix.iter().zip(step["messages"].as_array().unwrap()) {
-            assert_eq!((&sent["role"], &unmarked(&sent["content"])), (&own["role"], &own["content"]));
+            assert_eq!((&sent["role"], &unmarked(&sent["content"])), (&own["role"], &unmarked(&own["content"])));
         }
         assert!(instruction["role"] == "user" && instruction["content"].as_str().unwrap().contains("summary"));
         assert_eq!(call.text.contains("cache_control"), api == Anthropic);

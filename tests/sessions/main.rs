@@ -2,6 +2,7 @@
 //! is a fault that users of another compaction system have reported.
 
 mod by_message;
+mod caching;
 mod carried;
 mod command;
 #[path = "../common/mod.rs"]

@@ -63,7 +63,8 @@ fn a_mebibyte_of_spaces_is_counted() {
 #[tokio::test(start_paused = true)]
 async fn what_anthropic_would_refuse_is_repaired() {
     let route = foldlog::Route::new(Api::Anthropic, "fake", "any");
-    let rig = Setup::new(Api::Anthropic).header(|_| foldlog::Header::new(route)).start().await;
+    let rig = Setup::new(Api::Anthropic).with(|settings| settings.cache_marks = false);
+    let rig = rig.header(|_| foldlog::Header::new(route)).start().await;
     let turn = rig.turn(" ").await;
     rig.session.inject(Message::system("It is noon.")).await.unwrap();
     let messages = json!([

@@ -112,10 +112,23 @@ fn ends_well(open: &[&Value], messages: &[Value]) -> Result<(), String> {
     if open.is_empty() { Ok(()) } else { Err(format!("{open:?} have no results")) }
 }
 
+/// The tools, the system prompt and the first `messages` as Anthropic reads them: each block without its
+/// cache mark, and that mark.
+pub fn prompt_blocks(body: &Value, messages: usize) -> impl Iterator<Item = (Value, Option<Value>)> {
+    let contents = items(&body["messages"]).take(messages).map(|message| &message["content"]);
+    [&body["tools"], &body["system"]].into_iter().chain(contents).flat_map(|content| {
+        let text = content.as_str().map(|text| json!({ "type": "text", "text": text }));
+        text.into_iter().chain(items(content).cloned()).map(|mut block| {
+            let mark = block.as_object_mut().and_then(|block| block.shift_remove("cache_control"));
+            (block, mark)
+        })
+    })
+}
+
 /// Binds thinking to all that comes before the message at `index`.
 fn sign(body: &Value, index: usize, thinking: &Value) -> String {
     let mut hasher = DefaultHasher::new();
-    (&body["system"], &body["tools"], &body["messages"].as_array().unwrap()[..index], thinking).hash(&mut hasher);
+    (prompt_blocks(body, index).map(|(block, _)| block).collect::<Vec<_>>(), thinking).hash(&mut hasher);
     hasher.finish().to_string()
 }
 

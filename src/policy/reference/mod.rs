@@ -37,6 +37,7 @@ impl Policy for Reference {
             adapts_summaries: false,
             allows_input_while_summarizing: false,
             reply_precedes_late_input: false,
+            plans_caching: false,
             takes_focus: false,
             checkpoint_is_slow: false,
         }

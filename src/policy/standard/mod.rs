@@ -41,6 +41,7 @@ impl Policy for Standard {
             adapts_summaries: true,
             allows_input_while_summarizing: true,
             reply_precedes_late_input: true,
+            plans_caching: true,
             takes_focus: true,
             checkpoint_is_slow: true,
         }

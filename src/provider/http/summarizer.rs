@@ -8,7 +8,7 @@ use crate::{
     limits,
     model::{Api, CapField, Summary, SummaryError},
     provider::{IN_STREAM, Profile, Summarizer, SummaryCall},
-    wire::{StreamFault, StreamReader, form},
+    wire::{StreamFault, StreamReader, form, mark_repeated_prefix},
 };
 
 /// Lets a gateway tell summary calls from steps. In the body it would break the prefix cache.
@@ -102,7 +102,7 @@ impl HttpSummarizer {
     async fn stream(&self, call: &SummaryCall) -> Result<Summary, SummaryError> {
         let Self { client, .. } = self;
         let request = if call.repeats_prefix {
-            form(client.api).mark_repeated_prefix(&call.request, &client.fields)
+            mark_repeated_prefix(&call.request, &client.fields)
         } else {
             call.request.clone()
         };

@@ -1,15 +1,14 @@
 //! Anthropic's messages.
 
-mod cache;
 mod stream;
 
-use serde_json::{Map, Value, json, value::RawValue};
+use serde_json::{json, value::RawValue};
 
-pub(super) use self::cache::has_mark;
 use super::{
     Answer, Block, Endpoint, Form, Header, Message, Part, Reply, Request, Rules,
     blocks::{self, text_block},
     body::{Envelope, count_in},
+    cache::Marks,
     edit::Changes,
     media::{Media, PDF, Source},
     part::{Parsed, arguments_object},
@@ -32,6 +31,7 @@ const RULES: Rules = Rules {
     media_in_results: true,
     moves_unknown_blocks: true,
     fits_results: false,
+    cache_marks: Marks::Needed,
     key_header: ("x-api-key", ""),
     http_headers: &[("anthropic-version", "2023-06-01")],
     own_fields: &["model", "system", "messages", "tools", "max_tokens", "stream"],
@@ -157,10 +157,6 @@ impl Form for Anthropic {
     fn forces_call(&self, name: &str, value: &RawValue) -> bool {
         let kind = Object::parse(value).and_then(|choice| choice.string("type"));
         name == "tool_choice" && matches!(kind.as_deref(), Some("any" | "tool"))
-    }
-
-    fn mark_repeated_prefix(&self, request: &Request, fields: &Map<String, Value>) -> Request {
-        cache::marked(request, fields)
     }
 
     /// Anthropic's base URLs do not end with the version, and users give them both ways.

@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json, value::RawValue};
 use super::{
     Answer, Block, Endpoint, Form, Header, Message, Part, Reply, Request, Rules, blocks,
     body::{Envelope, count_in},
+    cache::Marks,
     edit::Changes,
     media::{Media, PDF, Source},
     part::Parsed,
@@ -31,6 +32,7 @@ const RULES: Rules = Rules {
     media_in_results: false,
     moves_unknown_blocks: true,
     fits_results: false,
+    cache_marks: Marks::Hosts,
     key_header: ("authorization", "Bearer "),
     http_headers: &[],
     own_fields: &["model", "messages", "tools", "max_tokens", "max_completion_tokens", "stream", STREAM_OPTIONS],
@@ -79,7 +81,7 @@ impl Form for Chat {
             Some(api) => api == Api::OpenAi,
             // Gateways to Claude take its cache marks, and other servers refuse them. In a session
             // that changes provider, they were meant for Anthropic.
-            None => message.is_plain() || !header.translating || !super::anthropic::has_mark(message),
+            None => message.is_plain() || !header.translating || !super::cache::has_mark(message),
         }
     }
 

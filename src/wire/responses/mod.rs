@@ -12,6 +12,7 @@ pub(super) use self::read::is_item;
 use super::{
     Answer, Block, Endpoint, Form, Header, Message, Neighbours, Part, Reply, Request, Rules, blocks,
     body::{Envelope, count_in},
+    cache::Marks,
     chat,
     edit::Changes,
     media::{Media, PDF, Source},
@@ -37,6 +38,7 @@ const RULES: Rules = Rules {
     media_in_results: true,
     moves_unknown_blocks: false,
     fits_results: true,
+    cache_marks: Marks::None,
     key_header: ("authorization", "Bearer "),
     http_headers: &[],
     // With either of the last two, the server would add a history of its own before foldlog's.

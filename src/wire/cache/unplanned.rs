@@ -1,21 +1,13 @@
-//! Anthropic's cache marks. Without one, a request reads nothing from the prompt cache.
+//! The marks of a summary call that came with no plan: one of the `reference` preset's, or a host's own.
+//! Nothing is known of where its session's steps had theirs.
 
 use serde_json::{Map, Value, json};
 
+use super::{Caching, FIELD, LOOKBACK, MOST_MARKS, Marks, has_mark, holder};
 use crate::{
-    model::json::{self, Object},
-    wire::{Header, Message, Part, Request},
+    model::json,
+    wire::{Message, Request},
 };
-
-const FIELD: &str = "cache_control";
-/// Anthropic refuses a request with more.
-const MOST_MARKS: usize = 4;
-/// From a mark, Anthropic looks back this many blocks for an entry that an earlier request wrote.
-const LOOKBACK: usize = 20;
-
-pub(in crate::wire) fn has_mark(message: &Message) -> bool {
-    marks_in(message.json()) > 0
-}
 
 fn marks_in(json: &str) -> usize {
     // In JSON text, a quote that is not escaped cannot be inside a string.
@@ -23,7 +15,10 @@ fn marks_in(json: &str) -> usize {
 }
 
 /// Marks the end of a summary call's repeated prefix, and if there is room, places to fall back on.
-pub(super) fn marked(request: &Request, client_fields: &Map<String, Value>) -> Request {
+pub(crate) fn mark_repeated_prefix(request: &Request, client_fields: &Map<String, Value>) -> Request {
+    if request.caching != Caching::Unplanned || request.header.form().rules().cache_marks != Marks::Needed {
+        return request.clone();
+    }
     // A top-level `cache_control` takes up one mark.
     let of_header = || request.fields().find(|(name, _)| *name == FIELD).and_then(|(_, mark)| mark.parse().ok());
     let automatic = client_fields.get(FIELD).cloned().or_else(of_header).filter(|mark| !mark.is_null());
@@ -50,23 +45,18 @@ pub(super) fn marked(request: &Request, client_fields: &Map<String, Value>) -> R
     }
     let mut header = request.header.clone();
     if marks_system {
-        let mut opening = Header::as_sent(request);
-        opening.system.last_mut().map(|message| add_mark(message, &mark));
-        header = opening.into();
+        let mut system = request.system().to_vec();
+        system.last_mut().map(|message| add_mark(message, &mark));
+        let tools = request.raw_tools().into_iter().map(ToOwned::to_owned).collect();
+        header = header.sending(system, tools).into();
     }
     Request { header, messages: messages.into(), ..request.clone() }
 }
 
-/// Marks the message's last block, unless that is thinking or empty text, which cannot bear a mark.
+/// Marks the message's last block, if that can bear a mark.
 fn add_mark(message: &mut Message, mark: &Value) -> bool {
-    let (mut blocks, parts): (Vec<_>, Vec<_>) = message.content_blocks().into_iter().unzip();
-    let bears_mark = parts.last().is_some_and(|part| match part {
-        Part::Reasoning { .. } => false,
-        Part::Block(block) => block.text().is_none_or(|text| !text.trim().is_empty()),
-        _ => true,
-    });
-    let (Some(last), true) = (blocks.last_mut(), bears_mark) else { return false };
-    *last = json::raw(&Object::parse(last).unwrap_or_default().with(FIELD, mark));
-    *message = Message::built(&message.object().with("content", &blocks));
-    true
+    if !message.parts().last().is_some_and(holder::bears_mark) {
+        return false;
+    }
+    holder::with_last_mark(message, &json::raw(mark)).map(|json| *message = Message::built(&json)).is_some()
 }
