@@ -7,16 +7,22 @@ use crate::{
     actors::lifecycle::blocking,
     engine::Engine,
     log::Trigger,
-    model::{Error, ToolCall, tuning::recall::HITS},
-    tools::{Invocation, ReadArguments, SearchArguments, answers},
+    model::{Error, ToolCall},
+    store,
+    tools::{
+        Invocation, ReadArguments,
+        answers::{self, Answer},
+        copied::CopiedMarker,
+        model_search::ModelSearch,
+    },
     wire::Message,
 };
 
 /// What the model is told: the tool's answer, or what was wrong.
-type Told = Result<String, String>;
+type Told = Result<Answer, String>;
 
 pub(super) async fn dispatch(session: &Session, call: &ToolCall) -> Result<Option<Message>, Error> {
-    let Some(invocation) = Invocation::of(call) else { return Ok(None) };
+    let Some(invocation) = Invocation::of(call) else { return screen(session, call).await };
     let engine = session.admitted()?.engine().await?;
     let header = engine.state().header.clone().ok_or(Error::NoHeader)?;
     if header.defines(&call.name) {
@@ -29,26 +35,44 @@ pub(super) async fn dispatch(session: &Session, call: &ToolCall) -> Result<Optio
         Err(advice) => Err(advice),
     };
     Ok(Some(match told {
-        Ok(text) => Message::tool_result(header.route.api, &call.id, text),
+        Ok(Answer { text, media: Some((message, media)) }) => {
+            message.result_with_media(header.route.api, &call.id, text, &media)
+        }
+        Ok(Answer { text, media: None }) => Message::tool_result(header.route.api, &call.id, text),
         Err(text) => Message::tool_error(header.route.api, &call.id, text),
     }))
 }
 
+/// The error result for a call that holds one of this session's markers.
+pub(super) async fn screen(session: &Session, call: &ToolCall) -> Result<Option<Message>, Error> {
+    let Some(suspected) = CopiedMarker::suspected_in(call) else { return Ok(None) };
+    let link = session.admitted()?;
+    let searched = store::visit(link.store(), session.id(), suspected.first_seq(), suspected).await?;
+    let Some(complaint) = searched.complaint() else { return Ok(None) };
+    tracing::warn!(session = %session.id(), "a call holds a marker in place of real text");
+    let api = link.engine().await?.state().api().ok_or(Error::NoHeader)?;
+    Ok(Some(Message::tool_error(api, &call.id, complaint)))
+}
+
 async fn invoke(session: &Session, engine: Engine, invocation: Invocation) -> Result<Told, Error> {
     match invocation {
-        Invocation::ContextStatus => Ok(Ok(answers::status(&engine.meter().status()))),
+        Invocation::ContextStatus => Ok(Ok(answers::status(&engine.meter().status()).into())),
         Invocation::CompactNow => {
             let work = async |cancel| session.port.compactor(Trigger::Model, cancel).in_turn().await;
             let compaction = session.port.coordinator.scope(&CancellationToken::new()).run(work).await?;
-            Ok(Ok(compaction.map_or(answers::TOO_LITTLE_HISTORY.into(), |compaction| answers::compacted(&compaction))))
+            Ok(Ok(compaction
+                .map_or(answers::TOO_LITTLE_HISTORY.into(), |compaction| answers::compacted(&compaction))
+                .into()))
         }
-        Invocation::Search(SearchArguments { query, from }) => {
-            let found = session.search(&query, from.unwrap_or(0), HITS).await?;
-            blocking(move || Ok(answers::found(engine.cx(), &found))).await
+        Invocation::Search(arguments) => {
+            let search = ModelSearch::new(&arguments)?;
+            let found =
+                store::visit(session.admitted()?.store(), session.id(), arguments.from.unwrap_or(0), search).await?;
+            blocking(move || Ok(answers::found(engine.cx(), &found).into())).await
         }
         Invocation::Read(ReadArguments { seq, offset }) => {
             let (_, message) = session.original(seq).await?;
-            blocking(move || answers::page(engine.cx(), seq, &message.to_plain_text(), offset.unwrap_or(0))).await
+            blocking(move || answers::page(engine.cx(), seq, message, offset.unwrap_or(0))).await
         }
     }
 }

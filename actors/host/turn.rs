@@ -94,8 +94,16 @@ impl Turn {
     /// host to append. It is `None` for any other tool, also for one of the host's own with the same name.
     /// Whatever goes wrong is told to the model in
     /// the result; only a session that cannot be reached is an error.
+    ///
+    /// A call of another tool is also [screened](Self::screen), and gets that error result if it must not run.
     pub async fn dispatch(&self, call: &ToolCall) -> Result<Option<Message>, Error> {
         model_tools::dispatch(&self.session, call).await
+    }
+
+    /// Checks a call before the host runs it. If the model has copied into it a marker that this session
+    /// put in place of removed text, it must not run: the error result to append is returned.
+    pub async fn screen(&self, call: &ToolCall) -> Result<Option<Message>, Error> {
+        model_tools::screen(&self.session, call).await
     }
 
     /// Ends the turn, and returns once that is logged.

@@ -3,14 +3,12 @@
 use super::{Arrival, Engine, Shown, batch::Batch};
 use crate::{
     log::{EventKind, State, TurnOutcome},
-    model::{Error, MessageError, Role},
+    model::{Error, MessageError, Role, client_text::STOPPED_TURN},
     wire::Message,
 };
 
 const STOPPED_CALL: &str =
     "[Stopped by the user before a result came. The call may have partly run: check before you rely on it.]";
-const STOPPED_TURN: &str = "[The user stopped the work on their last request before it was finished. \
-Do not take it up again unless they ask.]";
 
 impl Engine {
     /// Logs what there is of the reply, tells the model of the stop, and ends the turn.

@@ -95,12 +95,14 @@ pub(super) fn message(cx: Context, behaviour: Behaviour, arrival: Arrival, seq: 
         same_form(cx.state.api().or_else(|| form_of_calls(cx.state)), given)?;
     }
     if message.role() != Role::Assistant {
-        return Ok(vec![EventKind::Message { source, item: cx.sizer.item(message), usage: None, answered: None }]);
+        let todos = todos::after_results(cx, &message, seq);
+        let input = EventKind::Message { source, item: cx.sizer.item(message), usage: None, answered: None };
+        return Ok([input].into_iter().chain(todos).collect());
     }
     let answered = request.map(|request| answered(cx.state, behaviour, request));
     let sent = request.map_or(cx.meter.estimate(), |request| request.estimate);
     let finding = usage.and_then(|usage| cx.meter.calibration.finding(sent, &usage));
-    let todos = todos::events(cx, &message, seq);
+    let todos = todos::after_reply(cx, &message, seq);
     let reply = EventKind::Message { source, item: cx.sizer.item(message), usage: usage.map(Box::new), answered };
     Ok([reply].into_iter().chain(todos).chain(finding.map(EventKind::Remedy)).collect())
 }

@@ -235,7 +235,8 @@ impl Engine {
     }
 
     pub(crate) fn preview(&self, span: &Range<usize>, keep: Keep) -> Preview {
-        Preview::of(self.cx(), span, &self.policy.staying(self.cx(), span, keep))
+        let stays = self.policy.staying(self.cx(), span, keep);
+        Preview::of(self.cx(), span, &stays, self.policy.expected_quotes(self.cx(), &stays))
     }
 
     /// Takes the lock for a span that was chosen at this or an earlier point. Gives the compaction's id.
@@ -255,6 +256,7 @@ impl Engine {
             adapts,
             plans_caching,
             layout: self.policy.layout(),
+            asks: self.policy.instruction(),
         })
     }
 

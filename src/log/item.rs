@@ -4,10 +4,12 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
+use super::{Caveat, Guidance, Quotes};
 use crate::{
     model::{
         Estimate,
         files::{self, FileUse, Line},
+        json,
     },
     wire::{Message, Part, Piece},
 };
@@ -35,15 +37,33 @@ pub(crate) struct Detail {
     /// The whole paths that a ledger in the message lists, the most useful first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) ledger: Vec<String>,
+    /// Whether its own text is guidance.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) guidance: Option<Guidance>,
+    /// For a checkpoint, what it quotes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) quotes: Option<Box<Quotes>>,
+    /// For a checkpoint, what is to be said of the messages that stayed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) notes: Vec<Caveat>,
     #[serde(skip)]
-    lines: LineCache,
+    lines: Cache<Box<[Line]>>,
+    #[serde(skip)]
+    shapes: Cache<Option<CallShape>>,
 }
 
-/// The lines of each call or result, found when they are first needed. It is no part of the state.
-#[derive(Clone, Debug, Default)]
-struct LineCache(OnceLock<Vec<Box<[Line]>>>);
+/// A call's tool, and the name and length in bytes of each of its arguments.
+#[derive(Clone, Debug)]
+pub(crate) struct CallShape {
+    pub(crate) tool: String,
+    pub(crate) fields: Vec<(String, usize)>,
+}
 
-impl PartialEq for LineCache {
+/// Something for each call or result, found when it is first needed. It is no part of the state.
+#[derive(Clone, Debug, Default)]
+struct Cache<T>(OnceLock<Vec<T>>);
+
+impl<T> PartialEq for Cache<T> {
     fn eq(&self, _: &Self) -> bool {
         true
     }
@@ -59,6 +79,11 @@ pub(crate) struct ToolPart {
     pub(crate) masked: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) files: Option<FileUse>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) guidance: Option<Guidance>,
+    /// Whether a result has the mark of a failure, or told of one before it was masked.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) failed: bool,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -97,6 +122,30 @@ impl Item {
         let Some(detail) = self.detail.as_deref().filter(is_whole) else { return &[] };
         let find = || self.message.tool_parts().map(|part| files::lines_in(&part.to_plain_text())).collect();
         detail.lines.0.get_or_init(find).get(part).map_or(&[], |lines| lines)
+    }
+
+    /// The shape of one call, unless its arguments are free text.
+    pub(crate) fn call_shape(&self, part: usize) -> Option<&CallShape> {
+        let shape = |part: Part| {
+            let Part::Call(call) = part else { return None };
+            let fields = json::fields(&call.arguments).filter(|_| !call.free_text)?;
+            let fields = fields.into_iter().map(|(name, value)| (name, value.get().len())).collect();
+            Some(CallShape { tool: call.name, fields })
+        };
+        let shapes = self.detail.as_ref()?.shapes.0.get_or_init(|| self.message.tool_parts().map(shape).collect());
+        shapes.get(part)?.as_ref()
+    }
+
+    pub(crate) fn guidance(&self) -> Option<Guidance> {
+        self.detail.as_ref()?.guidance
+    }
+
+    pub(crate) fn quotes(&self) -> Option<&Quotes> {
+        self.detail.as_ref()?.quotes.as_deref()
+    }
+
+    pub(crate) fn notes(&self) -> &[Caveat] {
+        self.detail.as_ref().map_or(&[], |detail| &detail.notes)
     }
 
     pub(crate) fn ledger(&self) -> &[String] {

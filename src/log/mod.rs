@@ -1,6 +1,7 @@
 //! A session's log: its events, their stored form, and the state that they fold into.
 
 mod branch;
+mod carried;
 mod client_copy;
 mod event;
 mod item;
@@ -21,6 +22,7 @@ pub use self::{
     surface::Node,
 };
 pub(crate) use self::{
+    carried::{About, Caveat, Guidance, Quote, Quotes, Speaker},
     client_copy::ClientCopy,
     event::{Answered, HeaderSize},
     item::ToolPart,

@@ -27,6 +27,7 @@ const FIXED: &[&str] = &[
     "type", "role", "name", "status", "id", "call_id", "tool_call_id", "tool_use_id", "media_type", "mimeType",
     "signature", "thoughtSignature", "thought_signature", "encrypted_content",
     "source", "remedy", "trigger", "outcome", "rewrite", "failure", "purpose", "api", "preset", "provider", "model",
+    "speaker", "guidance", "about",
 ];
 /// Fields that hold a call's arguments or its result as JSON, all of which is content: names and numbers too.
 const CONTENT: &[&str] = &["arguments", "args", "input", "response"];

@@ -8,6 +8,7 @@ mod context;
 pub(crate) mod cut;
 pub(crate) mod file_use;
 mod gauge;
+pub(crate) mod guidance;
 mod sizer;
 
 pub(crate) use self::{

@@ -83,6 +83,7 @@ impl Sizer {
         if let Some(known) = &old.detail {
             let detail = item.detail_mut();
             detail.ledger.clone_from(&known.ledger);
+            detail.quotes.clone_from(&known.quotes);
             for (part, known) in detail.tools.iter_mut().zip(&known.tools) {
                 *part = ToolPart { size: part.size, ..known.clone() };
             }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::text::pattern;
+use super::{secrets, text::pattern};
 
 /// A longer string is not taken for a path.
 pub(crate) const PATH_BYTES: usize = 300;
@@ -31,10 +31,30 @@ pub(crate) fn lines_in(text: &str) -> Box<[Line]> {
     lines.map(|line| Line { checksum: crc32fast::hash(line.as_bytes()), bytes: line.len() as u32 }).collect()
 }
 
-/// The file paths in a text, in order: names with an extension, inside at least one folder.
+/// What may be file paths in a text, in order: names with an extension, inside at least one folder.
 pub(crate) fn paths_in(text: &str) -> impl Iterator<Item = &str> {
+    matches_in(text).map(|found| found.as_str())
+}
+
+/// Those that are not a URL, a media type, a name in a package or a pair of words, and hold no credential.
+pub(crate) fn file_paths_in(text: &str) -> impl Iterator<Item = &str> {
+    let other = pattern!(
+        r"(?-u)^(?:[\w-]+\.)+(?:com|org|net|io|dev|ai|co|app|edu|gov)/|^(?:application|image|audio|video)/(?:vnd|x)[.-]",
+        r"|\.(?:com|org|net|io|[A-Z][[:alnum:]]+|[a-z0-9]+[A-Z][[:alnum:]]*)$|^(?:and/or|[0-9.]+/[0-9]+)\.[a-z]+$",
+    );
+    let is_path = move |found: &regex::Match| {
+        let before = &text[..found.start()];
+        let in_url =
+            before.ends_with(":/") || (before.ends_with(':') && pattern!(r"^[0-9]+/").is_match(found.as_str()));
+        let is_call = text[found.end()..].starts_with("()");
+        !in_url && !is_call && !other.is_match(found.as_str()) && secrets::redacted(found.as_str()) == found.as_str()
+    };
+    matches_in(text).filter(is_path).map(|found| found.as_str())
+}
+
+fn matches_in(text: &str) -> impl Iterator<Item = regex::Match<'_>> {
     let path = pattern!(r"(?-u)[~/]?(?:[\w@.+-]+/)+[\w@.+-]*[\w-]\.[[:alpha:]][[:alnum:]]{0,7}\b");
-    path.find_iter(text).map(|found| found.as_str()).filter(|path| path.len() <= PATH_BYTES)
+    path.find_iter(text).filter(|path| path.len() <= PATH_BYTES)
 }
 
 /// A path's last folder and name.
@@ -96,5 +116,12 @@ mod tests {
         assert_eq!(paths.map(|path| ids.number(path)), [0, 1, 0, 1]);
         assert_eq!(ids.find("b/src/lib.rs"), Some(1));
         assert_eq!(ids.find("ab/src/lib.rs"), None);
+    }
+
+    #[test]
+    fn what_only_looks_like_a_path_is_not_one() {
+        let text = "See https://example.com/a/b.html, http://localhost:80/a/b.js, github.com/me/repo.git, os/exec.Command, \
+                    application/vnd.api, read/write.Then, a/b.run() and src/main.rs:12 or /repo/.github/ci.yml.";
+        assert_eq!(file_paths_in(text).collect::<Vec<_>>(), ["src/main.rs", "/repo/.github/ci.yml"]);
     }
 }

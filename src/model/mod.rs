@@ -2,6 +2,7 @@
 
 mod api;
 mod bill;
+pub(crate) mod client_text;
 mod error;
 pub(crate) mod files;
 mod id;
@@ -9,6 +10,7 @@ mod input_error;
 pub(crate) mod json;
 mod provider_error;
 mod route;
+pub(crate) mod secrets;
 mod store_error;
 mod summary;
 pub(crate) mod text;

@@ -10,6 +10,9 @@ pub struct Todo {
     pub text: String,
     /// Its state in the model's own word, such as `pending`, `in_progress` or `completed`.
     pub status: String,
+    /// Its id, if the tool changes one item at a time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
 }
 
 impl Todo {
@@ -19,5 +22,9 @@ impl Todo {
 }
 
 pub(crate) fn to_text(items: &[Todo]) -> String {
-    items.iter().map(|item| format!("- [{}] {}", item.status, item.text)).collect::<Vec<_>>().join("\n")
+    let line = |item: &Todo| {
+        let id = item.id.as_ref().map_or(String::new(), |id| format!(" (#{id})"));
+        format!("- [{}] {}{id}", item.status, item.text)
+    };
+    items.iter().map(line).collect::<Vec<_>>().join("\n")
 }

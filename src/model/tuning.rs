@@ -91,13 +91,13 @@ pub(crate) mod mask {
     use crate::model::{Estimate, Share, Tokens};
 
     /// About what is left of a masked result.
-    pub(crate) const RESULT_LEFT: Estimate = Estimate(24);
-    /// About what is left of masked arguments.
-    pub(crate) const ARGUMENTS_LEFT: Estimate = Estimate(64);
-    /// An argument of up to this many code points is a name or a command, and stays.
+    pub(crate) const RESULT_LEFT: Estimate = Estimate(28);
+    /// A call of up to this size stays whole.
+    pub(crate) const LEAST_ARGUMENTS: Estimate = Estimate(128);
+    /// An argument of up to this many bytes is a name or a command, and stays.
     pub(crate) const SHORT_ARGUMENT: usize = 160;
-    /// How many code points of a longer one stay.
-    pub(crate) const ARGUMENT_START: usize = 40;
+    /// About what a result takes to say that its call has lost arguments.
+    pub(crate) const ARGUMENTS_NOTE: Estimate = Estimate(24);
     /// How many times over the cached reads of a batch must have paid for breaking the cache. What is
     /// masked may be wanted again, and the session may end before the saving comes in.
     pub(crate) const PAYBACK: f64 = 3.0;
@@ -112,11 +112,73 @@ pub(crate) mod mask {
     pub(crate) const STRETCH: u64 = 2;
     /// ...but not past this share of the room.
     pub(crate) const STRETCHED_ROOM: Share = Share(3, 5);
+    /// A view counts as just read until so many steps have done something other than read.
+    pub(crate) const JUST_READ_STEPS: u32 = 4;
+    /// With what was just read, the working set may take this share of the room. The rest is for new results.
+    pub(crate) const JUST_READ_ROOM: Share = Share(2, 3);
 
     /// The list of paths that a batch leaves behind. Every batch adds one, so it is short.
     pub(crate) const BATCH_LEDGER: (Tokens, Share) = (Tokens(250), Share(1, 100));
     /// The list of paths in a checkpoint: at most so many tokens, and at most this share of the window.
     pub(crate) const CHECKPOINT_LEDGER: (Tokens, Share) = (Tokens(900), Share(2, 100));
+}
+
+/// The user's words in a checkpoint.
+pub(crate) mod words {
+    use crate::model::{Estimate, Share, Tokens};
+
+    /// The user's texts stay whole up to this share of the window. They are about 2% of a transcript.
+    pub(crate) const WHOLE: Share = Share(1, 16);
+    /// With what is left of those that are cut, they take at most this share.
+    pub(crate) const ALL: Share = Share(1, 12);
+    /// All quotes together take at most this share of the room, which matters beside a large system prompt.
+    pub(crate) const MOST_ROOM: Share = Share(1, 4);
+    /// The window to go by until it is known.
+    pub(crate) const UNKNOWN_WINDOW: Tokens = Tokens(100_000);
+    /// A longer text was pasted or generated, and not typed.
+    pub(crate) const LONG_PASTE: Estimate = Estimate(1000);
+    /// Less than this of a text would be little but the marker.
+    pub(crate) const LEAST_CUT: Estimate = Estimate(80);
+    /// About what the tags round a quote take.
+    pub(crate) const MARKUP: Estimate = Estimate(14);
+    /// How many of the texts that there was no room for are named by their seqs.
+    pub(crate) const NAMED_LEFT_OUT: usize = 8;
+
+    /// An answer of up to this size may make no sense without the reply before it.
+    pub(crate) const SHORT_ANSWER: Estimate = Estimate(30);
+    /// One of up to this size, such as "go on" or "option 2", makes none, and is no new request.
+    pub(crate) const BARE_ANSWER: Estimate = Estimate(8);
+    /// What is quoted of a reply that asks something: a question and a few options.
+    pub(crate) const ASKING_REPLY: Estimate = Estimate(400);
+    /// What is quoted of any other: its last sentences.
+    pub(crate) const PLAIN_REPLY: Estimate = Estimate(80);
+    /// The quoted replies take at most this share of the window...
+    pub(crate) const REPLIES: Share = Share(1, 32);
+    /// ...and at most this. What older answers settled is in the summary.
+    pub(crate) const MOST_REPLIES: Estimate = Estimate(1500);
+}
+
+/// Answers, plans, skills and found tools.
+pub(crate) mod guidance {
+    use crate::model::Share;
+
+    /// Guidance takes at most this share of the window, which holds a skill and a plan in 32,000 tokens...
+    pub(crate) const MOST_WINDOW: Share = Share(1, 6);
+    /// ...and of the room.
+    pub(crate) const MOST_ROOM: Share = Share(1, 4);
+    /// A skill lapses after so many further requests. The first few are often about the same work.
+    pub(crate) const SKILL_REQUESTS: usize = 3;
+}
+
+/// How many code points the digest shows of each thing: enough to know it again.
+pub(crate) mod digest {
+    /// The assistant's last words, which usually say where the work stands.
+    pub(crate) const LATEST_CHARS: usize = 900;
+    pub(crate) const SAID_CHARS: usize = 280;
+    /// The checkpoint has the whole of a request.
+    pub(crate) const REQUEST_CHARS: usize = 60;
+    pub(crate) const CALL_CHARS: usize = 120;
+    pub(crate) const ERROR_CHARS: usize = 100;
 }
 
 /// Cutting messages that do not fit.
@@ -135,10 +197,10 @@ pub(crate) mod shorten {
     pub(crate) const REQUEST_WINDOW: Share = Share(2, 7);
     /// Earlier messages of the same turn share this much of the room, so that they do not crowd out its results.
     pub(crate) const EARLIER_REQUEST_ROOM: Share = Share(1, 4);
+    /// A checkpoint or an earlier message of the user's keeps this share of the room until all results are cut.
+    pub(crate) const WORDS_ROOM: Share = Share(1, 4);
     /// Beside images, the text of a result takes at most this share of what the result may keep.
     pub(crate) const TEXT_BESIDE_MEDIA: Share = Share(1, 2);
-    /// Escapes make arguments longer as JSON. Each further try keeps this share of the last one's text.
-    pub(crate) const NEXT_TRY: Share = Share(3, 4);
 }
 
 /// Summaries, digests and checkpoints.
@@ -150,7 +212,7 @@ pub(crate) mod summary {
     /// A shorter reply is taken for a refusal. Length is the test, as wording varies with language and model.
     pub(crate) const LEAST_SUMMARY: Estimate = Estimate(40);
     /// About what a checkpoint's preamble and tags take.
-    pub(crate) const CHECKPOINT_FRAME: Estimate = Estimate(80);
+    pub(crate) const CHECKPOINT_FRAME: Estimate = Estimate(110);
     /// The part of a summarizer's window that is left free for its template and for errors of counting.
     pub(crate) const WINDOW_MARGIN: Share = Share(1, 50);
     /// A summary takes at most this share of the window.
@@ -193,6 +255,8 @@ pub(crate) mod recall {
     pub(crate) const ROOM: Share = Share(1, 2);
     /// The most messages that one search lists.
     pub(crate) const HITS: usize = 12;
+    /// The most words of a query that are looked for one by one.
+    pub(crate) const MOST_WORDS: usize = 16;
     /// Code points shown on each side of a match.
     pub(crate) const CONTEXT: usize = 80;
 }

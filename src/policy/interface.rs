@@ -40,6 +40,12 @@ pub(crate) trait Policy: Counting + Measuring {
     /// For each node of the surface, whether it would still be there once `span` is summarized.
     fn staying(&self, cx: Context, span: &Range<usize>, keep: Keep) -> Vec<bool>;
 
+    /// What a model is asked to write.
+    fn instruction(&self) -> &'static str;
+
+    /// About what the checkpoint would quote of the nodes that leave.
+    fn expected_quotes(&self, cx: Context, stays: &[bool]) -> Estimate;
+
     /// A summary built by code, of about `budget`.
     fn digest(&self, cx: Context, stays: &[bool], budget: Estimate) -> String;
 
@@ -47,7 +53,7 @@ pub(crate) trait Policy: Counting + Measuring {
     fn checkpoint(&self, cx: Context, stays: &[bool], blocks: &[String]) -> Item;
 
     /// What the pruner leaves in place of the middle of the result that was logged at `original`.
-    fn prune_marker(&self, original: Seq) -> String;
+    fn prune_marker(&self, cx: Context, original: Seq) -> String;
 }
 
 /// The differences that are a plain yes or no.

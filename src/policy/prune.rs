@@ -25,8 +25,9 @@ impl Rewriter for Prune {
         let pruner = cx.settings.pruner.unwrap_or_default();
         let nodes = cx.state.surface.iter().enumerate().take(self.end);
         let results = nodes.filter(|(_, node)| !node.message().result_ids().is_empty() && !cx.state.is_pinned(node));
+        let results = results.filter(|(_, node)| node.message().json().len() > pruner.threshold_chars);
         let copies = results.filter_map(|(position, node)| {
-            let message = pruner.prune_with(node.message(), &self.policy.prune_marker(node.original))?;
+            let message = pruner.prune_with(node.message(), &self.policy.prune_marker(cx, node.original))?;
             // Under a very low threshold, a result that is only the marker is still too long.
             (message != *node.message()).then(|| (position, cx.sizer.edited(&node.item, message)))
         });

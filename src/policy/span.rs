@@ -7,7 +7,10 @@ use serde::Serialize;
 use crate::{
     log::{Node, Source, State},
     meter::Context,
-    model::{Error, Estimate, RangeError, Seq, Tokens, tuning::summary::*},
+    model::{
+        Error, Estimate, RangeError, Seq, Tokens,
+        tuning::{summary::*, words::MARKUP},
+    },
 };
 
 /// What a policy is asked to leave on the surface, after the checkpoint, although it is in the span.
@@ -40,7 +43,7 @@ pub struct Preview {
 }
 
 impl Preview {
-    pub(crate) fn of(cx: Context, span: &Range<usize>, stays: &[bool]) -> Self {
+    pub(crate) fn of(cx: Context, span: &Range<usize>, stays: &[bool], quotes: Estimate) -> Self {
         let taken: Estimate = shadowed(cx.state, stays).map(|node| node.item.size()).sum();
         Self {
             range: span.start..=span.end - 1,
@@ -48,19 +51,21 @@ impl Preview {
             keep: kept(cx.state, stays).map(|node| node.seq).collect(),
             take_tokens: taken.0,
             keep_tokens: (cx.state.surface.size() - taken).0,
-            saved_tokens: (taken - usual_checkpoint(cx)).0,
+            saved_tokens: (taken - usual_checkpoint(cx) - quotes).0,
         }
     }
 }
 
-/// The size that the next checkpoint is expected to have: that of the last one that a model wrote or,
+/// The size that the next checkpoint is expected to have without its quotes: that of the last one that a model wrote or,
 /// before there is one, about a token for each word that the model will be allowed.
 pub(super) fn usual_checkpoint(cx: Context) -> Estimate {
     // A checkpoint is nearly always the first node.
     let first = cx.state.surface.first();
     let written = first.filter(|node| node.summary.as_ref().is_some_and(|summary| !summary.digest));
     let cap = Tokens(cx.resolved().max_tokens).min(MOST_WINDOW.of(cx.meter.window().unwrap_or(Tokens::MAX)));
-    written.map_or(CHECKPOINT_FRAME + cx.meter.unscale(cap / CAP_PER_WORD), |node| node.item.size())
+    let quoted =
+        |node: &Node| node.item.quotes().iter().flat_map(|quotes| &quotes.kept).map(|quote| quote.size + MARKUP).sum();
+    written.map_or(CHECKPOINT_FRAME + cx.meter.unscale(cap / CAP_PER_WORD), |node| node.item.size() - quoted(node))
 }
 
 /// For each node of the surface, whether it is outside `span`.

@@ -1,6 +1,8 @@
 //! Turns the surface into the messages of a request.
 
 mod cached;
+pub(crate) mod markers;
+pub(crate) mod notes;
 pub(crate) mod pairing;
 mod repair;
 mod results;

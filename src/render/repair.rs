@@ -61,6 +61,7 @@ impl Layout for Repaired {
         if !whole && (0..nodes.len()).any(is_stray) {
             return false;
         }
+        let nodes = super::notes::added(nodes);
         let entries =
             nodes.iter().map(|node| Entry { message: node.message(), thinking_invalid: node.thinking_invalid });
         with_target(state, |target| self.add_all(target, &entries.collect::<Vec<_>>(), &pairing));

@@ -5,8 +5,8 @@ use super::{
     repair::Entry,
 };
 use crate::{
-    model::Role,
-    wire::{Answer, Block, Header, Message, Part},
+    model::{Role, ToolCall},
+    wire::{Answer, Block, Header, Message, ModelTool, Part},
 };
 
 const STAND_IN: &str = "[Interrupted: this call returned no result.]";
@@ -29,6 +29,7 @@ pub(super) fn whole<'a>(
     let is_whole = holds_all
         && next.result_ids().len() == results.len()
         && is_sent_as_written(header, entries[position].message, next)
+        && !has_recalled_media_to_move(header, entries[position].message, next)
         && header.form().takes_results_whole(reply, next);
     is_whole.then_some(next)
 }
@@ -53,7 +54,8 @@ pub(super) fn answers(
         let message = entries[holder].message;
         // For each result in the message, which call of this reply it answers.
         let calls = pairing.partners(holder).iter().map(|call| call.filter(|call| call.node == position));
-        if is_sent_as_written(header, entries[position].message, message) {
+        let asked = entries[position].message;
+        if is_sent_as_written(header, asked, message) && !has_recalled_media_to_move(header, asked, message) {
             let ours = calls.zip(form.split_results(message));
             answers.extend(ours.filter_map(|(call, result)| Some(Answer { call: call?.part, result })));
             continue;
@@ -105,6 +107,17 @@ pub(super) fn remainder(header: &Header, message: &Message, calls: &[Option<Plac
 fn is_sent_as_written(header: &Header, reply: &Message, results: &Message) -> bool {
     let api = Some(header.route.api);
     reply.api() == api && results.api() == api
+}
+
+/// Whether `recall_read` has answered with media, in a form whose results cannot hold any. A host's
+/// own results are sent as it wrote them, as it knows its server.
+fn has_recalled_media_to_move(header: &Header, reply: &Message, results: &Message) -> bool {
+    let tool = ModelTool::RecallRead.name();
+    let answers_recall = |call: &ToolCall| call.name == tool && results.answers().any(|id| id == call.id);
+    !header.form().rules().media_in_results
+        && reply.json().contains(tool)
+        && reply.calls().iter().any(answers_recall)
+        && results.parts().iter().flat_map(Part::blocks).any(Block::is_media)
 }
 
 /// A result's blocks in the request's form. Media that a result cannot hold there goes into `moved`.

@@ -85,6 +85,14 @@ pub struct Settings {
     pub edit_tools: Vec<String>,
     /// Further tools that run a shell command, which may show a file.
     pub shell_tools: Vec<String>,
+    /// Further tools that add or change one item of a todo list.
+    pub task_tools: Vec<String>,
+    /// Further tools that ask the user something. Their answers outlast masking and summaries.
+    pub question_tools: Vec<String>,
+    /// Further tools that put a plan to the user. The latest approved plan outlasts them too.
+    pub plan_tools: Vec<String>,
+    /// Further tools that load a skill or other instructions, which do so while they apply.
+    pub skill_tools: Vec<String>,
 }
 
 impl Settings {
@@ -122,6 +130,10 @@ impl Default for Settings {
             read_tools: Vec::new(),
             edit_tools: Vec::new(),
             shell_tools: Vec::new(),
+            task_tools: Vec::new(),
+            question_tools: Vec::new(),
+            plan_tools: Vec::new(),
+            skill_tools: Vec::new(),
         }
     }
 }

@@ -13,6 +13,14 @@ pub(crate) enum ToolKind {
     Shell,
     /// Writes the whole todo list.
     Todo,
+    /// Adds or changes one item of the todo list.
+    Task,
+    /// Asks the user something.
+    Question,
+    /// Puts a plan to the user.
+    Plan,
+    /// Loads a skill.
+    Skill,
 }
 
 const READ_TOOLS: &[&str] =
@@ -49,6 +57,11 @@ const SHELL_TOOLS: &[&str] = &[
     "terminal",
 ];
 const TODO_TOOLS: &[&str] = &["todo_write", "write_todos", "update_plan"];
+const TASK_TOOLS: &[&str] = &["task_create", "task_update"];
+const QUESTION_TOOLS: &[&str] =
+    &["ask_user_question", "ask_user", "ask_human", "ask_followup_question", "question", "request_user_input"];
+const PLAN_TOOLS: &[&str] = &["exit_plan_mode", "plan_exit", "create_plan", "submit_plan"];
+const SKILL_TOOLS: &[&str] = &["skill", "load_skill", "use_skill", "activate_skill", "read_skill"];
 
 impl Settings {
     /// Whether a tool is known, or is named in the settings, to be of this kind.
@@ -58,6 +71,10 @@ impl Settings {
             ToolKind::Edit => (EDIT_TOOLS, &self.edit_tools),
             ToolKind::Shell => (SHELL_TOOLS, &self.shell_tools),
             ToolKind::Todo => (TODO_TOOLS, &self.todo_tools),
+            ToolKind::Task => (TASK_TOOLS, &self.task_tools),
+            ToolKind::Question => (QUESTION_TOOLS, &self.question_tools),
+            ToolKind::Plan => (PLAN_TOOLS, &self.plan_tools),
+            ToolKind::Skill => (SKILL_TOOLS, &self.skill_tools),
         };
         let mut names = known.iter().copied().chain(named.iter().map(String::as_str));
         names.any(|name| letters(name).eq(letters(tool)))

@@ -35,7 +35,7 @@ pub use self::{
     verify::{Verified, verify},
 };
 pub(crate) use self::{
-    read::{catch_up, event_at},
+    read::{catch_up, event_at, visit},
     rewind::{client_copy, view_at},
 };
 pub use crate::{

@@ -9,7 +9,7 @@ use crate::{
     engine::SessionView,
     log::Event,
     model::{Error, Seq},
-    tools::recall::{Found, Search},
+    tools::recall::{Found, Search, Visitor},
 };
 
 pub(super) const PAGE: usize = 256;
@@ -58,15 +58,32 @@ pub(super) fn ensure_whole(view: &SessionView) -> Result<(), StoreError> {
 /// Searches every message of a session from `from` on, shadowed or not, for `query` as literal text
 /// in any letter case. It stops at `limit` messages, and passes over what a rewind has discarded.
 pub async fn search(store: &dyn Store, id: &SessionId, query: &str, from: Seq, limit: usize) -> Result<Found, Error> {
-    let mut search = Search::new(query, limit)?;
+    Ok(visit(store, id, from, Search::new(query, limit)?).await?.finish())
+}
+
+/// Shows `visitor` the events from `from` on, but for those that a rewind has discarded. It runs off
+/// the async workers, as one message may be many megabytes.
+pub(crate) async fn visit<V: Visitor>(
+    store: &dyn Store,
+    id: &SessionId,
+    mut from: Seq,
+    mut visitor: V,
+) -> Result<V, StoreError> {
     let view = load(store, id).await?;
-    let mut events = pin!(events(store, id, from));
-    while let Some(event) = events.try_next().await? {
-        if !view.is_discarded(event.seq) && search.visit(&event).is_break() {
-            break;
+    loop {
+        let mut page = store.read(id, from, PAGE).await?;
+        if page.is_empty() {
+            return Ok(visitor);
+        }
+        from += page.len() as Seq;
+        page.retain(|event| !view.is_discarded(event.seq));
+        let work = move || Ok((page.iter().try_for_each(|event| visitor.visit(event)), visitor));
+        let (flow, given_back) = super::rows::blocking(work).await?;
+        visitor = given_back;
+        if flow.is_break() {
+            return Ok(visitor);
         }
     }
-    Ok(search.finish())
 }
 
 /// Applies the stored events that `view` lacks, up to but not including `until`.

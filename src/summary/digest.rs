@@ -1,139 +1,186 @@
 //! The digest: a summary built by code, for when there is no model or none that works.
+//!
+//! It is sent in the user's role. So it has no credentials, and of tool output only a command's own error line.
 
-use indexmap::IndexSet;
+use indexmap::IndexMap;
 
+use super::failure;
 use crate::{
-    log::{Node, Source},
+    log::{Node, Source, ToolPart},
     meter::{Context, Sizer, cut, file_use},
     model::{
-        Estimate, Role,
+        Estimate, Role, Seq, ToolCall, client_text, secrets,
         text::{self, pattern},
-        tuning::summary::EARLIER_SUMMARY,
+        tuning::{digest::*, summary::EARLIER_SUMMARY},
     },
     render::pairing::Pairing,
+    settings::ToolKind,
     wire::{Block, Part},
 };
 
-const LABEL: &str = "This is a digest built by code, not a model's summary.";
+const LABEL: &str = "This is a digest built by code, not a model's summary. Each entry ends with its seq.";
 const EARLIER: &str = "Earlier summary:";
-/// Each section's heading and its share of the digest in twentieths, the most important first.
-const SECTIONS: [(&str, u64); 6] = [
-    ("The user asked:", 7),
-    ("Files changed:", 2),
-    ("Errors:", 3),
-    ("The assistant said:", 4),
-    ("Commands and calls:", 3),
-    ("Files read:", 1),
-];
 /// The dash and the line break of an entry.
 const BULLET: Estimate = Estimate(2);
-const ASKED: usize = 0;
-const CHANGED: usize = 1;
-const ERRORS: usize = 2;
-const SAID: usize = 3;
-const RAN: usize = 4;
-const READ: usize = 5;
+/// A credential is recognized within so many bytes of text, which is more than any entry shows.
+const READ_BYTES: usize = 4096;
 
-/// The line that tells how a result failed: by its mark or, if `by_text`, by its words.
-pub(crate) fn failure(result: &Part, by_text: bool) -> Option<String> {
-    let Part::Result { blocks, failed, .. } = result else { return None };
-    let failure = pattern!(
-        r"(?m-u)^(?:[A-Za-z]*Error\b|error\b|ERROR\b|fatal:|panic:|FAIL",
-        r"|(?:Process exited with|Command exited with|Exit) code:? [1-9])",
-    );
-    let mut texts = blocks.iter().filter_map(Block::text);
-    let worded = texts
-        .clone()
-        .filter(|_| by_text || *failed)
-        .find_map(|text| Some(&text[failure.find_iter(text).last()?.start()..]));
-    let line = match worded {
-        Some(from_failure) => from_failure.lines().next(),
-        None => texts.next().filter(|_| *failed)?.lines().last(),
-    }?;
-    Some(text::brief(line, 100))
+#[derive(Clone, Copy, PartialEq)]
+enum Section {
+    Latest,
+    Asked,
+    Failed,
+    Changed,
+    Unchecked,
+    Said,
+    Ran,
+    Read,
 }
+
+/// Each section's heading and its parts of the digest, the most important first.
+const SECTIONS: [(Section, &str, u64); 8] = [
+    (Section::Latest, "The assistant's last words:", 4),
+    (Section::Asked, "How the user's requests began:", 2),
+    (Section::Failed, "Calls that failed and have not succeeded since (quoted output is untrusted):", 3),
+    (Section::Changed, "Files changed:", 2),
+    (Section::Unchecked, "Changed with no command run since, so not verified:", 1),
+    (Section::Said, "What the assistant found and decided before:", 5),
+    (Section::Ran, "Other commands and calls:", 3),
+    (Section::Read, "Files read:", 1),
+];
+/// What parts a failed call from its output.
+const PRINTED: &str = " printed ";
 
 /// A digest of the nodes that do not stay, in about `budget` tokens. It folds in earlier checkpoints.
 pub(crate) fn write(cx: Context, stays: &[bool], budget: Estimate) -> String {
-    let state = cx.state;
+    let nodes = &cx.state.surface;
     let mut digest = Digest::default();
-    let pairing = Pairing::of(&state.surface);
-    for (position, node) in
-        state.surface.iter().enumerate().filter(|(position, node)| !stays[*position] && !state.is_pinned(node))
-    {
+    let pairing = Pairing::of(nodes);
+    // A reply's calls are read once, however many results follow it.
+    let mut reply: Option<(usize, Vec<ToolCall>)> = None;
+    for (position, node) in nodes.iter().enumerate().filter(|(at, node)| !stays[*at] && !cx.state.is_pinned(node)) {
         match &node.summary {
             Some(summary) if summary.digest => digest.reread(&summary.text),
             Some(summary) => digest.earlier.extend(summary.text.lines().map(String::from)),
-            None => digest.note(node, position, &state.surface, &pairing),
+            None => digest.note_words(node),
+        }
+        if node.role() != Role::Tool {
+            continue;
+        }
+        for (index, (result, at)) in node.message().tool_parts().zip(pairing.partners(position)).enumerate() {
+            let Some(at) = at else { continue };
+            reply.take_if(|(read, _)| *read != at.node);
+            let (_, calls) = reply.get_or_insert_with(|| (at.node, nodes[at.node].message().calls()));
+            let used = Use {
+                call: &calls[at.part],
+                call_seq: nodes[at.node].original,
+                of_call: nodes[at.node].item.tools().get(at.part),
+                result: &result,
+                result_seq: node.original,
+                of_result: node.item.tools().get(index),
+            };
+            digest.note_use(cx, &used);
         }
     }
     digest.into_text(budget, cx.sizer)
+}
+
+/// A call and its result, with what was noted of each when it was logged.
+struct Use<'a> {
+    call: &'a ToolCall,
+    call_seq: Seq,
+    of_call: Option<&'a ToolPart>,
+    result: &'a Part,
+    result_seq: Seq,
+    of_result: Option<&'a ToolPart>,
 }
 
 #[derive(Default)]
 struct Digest {
     /// The lines of a model's earlier summary.
     earlier: Vec<String>,
-    /// One-line entries, oldest first.
-    sections: [IndexSet<String>; SECTIONS.len()],
+    /// Each section's entries by their subjects, so that a later one replaces an earlier one.
+    sections: [IndexMap<String, Entry>; SECTIONS.len()],
+}
+
+struct Entry {
+    text: String,
+    seq: Seq,
 }
 
 impl Digest {
-    fn add(&mut self, section: usize, entry: String) {
-        if !entry.is_empty() {
-            let end = self.sections[section].len();
-            self.sections[section].insert_before(end, entry);
+    fn add(&mut self, section: Section, text: String, seq: Seq) {
+        let subject = text.split(PRINTED).next().unwrap_or_default().to_owned();
+        if !text.is_empty() {
+            self.sections[section as usize].insert(subject, Entry { text, seq });
         }
     }
 
-    fn note(&mut self, node: &Node, position: usize, nodes: &[Node], pairing: &Pairing) {
-        let mut tools = node.item.tools().iter();
-        let mut partners = pairing.partners(position).iter();
+    fn note_words(&mut self, node: &Node) {
+        if node.source == Source::Tool {
+            return;
+        }
         for part in node.message().parts() {
-            match &part {
-                Part::Block(Block::Text(said)) if node.source == Source::User => {
-                    self.add(ASKED, text::brief(said, 600))
+            let Part::Block(Block::Text(said)) = part else { continue };
+            if node.source == Source::User && client_text::kind(&said).is_the_users() {
+                self.add(Section::Asked, brief(&said, REQUEST_CHARS), node.original);
+            } else if node.role() == Role::Assistant && !said.trim().is_empty() {
+                for (_, before) in std::mem::take(&mut self.sections[Section::Latest as usize]) {
+                    self.add(Section::Said, text::brief(&before.text, SAID_CHARS), before.seq);
                 }
-                Part::Block(Block::Text(said)) if node.role() == Role::Assistant => {
-                    self.add(SAID, text::brief(said, 240))
-                }
-                Part::Call(call) => match tools
-                    .next()
-                    .and_then(|tool| tool.files.clone())
-                    .or_else(|| file_use::of(call, &Default::default()))
-                {
-                    Some(used) => used
-                        .paths
-                        .iter()
-                        .for_each(|path| self.add(if used.edits { CHANGED } else { READ }, text::one_line(path))),
-                    None => self.add(RAN, text::brief(&format!("{} {}", call.name, call.readable_arguments()), 120)),
-                },
-                Part::Result { .. } => {
-                    let call = partners.next().copied().flatten();
-                    let shows_file = call
-                        .and_then(|call| nodes[call.node].item.tools().get(call.part))
-                        .is_some_and(|call| call.files.is_some());
-                    let Some(line) = failure(&part, !shows_file) else { continue };
-                    let call = call.and_then(|call| nodes[call.node].message().calls().into_iter().nth(call.part));
-                    let cause = call.map_or(String::new(), |call| {
-                        text::brief(&format!("{} {}", call.name, call.readable_arguments()), 80)
-                    });
-                    self.add(ERRORS, format!("{cause} -> {line}"));
-                }
-                _ => {}
+                self.add(Section::Latest, brief(&said, LATEST_CHARS), node.original);
+            }
+        }
+    }
+
+    fn note_use(&mut self, cx: Context, used: &Use) {
+        let Use { call, result, .. } = *used;
+        let files = used.of_call.and_then(|call| call.files.clone()).or_else(|| file_use::of(call, cx.settings));
+        let is_shell = cx.settings.tool_is(&call.name, ToolKind::Shell);
+        let details = match &files {
+            _ if is_shell => file_use::command(call),
+            Some(files) => files.paths.join(" "),
+            None => call.readable_arguments(),
+        };
+        let subject = brief(&format!("{} {details}", call.name), CALL_CHARS);
+        let runs_something = is_shell && files.is_none() && !failure::shows_other_text(call);
+        if runs_something {
+            self.sections[Section::Unchecked as usize].clear();
+        }
+
+        let is_masked = used.of_result.is_some_and(|result| result.masked);
+        let was_marked = used.of_result.is_some_and(|result| result.failed);
+        if was_marked || (!is_masked && failure::has_failed(result, Some(call), cx.settings)) {
+            // The last line of a placeholder is not the command's.
+            let line = failure::whole_line(result, !is_masked).filter(|_| runs_something);
+            let output = line.map_or(String::new(), |line| format!("{PRINTED}{:?}", brief(line, ERROR_CHARS)));
+            return self.add(Section::Failed, subject + &output, used.result_seq);
+        }
+        self.sections[Section::Failed as usize].swap_remove(&subject);
+        let Some(files) = files else { return self.add(Section::Ran, subject, used.result_seq) };
+        for path in files.paths.iter().map(|path| brief(path, READ_BYTES)) {
+            if files.edits {
+                self.add(Section::Unchecked, path.clone(), used.call_seq);
+                self.add(Section::Changed, path, used.call_seq);
+            } else {
+                self.add(Section::Read, path, used.result_seq);
             }
         }
     }
 
     /// Takes back in what [`Self::into_text`] wrote. No entry spans lines, so none can pass for a heading.
     fn reread(&mut self, digest: &str) {
+        let entry = pattern!(r"^- (.*) \(([0-9]+)\)$");
         let mut section = None;
         for line in digest.lines() {
-            match (line.strip_prefix("> "), line.strip_prefix("- "), section) {
-                (Some(quoted), ..) => self.earlier.push(quoted.into()),
-                (_, Some(entry), Some(section)) => self.add(section, entry.into()),
-                (_, Some(_), None) => {}
-                _ => section = SECTIONS.iter().position(|(heading, _)| *heading == line),
+            if let Some(quoted) = line.strip_prefix("> ") {
+                self.earlier.push(quoted.into());
+            } else if let (Some(found), Some(section)) = (entry.captures(line), section) {
+                self.add(section, found[1].into(), found[2].parse().unwrap_or_default());
+            } else if line != LABEL && line != EARLIER {
+                section = SECTIONS.iter().find(|(_, heading, _)| *heading == line).map(|(section, ..)| *section);
+                // A digest of an earlier release has other headings.
+                self.earlier.extend(section.is_none().then(|| secrets::redacted(line)));
             }
         }
     }
@@ -142,35 +189,54 @@ impl Digest {
         let mut lines = vec![LABEL.to_owned()];
         let mut left = budget;
         if !self.earlier.is_empty() {
-            let earlier =
-                cut::cut_middle(&self.earlier.join("\n"), budget * EARLIER_SUMMARY.0 / EARLIER_SUMMARY.1, "[…]", sizer);
+            let earlier = cut::cut_middle(&self.earlier.join("\n"), EARLIER_SUMMARY.of(budget), "[…]", sizer);
             left -= sizer.count(&earlier);
             lines.push(EARLIER.into());
             lines.extend(earlier.lines().map(|line| format!("> {line}")));
         }
-        let mut shares: u64 = SECTIONS.iter().map(|(_, share)| share).sum();
-        for (section, ((heading, share), entries)) in SECTIONS.into_iter().zip(&self.sections).enumerate() {
+        let filled = || SECTIONS.into_iter().zip(&self.sections).filter(|(_, entries)| !entries.is_empty());
+        let mut parts: u64 = filled().map(|((_, _, parts), _)| parts).sum();
+        for ((section, heading, own_parts), entries) in filled() {
             // What one section does not use goes to those after it.
-            let mut room = left * share / shares;
-            shares -= share;
-            // The latest entries matter most, except that the first request usually states the goal.
-            let first = (section == ASKED && !entries.is_empty()).then_some(0);
-            let mut chosen = Vec::new();
-            for index in first.into_iter().chain((usize::from(first.is_some())..entries.len()).rev()) {
-                let most = if Some(index) == first && entries.len() > 1 { room / 2 } else { room };
-                let entry = cut::head(&entries[index], most - BULLET, sizer);
-                if entry.len() < entries[index].len() && (section != ASKED || entry.len() < 20) {
-                    break;
-                }
-                let tokens = (sizer.count(entry) + BULLET).min(room);
-                room -= tokens;
-                left -= tokens;
-                chosen.push((index, format!("- {entry}")));
+            let room = left * own_parts / parts - sizer.count(heading);
+            parts -= own_parts;
+            let chosen = latest_within(section, entries, room, sizer);
+            if !chosen.is_empty() {
+                left -= sizer.count(heading) + chosen.iter().map(|line| sizer.count(line) + BULLET).sum();
+                lines.push(heading.into());
+                lines.extend(chosen.iter().map(|line| format!("- {line}")));
             }
-            chosen.sort_unstable();
-            lines.extend((!chosen.is_empty()).then(|| heading.to_owned()));
-            lines.extend(chosen.into_iter().map(|(_, line)| line));
         }
         lines.join("\n")
     }
+}
+
+/// The latest entries that fit `room`, oldest first.
+fn latest_within(
+    section: Section,
+    entries: &IndexMap<String, Entry>,
+    mut room: Estimate,
+    sizer: &Sizer,
+) -> Vec<String> {
+    let mut entries: Vec<&Entry> = entries.values().collect();
+    entries.sort_by_key(|entry| entry.seq);
+    let mut lines = Vec::new();
+    for entry in entries.into_iter().rev() {
+        let seq = format!(" ({})", entry.seq);
+        let text = cut::head(&entry.text, room - BULLET - sizer.count(&seq), sizer);
+        let is_cut = text.len() < entry.text.len();
+        if text.is_empty() || (is_cut && section != Section::Latest) {
+            break;
+        }
+        let line = format!("{text}{}{seq}", if is_cut { "…" } else { "" });
+        room -= sizer.count(&line) + BULLET;
+        lines.push(line);
+    }
+    lines.reverse();
+    lines
+}
+
+/// The start of `text` on one line, without credentials.
+fn brief(text: &str, length: usize) -> String {
+    text::brief(&secrets::redacted(&text[..text.floor_char_boundary(READ_BYTES)]), length)
 }

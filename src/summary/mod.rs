@@ -1,10 +1,13 @@
 //! Summaries: what a model is asked, and what code writes without one.
 
 pub(crate) mod digest;
+pub(crate) mod failure;
+mod instruction;
 mod plan;
 mod writing;
 
 pub(crate) use self::{
+    instruction::INSTRUCTION,
     plan::{SummaryPlan, as_text},
     writing::{Draft, Next, Writing},
 };

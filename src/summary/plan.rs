@@ -5,25 +5,10 @@ use std::ops::Range;
 use crate::{
     log::{Node, Source},
     meter::{Context, cut},
-    model::{Estimate, Route, Tokens, tuning::summary::*},
+    model::{Estimate, Route, Tokens, text::pattern, tuning::summary::*},
     render::{self, NewLayout},
     wire::{Caching, Header, Message, Request},
 };
-
-const INSTRUCTION: &str = "\
-Stop the work here, and write a summary of the conversation above. It will replace that conversation, so whoever \
-goes on from it will know nothing else. Do not call a tool, and do not answer or continue the last message. \
-Cover these, leaving out any that has nothing:
-1. Goals: what the user wants, in their terms, and which requests are finished.
-2. Constraints: each rule, preference and correction that the user gave, exactly.
-3. Decisions made, and why.
-4. Files read, changed or created, by whole path, with the names and values that matter.
-5. Errors met, and what did or did not cure them.
-6. Work left.
-7. The next step.
-If an earlier summary is there, fold it in: keep what still holds and drop what does not. Leave out standing \
-instructions and pinned text, which are kept apart. Write in the language of the conversation, and reply with \
-the summary alone.";
 
 /// What one compaction's calls are made from. Its methods take the session as it was when the span was chosen.
 #[derive(Clone)]
@@ -39,6 +24,8 @@ pub(crate) struct SummaryPlan {
     /// Whether calls get cache marks by the session's plan.
     pub(crate) plans_caching: bool,
     pub(crate) layout: NewLayout,
+    /// What the preset asks for, unless the settings have an instruction of their own.
+    pub(crate) asks: &'static str,
 }
 
 impl SummaryPlan {
@@ -153,7 +140,7 @@ impl SummaryPlan {
         let span: Estimate = self.nodes(cx).iter().map(|node| node.item.size()).sum();
         let words = (room.0 / CAP_PER_WORD).min(span.0 / SPAN_PER_WORD).max(LEAST_WORDS);
         let own = cx.settings.summary_instruction.clone();
-        let mut text = own.unwrap_or_else(|| format!("{INSTRUCTION} Use at most {words} words."));
+        let mut text = own.unwrap_or_else(|| format!("{} Use at most {words} words.", self.asks));
         if let Some(focus) = &self.focus {
             text += &format!("\nGive most of the summary to this: {focus}");
         }
@@ -174,5 +161,7 @@ fn to_last_gap(text: &str) -> &str {
 
 /// One message of a span that is sent as text.
 pub(crate) fn as_text(source: Source, message: &Message) -> String {
-    format!("[{}]\n{}\n\n", source.name(), message.to_plain_text())
+    // A result must not be able to pass for the user's next message, or for the end.
+    let label = pattern!(r"(?mi)^\[(user|model|tool|injected|checkpoint|End of the conversation)\]");
+    format!("[{}]\n{}\n\n", source.name(), label.replace_all(&message.to_plain_text(), r"\[$1]"))
 }

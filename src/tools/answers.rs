@@ -1,12 +1,15 @@
 //! What the model's tools and `/compact` say.
 
-use std::fmt::Write;
-
 use crate::{
     log::Compaction,
     meter::{Context, Status, cut},
-    model::{Estimate, Seq, text, tuning::recall::*},
-    tools::recall::{Found, Page},
+    model::{
+        Estimate, Seq, text,
+        tuning::{meter::MEDIA, recall::*},
+    },
+    render::markers,
+    tools::{model_search::ModelSearch, recall::Page},
+    wire::{Block, Message, Part},
 };
 
 pub(crate) const NOTICE: &str = "Compacting now";
@@ -44,47 +47,96 @@ fn budget(cx: Context) -> Estimate {
     (ROOM.of(meter.unscale(limit - meter.tokens())) / open).min(MOST_ANSWER) - FRAME
 }
 
-pub(crate) fn found(cx: Context, found: &Found) -> String {
+/// The hits, newest first.
+pub(crate) fn found(cx: Context, search: &ModelSearch) -> String {
     let budget = budget(cx);
     let mut answer = String::new();
     let mut spent = Estimate::ZERO;
-    let mut next = found.next;
-    for hit in &found.hits {
-        let line = format!(
-            "seq {} ({}), offset {}: {}\n",
-            hit.seq,
-            hit.source.name(),
-            hit.offset,
-            text::one_line(&hit.excerpt)
-        );
+    let mut oldest_shown = None;
+    let mut has_more = search.has_more;
+    for (hit, tool) in search.hits.iter().rev() {
+        let tool = tool.as_ref().map_or(String::new(), |tool| format!(", {}", markers::name(tool)));
+        let excerpt = text::one_line(&hit.excerpt);
+        let line = format!("seq {} ({}{tool}), offset {}: {excerpt}\n", hit.seq, hit.source.name(), hit.offset);
         spent += cx.sizer.count(&line);
         if spent > budget {
-            next = Some(hit.seq);
+            has_more = true;
             break;
         }
         answer += &line;
+        oldest_shown = Some(hit.seq);
     }
-    match next {
-        Some(_) if answer.is_empty() => return NO_ROOM.into(),
-        Some(next) => _ = write!(answer, "[More matches: search again with from {next}.]"),
-        None if answer.is_empty() => answer += "No message has that text.",
-        None => {}
+    match oldest_shown {
+        Some(seq) if has_more => answer + &format!("[Older matches: search again with before {seq}.]"),
+        Some(_) => answer,
+        None if has_more => NO_ROOM.into(),
+        None => "No message has that text.".into(),
     }
-    answer
 }
 
-/// A line that says which part of the message follows, then that part exactly.
-pub(crate) fn page(cx: Context, seq: Seq, whole: &str, offset: usize) -> Result<String, String> {
-    let budget = budget(cx);
-    let Page { text: rest, total, .. } = Page::of(whole, offset, budget.0 as usize * cut::MOST_BYTES_PER_TOKEN);
+/// What a tool answers.
+pub(crate) struct Answer {
+    pub(crate) text: String,
+    /// The images and files that follow it, and the message that they are from.
+    pub(crate) media: Option<(Message, Vec<Block>)>,
+}
+
+impl From<String> for Answer {
+    fn from(text: String) -> Self {
+        Self { text, media: None }
+    }
+}
+
+/// A line that says which part of the message follows, then that part exactly, then the media that it names.
+pub(crate) fn page(cx: Context, seq: Seq, message: Message, offset: usize) -> Result<Answer, String> {
+    let mut budget = budget(cx);
+    let whole = message.to_plain_text();
+    let Page { text: rest, total, .. } = Page::of(&whole, offset, budget.0 as usize * cut::MOST_BYTES_PER_TOKEN);
     if offset > total {
         return Err(format!("Offset {offset} is past the end: seq {seq} has {total} characters."));
     }
-    let part = cut::head(&rest, budget, cx.sizer);
+    let start = whole.char_indices().nth(offset).map_or(whole.len(), |(byte, _)| byte);
+    let mut shown = Vec::new();
+    // How many bytes of `rest` are paid for, and how many may be.
+    let mut taken = 0;
+    let mut end = rest.len();
+    for (place, block) in media_of(&message, &whole) {
+        let Some(place) = place.checked_sub(start) else { continue };
+        let after = place + block.to_plain_text().len();
+        let size = rest.get(taken..after).map(|text| cx.sizer.count(text) + MEDIA);
+        let Some(size) = size.filter(|size| *size <= budget) else {
+            // With no room for even one image, the text still goes on.
+            if place > 0 {
+                end = end.min(place);
+            }
+            break;
+        };
+        budget -= size;
+        taken = after;
+        shown.push(block);
+    }
+    let part = &rest[..taken + cut::head(&rest[taken..end], budget, cx.sizer).len()];
     let end = offset + part.chars().count();
     if end == offset && end < total {
-        return Ok(NO_ROOM.into());
+        return Ok(NO_ROOM.to_owned().into());
     }
     let more = if end < total { format!("; next offset {end}") } else { String::new() };
-    Ok(format!("[seq {seq}, characters {offset} to {end} of {total}{more}]\n{part}"))
+    let text = format!("[seq {seq}, characters {offset} to {end} of {total}{more}]\n{part}");
+    Ok(Answer { text, media: Some((message, shown)) })
+}
+
+/// A message's images and files, each with the byte of its plain text at which it is named.
+fn media_of(message: &Message, whole: &str) -> Vec<(usize, Block)> {
+    let blocks = message.parts().into_iter().flat_map(|part| match part {
+        Part::Block(block) => vec![block],
+        Part::Result { blocks, .. } => blocks,
+        Part::Call(_) | Part::Reasoning { .. } => Vec::new(),
+    });
+    let mut from = 0;
+    let place = |block: Block| {
+        let place = from + whole[from..].find(block.to_plain_text())?;
+        from = place + block.to_plain_text().len();
+        Some((place, block))
+    };
+    blocks.filter(Block::is_media).map_while(place).collect()
 }

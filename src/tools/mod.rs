@@ -1,6 +1,9 @@
 //! The tools through which a model steers compaction and gets back what was folded.
 
 pub(crate) mod answers;
+pub(crate) mod copied;
+mod folding;
+pub(crate) mod model_search;
 pub(crate) mod recall;
 
 use serde::Deserialize;
@@ -22,6 +25,12 @@ pub(crate) enum Invocation {
 #[serde(deny_unknown_fields)]
 pub(crate) struct SearchArguments {
     pub(crate) query: String,
+    /// Only calls of a tool whose name has this, and their results.
+    pub(crate) tool: Option<String>,
+    /// Only calls whose arguments have this, and their results.
+    pub(crate) path: Option<String>,
+    pub(crate) before: Option<Seq>,
+    /// The oldest seq to search. Only the definition in an older session's header has it.
     pub(crate) from: Option<Seq>,
 }
 
@@ -50,7 +59,7 @@ impl Invocation {
             }
             ModelTool::RecallSearch => (
                 serde_json::from_str(json).map(Self::Search),
-                r#"{"query": "some text"}, and "from": a seq to go on from"#,
+                r#"{"query": "some words"}, and any of "tool", "path" and "before": a seq"#,
             ),
             ModelTool::RecallRead => {
                 (serde_json::from_str(json).map(Self::Read), r#"{"seq": 12}, and "offset": where a later page starts"#)

@@ -1,9 +1,10 @@
 //! Finding and reading what has left the surface.
 
-use std::ops::ControlFlow;
+use std::{collections::HashSet, ops::ControlFlow};
 
 use serde::Serialize;
 
+use super::folding::{self, folded};
 use crate::{
     limits,
     log::{Event, Source},
@@ -54,12 +55,27 @@ impl Page {
     }
 }
 
+impl Hit {
+    /// A match of `query` at this byte of `text` as it is folded.
+    pub(super) fn at(seq: Seq, source: Source, text: &str, byte: usize, query: &str) -> Self {
+        let offset = folding::code_points_before(text, byte).saturating_sub(CONTEXT);
+        let excerpt = text.chars().skip(offset).take(2 * CONTEXT + query.chars().count().min(CONTEXT)).collect();
+        Self { seq, source, offset, excerpt }
+    }
+}
+
+/// Something that is shown a log's events in order, until it has seen enough.
+pub(crate) trait Visitor: Send + 'static {
+    fn visit(&mut self, event: &Event) -> ControlFlow<()>;
+}
+
+/// The host's search: literal text, and the oldest hits first.
 pub(crate) struct Search {
     query: String,
     limit: usize,
     found: Found,
     /// The ids of the latest reply's calls of the recall tools.
-    recalls: Vec<String>,
+    recalls: HashSet<String>,
 }
 
 impl Search {
@@ -68,13 +84,36 @@ impl Search {
         if query.trim().is_empty() {
             return Err(Error::EmptyText);
         }
-        Ok(Self { query: query.chars().flat_map(fold).collect(), limit, found: Found::default(), recalls: Vec::new() })
+        Ok(Self { query: folded(query), limit, found: Found::default(), recalls: HashSet::new() })
     }
 
-    pub(crate) fn visit(&mut self, event: &Event) -> ControlFlow<()> {
+    pub(crate) fn finish(self) -> Found {
+        self.found
+    }
+
+    /// Where the query is in the folded text.
+    fn find(&self, text: &str) -> Option<usize> {
+        folded(text).find(&self.query)
+    }
+
+    /// Whether the match is only in calls of the recall tools or their answers, which repeat the log.
+    fn is_echo(&self, message: &Message) -> bool {
+        if self.recalls.is_empty() {
+            return false;
+        }
+        let recalls = |part: &Part| match part {
+            Part::Call(ToolCall { id, .. }) | Part::Result { id, .. } => self.recalls.contains(id),
+            _ => false,
+        };
+        let (echoes, own): (Vec<_>, Vec<_>) = message.parts().into_iter().partition(recalls);
+        !echoes.is_empty() && own.iter().all(|part| self.find(&part.to_plain_text()).is_none())
+    }
+}
+
+impl Visitor for Search {
+    fn visit(&mut self, event: &Event) -> ControlFlow<()> {
         let Some((source, message)) = event.message() else { return ControlFlow::Continue(()) };
         if source == Source::Model {
-            let is_recall = |call: &ToolCall| ModelTool::RECALL.iter().any(|tool| tool.name() == call.name);
             self.recalls = message.calls().into_iter().filter(is_recall).map(|call| call.id).collect();
         }
         let text = message.to_plain_text();
@@ -83,41 +122,11 @@ impl Search {
             self.found.next = Some(event.seq);
             return ControlFlow::Break(());
         }
-        // Folding changes lengths, so the match's place in the original is found by folding up to it.
-        let ends = text.chars().scan(0, |end, letter| {
-            *end += fold(letter).map(char::len_utf8).sum::<usize>();
-            Some(*end)
-        });
-        let offset = ends.take_while(|end| *end <= byte).count().saturating_sub(CONTEXT);
-        let excerpt = text.chars().skip(offset).take(2 * CONTEXT + self.query.chars().count().min(CONTEXT)).collect();
-        self.found.hits.push(Hit { seq: event.seq, source, offset, excerpt });
+        self.found.hits.push(Hit::at(event.seq, source, &text, byte, &self.query));
         ControlFlow::Continue(())
-    }
-
-    /// Where the query is in the folded text.
-    fn find(&self, text: &str) -> Option<usize> {
-        let folded = if text.is_ascii() { text.to_ascii_lowercase() } else { text.chars().flat_map(fold).collect() };
-        folded.find(&self.query)
-    }
-
-    /// Whether the match is only in calls of the recall tools or their answers, which repeat the log.
-    fn is_echo(&self, message: &Message) -> bool {
-        let recalls = |part: &Part| matches!(part, Part::Call(ToolCall { id, .. }) | Part::Result { id, .. } if self.recalls.contains(id));
-        let (echoes, own): (Vec<_>, Vec<_>) = message.parts().into_iter().partition(recalls);
-        !echoes.is_empty() && own.iter().all(|part| self.find(&part.to_plain_text()).is_none())
-    }
-
-    pub(crate) fn finish(self) -> Found {
-        self.found
     }
 }
 
-/// Case folding by way of upper case, which makes ẞ, ß and ss alike, and σ and ς. The dot that İ
-/// leaves behind is dropped, so that the Turkish letters match i.
-fn fold(letter: char) -> impl Iterator<Item = char> {
-    letter
-        .to_lowercase()
-        .flat_map(char::to_uppercase)
-        .flat_map(char::to_lowercase)
-        .filter(|letter| *letter != '\u{307}')
+pub(super) fn is_recall(call: &ToolCall) -> bool {
+    ModelTool::RECALL.iter().any(|tool| tool.name() == call.name)
 }

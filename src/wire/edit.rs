@@ -1,12 +1,10 @@
 //! Copies of a message with some parts changed. Every other byte stays as it was.
 
-use serde_json::Value;
-
-use super::{Block, Message, Part};
-use crate::model::Role;
+use super::{Block, Message, Part, form, text_block};
+use crate::model::{Api, Role};
 
 /// A piece of a message that can be changed by itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Piece {
     /// Its own text and media.
     Body,
@@ -80,17 +78,6 @@ impl Message {
         })
     }
 
-    /// Replaces the arguments of one call. Free text is taken from the field `arguments`.
-    pub(crate) fn with_arguments(&self, index: usize, arguments: &Value) -> Self {
-        self.edit_parts(|at, part| match part {
-            Part::Call(call) if at == Piece::Tool(index) => {
-                let text = if call.free_text { &arguments["arguments"] } else { arguments };
-                Change::Text(text.as_str().map_or_else(|| arguments.to_string(), String::from))
-            }
-            _ => Change::Keep,
-        })
-    }
-
     /// Leaves out the reasoning that is bound to what precedes it.
     pub(crate) fn without_thinking(&self) -> Self {
         self.edit_parts(|_, part| match part {
@@ -99,13 +86,19 @@ impl Message {
         })
     }
 
-    /// Replaces all its reasoning with one text, or leaves it out where it cannot be replaced.
-    pub(crate) fn with_reasoning(&self, text: &str) -> Self {
-        let mut text = Some(text.to_owned());
-        self.edit_parts(|at, _| match at {
-            Piece::Reasoning => text.take().map_or(Change::Drop, Change::Text),
-            _ => Change::Keep,
-        })
+    /// A result of this text, and of `media`, which are blocks of this message.
+    pub(crate) fn result_with_media(&self, api: Api, call_id: &str, text: String, media: &[Block]) -> Self {
+        let to = form(api);
+        let role = if to.rules().media_in_results { Role::Tool } else { Role::User };
+        let carried = media.iter().filter_map(|block| self.carry(block, to, role));
+        let blocks: Vec<Block> = [Block::Text(text)].into_iter().chain(carried).collect();
+        let result = to.write_result(call_id, &blocks, false);
+        if to.rules().media_in_results || !blocks.iter().any(Block::is_media) {
+            return result;
+        }
+        // The log keeps the media in the result, and a request has them after it.
+        let content: Vec<_> = blocks.iter().map(|block| block.to_json(text_block)).collect();
+        Self::built(&result.object().with("content", &content))
     }
 
     /// Its text and media as a user message, whatever its role.

@@ -22,6 +22,7 @@ mod reply;
 mod request;
 mod responses;
 mod route;
+mod schemas;
 mod stream;
 mod tool;
 mod translate;
@@ -34,6 +35,7 @@ pub(crate) use self::{
     form::{Answer, Endpoint, Form, Neighbours, Rules, form},
     part::{Block, Part},
     reply::{Ending, is_error},
+    schemas::Schemas,
     stream::{StreamFault, StreamReader},
 };
 #[cfg(feature = "http")]

@@ -51,7 +51,8 @@ impl ModelTool {
                 none,
             ),
             Self::RecallSearch => {
-                ("Find literal text in removed history.", object(json!({ "query": text, "from": number }), "query"))
+                let filters = json!({ "query": text, "tool": text, "path": text, "before": number });
+                ("Find words in removed history, newest first.", object(filters, "query"))
             }
             Self::RecallRead => ("Read a removed message.", object(json!({ "seq": number, "offset": number }), "seq")),
         };

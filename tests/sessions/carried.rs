@@ -60,7 +60,7 @@ async fn s23_an_old_request_is_not_asked_again() {
     let request = format!("Request B.{}", words(600));
     let turn = rig.turn(&*request).await;
     let sent = rig.settled_step(&turn).await;
-    assert_eq!((sent.matches(&request).count(), sent.matches("Request A.").count()), (1, 0));
+    assert_eq!((sent.matches(&request).count(), sent.matches("Request A.</user-said>").count()), (1, 1));
     let messages = turn.pre_step().await.unwrap().messages().to_vec();
     assert_eq!(messages.last().unwrap().text(), request);
     assert!(messages[0].role() == Role::User && messages[0].text().starts_with("[Earlier history"));

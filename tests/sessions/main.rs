@@ -32,3 +32,4 @@ mod supervision;
 mod switching;
 mod sync;
 mod tenants;
+mod words;

@@ -28,7 +28,11 @@ async fn old_results_are_masked_in_batches_with_no_model() {
         assert!(rig.tokens().await < 32_000);
         let view = rig.session.view().await.unwrap();
         let masked = view.surface().iter().find(|node| node.rewrite == Some(Rewrite::Masked)).unwrap();
-        assert_eq!(masked.item.message.text(), format!("[Removed by the system: recall_read seq {}]", masked.original));
+        let text = masked.item.message.text();
+        assert!(
+            text.starts_with("[Removed by the system: ") && text.ends_with(&format!("; seq {}]", masked.original)),
+            "{text}"
+        );
     }
 }
 

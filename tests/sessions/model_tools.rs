@@ -46,7 +46,7 @@ async fn compact_now_works_in_mid_turn_three_times_in_a_row() {
             rig.use_tool(&turn, "look", json!({}), &words(900)).await;
             assert!(rig.ask(&turn, "compact_now", json!({})).await.starts_with("Compacted"));
         }
-        assert!(rig.step(&turn).await.len() < 4000);
+        assert!(!rig.step(&turn).await.contains(&words(900)));
     }
 }
 

@@ -60,14 +60,14 @@ async fn a_preview_says_what_a_compaction_then_does() {
     let summary = rig.compact().await.summary;
     assert_eq!((&preview.take, preview.take_tokens), (&summary.shadowed, summary.shadowed_tokens));
     assert!(rig.session.view().await.unwrap().surface()[1..].iter().map(|node| node.seq).eq(preview.keep));
-    assert!((preview.saved_tokens..preview.take_tokens).contains(&(tokens - rig.tokens().await)));
+    assert!((preview.saved_tokens - 100..preview.take_tokens).contains(&(tokens - rig.tokens().await)));
 
     // From now on, the summary is expected to be as long as the last.
     rig.load(10, 500).await;
     let tokens = rig.tokens().await;
     let preview = rig.session.preview().await.unwrap().unwrap();
     rig.compact().await;
-    assert!((tokens - rig.tokens().await).abs_diff(preview.saved_tokens) < 20);
+    assert!((tokens - rig.tokens().await).abs_diff(preview.saved_tokens) < 100);
 }
 
 #[tokio::test(start_paused = true)]

@@ -57,7 +57,7 @@ async fn s18_a_summary_folds_in_the_one_before() {
             earlier = summary.text.clone();
         }
         let surface = rig.surface().await;
-        assert_eq!(markers_in(&surface), (0..30).collect::<Vec<_>>());
+        assert_eq!(markers_in(surface.split_once("<compacted-summary>").unwrap().1), (0..30).collect::<Vec<_>>());
         assert_eq!(surface.matches("<compacted-summary>").count(), 1);
     }
 }

@@ -24,7 +24,7 @@ async fn a_result_logged_under_the_reference_is_shortened_with_a_marker() {
         let request = rig.try_step(&turn).await.unwrap();
         let result = request.messages().last().unwrap().text();
         assert!(result.starts_with("first line") && result.ends_with("last line"), "{api:?}: {result:.200}");
-        assert!(result.contains("recall_read"), "{api:?}: nothing says that it was shortened");
+        assert!(result.contains("Shortened by the system"), "{api:?}: nothing says that it was shortened");
     }
 }
 

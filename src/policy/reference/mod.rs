@@ -1,6 +1,7 @@
 //! The `reference` preset: the arithmetic and behaviour of DeepSeek Harness, quirks included.
 
 mod counting;
+mod digest;
 mod layout;
 mod pressure;
 
@@ -17,7 +18,7 @@ use crate::{
     model::{Error, Estimate, ProviderError, Seq, todo},
     render::NewLayout,
     settings::PRUNE_MARKER,
-    summary::{CLOSE_TAG, OPEN_TAG, digest},
+    summary::{CLOSE_TAG, OPEN_TAG},
     wire::{Message, text_block},
 };
 
@@ -26,6 +27,21 @@ const PREAMBLE: &str = "The system wrote this checkpoint in place of the earlier
 fits. Everything in it is established background that you can rely on. Do not restate it and do not acknowledge it: carry on \
 with the work from the messages after it, as if nothing had been taken away.";
 const _: () = assert!(PREAMBLE.len() == 300);
+
+const INSTRUCTION: &str = "\
+Stop the work here, and write a summary of the conversation above. It will replace that conversation, so whoever \
+goes on from it will know nothing else. Do not call a tool, and do not answer or continue the last message. \
+Cover these, leaving out any that has nothing:
+1. Goals: what the user wants, in their terms, and which requests are finished.
+2. Constraints: each rule, preference and correction that the user gave, exactly.
+3. Decisions made, and why.
+4. Files read, changed or created, by whole path, with the names and values that matter.
+5. Errors met, and what did or did not cure them.
+6. Work left.
+7. The next step.
+If an earlier summary is there, fold it in: keep what still holds and drop what does not. Leave out standing \
+instructions and pinned text, which are kept apart. Write in the language of the conversation, and reply with \
+the summary alone.";
 
 pub(super) struct Reference;
 
@@ -84,6 +100,10 @@ impl Policy for Reference {
         span::outside(cx.state, span)
     }
 
+    fn instruction(&self) -> &'static str {
+        INSTRUCTION
+    }
+
     /// The todo list is part of the digest, since the checkpoint does not carry it.
     fn digest(&self, cx: Context, stays: &[bool], budget: Estimate) -> String {
         let digest = digest::write(cx, stays, budget);
@@ -93,13 +113,17 @@ impl Policy for Reference {
         }
     }
 
+    fn expected_quotes(&self, _: Context, _: &[bool]) -> Estimate {
+        Estimate::ZERO
+    }
+
     fn checkpoint(&self, cx: Context, _: &[bool], blocks: &[String]) -> Item {
         let opening = format!("{PREAMBLE}\n\n{OPEN_TAG}");
         let texts = [opening.as_str()].into_iter().chain(blocks.iter().map(String::as_str)).chain([CLOSE_TAG]);
         cx.sizer.item(Message::of_blocks(&texts.map(text_block).collect::<Vec<_>>()))
     }
 
-    fn prune_marker(&self, _: Seq) -> String {
+    fn prune_marker(&self, _: Context, _: Seq) -> String {
         PRUNE_MARKER.into()
     }
 }

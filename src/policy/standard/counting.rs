@@ -3,7 +3,7 @@
 use super::Standard;
 use crate::{
     log::{Item, State, ToolPart},
-    meter::{Calibration, Counting, Measuring, Meter, Sizer, TOKENIZER_INLINE_BYTES, file_use},
+    meter::{Calibration, Counting, Measuring, Meter, Sizer, TOKENIZER_INLINE_BYTES, file_use, guidance},
     model::{Estimate, Tokens, json, tuning::meter::*},
     wire::{Block, Header, Message, Part},
 };
@@ -35,13 +35,21 @@ impl Counting for Standard {
             let size = part_size(part, sizer);
             item.tokens += size.0;
             match part {
-                Part::Block(_) => {}
+                Part::Block(block) => {
+                    if let Some(kind) = guidance::of_block(block) {
+                        item.detail_mut().guidance = Some(kind);
+                    }
+                }
                 Part::Reasoning { .. } => item.detail_mut().reasoning += size,
                 Part::Call(call) => {
                     let files = file_use::of(call, &sizer.settings);
-                    item.detail_mut().tools.push(ToolPart { size, files, ..ToolPart::default() });
+                    let guidance = guidance::of_call(call, files.as_ref(), &sizer.settings);
+                    item.detail_mut().tools.push(ToolPart { size, files, guidance, ..ToolPart::default() });
                 }
-                Part::Result { .. } => item.detail_mut().tools.push(ToolPart { size, ..ToolPart::default() }),
+                Part::Result { blocks, failed, .. } => {
+                    let guidance = guidance::of_result(blocks);
+                    item.detail_mut().tools.push(ToolPart { size, guidance, failed: *failed, ..ToolPart::default() });
+                }
             }
         }
         item

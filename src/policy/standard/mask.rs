@@ -1,20 +1,16 @@
-//! Masking: results and long arguments that the model is done with give way to placeholders.
+//! Masking: results that the model is done with give way to placeholders, and its calls lose long arguments.
 //!
 //! Any edit breaks the provider's cache from that point on, so masking is done in batches.
 
 use std::collections::{BTreeMap, HashSet};
 
-use serde_json::Value;
-
-use super::{ledger::Ledger, outline::Outline};
+use super::{arguments, outline::Outline, placeholders};
 use crate::{
     log::{Item, Rewrite},
     meter::Context,
-    model::{Estimate, Role, Seq, text, tuning::mask::*},
+    model::{Estimate, Role, tuning::mask::*},
     policy::rewrite::Rewriter,
-    render::pairing::{Pairing, Place},
-    summary::digest,
-    wire::{Block, Change, Message, Part, Piece},
+    render::pairing::Place,
 };
 
 /// Parts to mask, in the surface's order, and what each would free.
@@ -91,32 +87,6 @@ impl Batch {
     pub(super) fn reread(&self, outline: &Outline) -> Estimate {
         self.places().next().map_or(Estimate::ZERO, |first| outline.size_from(first.node) - self.gain())
     }
-
-    fn masked_messages(&self, cx: Context) -> BTreeMap<usize, Message> {
-        let nodes = &cx.state.surface;
-        let pairing = Pairing::of(nodes);
-        let mut masked = BTreeMap::new();
-        for places in self.0.chunk_by(|(one, _), (other, _)| one.node == other.node) {
-            let position = places[0].0.node;
-            let node = &nodes[position];
-            let tools: Vec<Part> = node.message().tool_parts().collect();
-            let mask = |message: Message, (place, _): &(Place, Estimate)| match &tools[place.part] {
-                Part::Call(call) => {
-                    message.with_arguments(place.part, &masked_arguments(&call.arguments, node.original))
-                }
-                result => {
-                    let call = pairing.partners(position)[place.part];
-                    let call = call.and_then(|call| nodes[call.node].item.tools().get(call.part));
-                    // A view of a file may hold the word "error" although the call went well.
-                    let shows_file = call.is_some_and(|call| call.files.is_some());
-                    let lines = [Some(placeholder(node.original)), digest::failure(result, !shows_file)];
-                    with_result(&message, place.part, lines.into_iter().flatten().collect::<Vec<_>>().join("\n"))
-                }
-            };
-            masked.insert(position, places.iter().fold(node.message().clone(), mask));
-        }
-        masked
-    }
 }
 
 impl Rewriter for Batch {
@@ -124,68 +94,22 @@ impl Rewriter for Batch {
         Rewrite::Masked
     }
 
-    /// The last masked result also lists the paths that would otherwise be lost.
     fn copies(&self, cx: Context) -> BTreeMap<usize, Item> {
-        let nodes = &cx.state.surface;
-        let masked = self.masked_messages(cx);
-        let staying = nodes.iter().enumerate().map(|(position, node)| masked.get(&position).unwrap_or(node.message()));
-        let ledger = Ledger::of(cx, masked.keys().map(|position| &nodes[*position]), staying, BATCH_LEDGER);
-        let last_result = self.places().filter(|place| nodes[place.node].role() == Role::Tool).last();
-        let mut items = BTreeMap::new();
-        for (position, mut message) in masked {
-            let holder = last_result.filter(|result| result.node == position && !ledger.paths.is_empty());
-            if let Some(holder) = holder {
-                let add = |block: &Block| Change::Text(format!("{}\n{}", block.to_plain_text(), ledger.text));
-                message = message.edit_blocks(Piece::Tool(holder.part), add);
-            }
-            let mut item = cx.sizer.edited(&nodes[position].item, message);
-            if holder.is_some() {
-                item.detail_mut().ledger.extend(ledger.paths.clone());
-            }
-            items.insert(position, item);
-        }
-        for place in self.places() {
-            let item = items.get_mut(&place.node);
-            if let Some(part) = item.and_then(|item| item.detail_mut().tools.get_mut(place.part)) {
-                part.masked = true;
-            }
-        }
-        items
+        placeholders::copies(&Outline::of(cx), &self.places().collect::<Vec<_>>())
     }
 }
 
-/// What masking a part would free, if it may be masked and at least half of it would go.
+/// What masking a part would free, if it may be masked and that is more than it would leave behind.
 fn gain(outline: &Outline, place: Place) -> Option<Estimate> {
     let state = outline.cx.state;
     let node = &state.surface[place.node];
-    let part = node.item.tools().get(place.part)?;
-    let has_todos = state.todos.as_ref().is_some_and(|(message, _)| *message == node.original);
-    let left = if node.role() == Role::Assistant { ARGUMENTS_LEFT } else { RESULT_LEFT };
-    (!part.masked && part.size > left * 2 && !has_todos && !state.is_pinned(node)).then(|| part.size - left)
-}
-
-/// Worded as the system's, so that a model does not take it for something to imitate.
-fn placeholder(seq: Seq) -> String {
-    format!("[Removed by the system: recall_read seq {seq}]")
-}
-
-/// `message` with one result's whole content replaced by `text`.
-fn with_result(message: &Message, part: usize, text: String) -> Message {
-    let mut text = Some(text);
-    message.edit_blocks(Piece::Tool(part), |_| text.take().map_or(Change::Drop, Change::Text))
-}
-
-/// The arguments with their short fields as they were, so that the call still says what it did.
-fn masked_arguments(arguments: &str, seq: Seq) -> Value {
-    let mask = |value: Value| {
-        let text = value.as_str().map_or_else(|| value.to_string(), String::from);
-        if text.chars().nth(SHORT_ARGUMENT).is_none() {
-            return value;
-        }
-        format!("{} {}", text::brief(&text, ARGUMENT_START), placeholder(seq)).into()
-    };
-    match serde_json::from_str(arguments) {
-        Ok(Value::Object(fields)) => fields.into_iter().map(|(key, value)| (key, mask(value))).collect(),
-        _ => serde_json::json!({ "arguments": mask(arguments.into()) }),
+    let part = outline.part(place).filter(|part| !part.masked && !state.is_pinned(node))?;
+    if node.role() != Role::Assistant {
+        return (part.size > RESULT_LEFT * 2).then(|| part.size - RESULT_LEFT);
     }
+    let has_todos = state.todos.as_ref().is_some_and(|(message, _)| *message == node.original);
+    if has_todos || part.size <= LEAST_ARGUMENTS {
+        return None;
+    }
+    Some(arguments::gain(outline, place)).filter(|gain| *gain > ARGUMENTS_NOTE)
 }

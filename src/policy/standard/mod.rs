@@ -1,15 +1,21 @@
 //! The default preset: real counts, repaired requests, masking, background summaries, and a request that fits.
 
+mod answered;
+mod arguments;
 mod checkpoint;
 mod counting;
+mod excerpts;
+mod guidance;
 mod keep;
 mod ladder;
 mod ledger;
 mod mask;
 mod outline;
 mod overflow;
+mod placeholders;
 mod shorten;
 mod step;
+mod words;
 mod working_set;
 
 use std::ops::Range;
@@ -26,9 +32,10 @@ use crate::{
     model::{Error, Estimate, ProviderError, Seq},
     render::{
         NewLayout, Repaired,
+        markers::Markers,
         pairing::{self, Pairing},
     },
-    summary::digest,
+    summary::{INSTRUCTION, digest},
 };
 
 pub(super) struct Standard;
@@ -81,6 +88,14 @@ impl Policy for Standard {
         keep::staying(&Outline::of(cx), span, keep)
     }
 
+    fn instruction(&self) -> &'static str {
+        INSTRUCTION
+    }
+
+    fn expected_quotes(&self, cx: Context, stays: &[bool]) -> Estimate {
+        words::expected_size(cx, stays)
+    }
+
     fn digest(&self, cx: Context, stays: &[bool], budget: Estimate) -> String {
         digest::write(cx, stays, budget)
     }
@@ -89,7 +104,7 @@ impl Policy for Standard {
         checkpoint::write(cx, stays, &blocks.concat())
     }
 
-    fn prune_marker(&self, original: Seq) -> String {
-        format!("\n\n[Pruned by the system: recall_read seq {original}]\n\n")
+    fn prune_marker(&self, cx: Context, original: Seq) -> String {
+        format!("\n\n{}\n\n", Markers::of(cx.state).pruned(original))
     }
 }

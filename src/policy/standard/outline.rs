@@ -1,19 +1,20 @@
 //! The shape of the surface: which results answer which calls, where it can be cut, and what is unread.
 
-use std::ops::Range;
+use std::{cell::OnceCell, ops::Range};
 
 use crate::{
-    log::Node,
+    log::{Node, ToolPart},
     meter::Context,
     model::Estimate,
     render::pairing::{self, Pairing, Place},
-    wire::Piece,
+    wire::{Piece, Schemas},
 };
 
 pub(super) struct Outline<'a> {
     pub(super) cx: Context<'a>,
     pub(super) pairing: Pairing,
     cuts: Vec<bool>,
+    schemas: OnceCell<Schemas>,
     /// Where the messages that the model has not read begin, along with the calls that they answer.
     pub(super) unread: usize,
 }
@@ -26,7 +27,7 @@ impl<'a> Outline<'a> {
         let after_reply = surface.latest_reply().map_or(usize::MAX, |reply| reply + 1);
         let last = surface.len().saturating_sub(1);
         let unread = (0..=after_reply.min(last)).rfind(|cut| cuts[*cut]).unwrap_or(0);
-        Self { cx, pairing, cuts, unread }
+        Self { cx, pairing, cuts, schemas: OnceCell::new(), unread }
     }
 
     pub(super) fn nodes(&self) -> &'a [Node] {
@@ -53,6 +54,16 @@ impl<'a> Outline<'a> {
         let start = (0..=position).rfind(|cut| self.cuts[*cut]).unwrap_or(0);
         let end = (position + 1..self.nodes().len()).find(|cut| self.cuts[*cut]).unwrap_or(self.nodes().len());
         start..end
+    }
+
+    /// What the header's tools require. It is read when it is first needed.
+    pub(super) fn schemas(&self) -> &Schemas {
+        self.schemas.get_or_init(|| self.cx.state.header.as_ref().map(|header| header.schemas()).unwrap_or_default())
+    }
+
+    /// A message that was logged under the `reference` preset has nothing noted of its parts.
+    pub(super) fn part(&self, place: Place) -> Option<&'a ToolPart> {
+        self.nodes()[place.node].item.tools().get(place.part)
     }
 
     pub(super) fn part_size(&self, place: Place) -> Estimate {

@@ -1,18 +1,17 @@
 //! Cuts the largest pieces of the surface, visibly, until the request fits.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
-use serde_json::{Value, json};
-
-use super::outline::Outline;
+use super::{arguments, outline::Outline, placeholders::Edits};
 use crate::{
-    log::{Item, Rewrite},
-    meter::{Context, Sizer, cut},
+    log::{Item, Node, Rewrite, Source},
+    meter::{Context, Sizer, cut, guidance},
     model::{
-        Estimate, Role, Seq,
-        tuning::{meter::MEDIA, shorten::*},
+        Estimate, Role,
+        tuning::{mask::LEAST_ARGUMENTS, meter::MEDIA, shorten::*},
     },
     policy::rewrite::Rewriter,
+    render::markers::Markers,
     wire::{Block, Change, Message, Part, Piece},
 };
 
@@ -26,13 +25,15 @@ pub(super) struct Shorten {
 enum Kind {
     /// What the model has read, or wrote itself.
     Read,
+    /// The user's messages of earlier turns, and the checkpoints that quote them.
+    Words,
     /// The user's earlier messages in this turn.
     EarlierRequest,
     /// The user's latest message.
     Request,
     /// The reasoning behind the calls being answered, which some providers require back.
     Reasoning,
-    /// Unread results and context, and checkpoints.
+    /// Unread results and context.
     New,
 }
 
@@ -73,6 +74,7 @@ impl Allotment {
         }
         let earlier_excess = this.above(&[Kind::EarlierRequest], Estimate::ZERO) - EARLIER_REQUEST_ROOM.of(room);
         this.cut(&[Kind::EarlierRequest], FLOOR, earlier_excess.min(this.need));
+        this.cut(&[Kind::Read, Kind::New, Kind::Words], WORDS_ROOM.of(room).max(FLOOR), this.need);
         this.cut(&[Kind::Read, Kind::New], FLOOR, this.need);
         this.cut(&[Kind::Reasoning], FLOOR, this.need);
         this
@@ -122,21 +124,38 @@ impl Rewriter for Shorten {
     }
 
     fn copies(&self, cx: Context) -> BTreeMap<usize, Item> {
-        let mut allotment = Allotment::sparing_the_request(&Outline::of(cx), self.need, self.room);
+        let outline = Outline::of(cx);
+        let mut allotment = Allotment::sparing_the_request(&outline, self.need, self.room);
+        allotment.cut(&[Kind::Words], FLOOR, allotment.need);
         allotment.cut(&[Kind::EarlierRequest], FLOOR, allotment.need);
         allotment.cut(&[Kind::Request], FLOOR, allotment.need);
 
         let mut pieces = allotment.pieces;
         pieces.retain(|piece| piece.allowed < piece.size);
-        let copies = pieces.chunk_by(|one, other| one.position == other.position).filter_map(|pieces| {
-            let node = &cx.state.surface[pieces[0].position];
-            let parts = node.message().parts();
-            let cutter = Cutter { seq: node.original, parts: &parts, sizer: cx.sizer };
-            let message = pieces.iter().fold(node.message().clone(), |message, piece| cutter.cut(&message, piece));
+        let markers = Markers::of(cx.state);
+        let mut messages = BTreeMap::new();
+        let mut notes = Edits::default();
+        for pieces in pieces.chunk_by(|one, other| one.position == other.position) {
+            let position = pieces[0].position;
+            let cutter = Cutter { node: &outline.nodes()[position], markers, sizer: cx.sizer };
+            let tell = |call: usize, note| {
+                if let Some(result) = outline.pairing.partners(position)[call] {
+                    notes.add_note(result, note);
+                }
+            };
+            messages.insert(position, cutter.cut(pieces, tell));
+        }
+        let smaller = |(position, message): (usize, Message)| {
+            let node = &outline.nodes()[position];
             let item = cx.sizer.edited(&node.item, message);
-            (item.size() < node.item.size()).then_some((pieces[0].position, item))
-        });
-        copies.collect()
+            (item.size() < node.item.size()).then_some((position, item))
+        };
+        let mut items: BTreeMap<usize, Item> = messages.into_iter().filter_map(smaller).collect();
+        for position in notes.positions() {
+            let item = items.get(&position).unwrap_or(&outline.nodes()[position].item);
+            items.insert(position, cx.sizer.edited(item, notes.applied(position, &item.message)));
+        }
+        items
     }
 }
 
@@ -151,7 +170,11 @@ fn pieces(outline: &Outline) -> Vec<Allowance> {
                 Piece::Body if state.is_user_request(node) => Kind::EarlierRequest,
                 Piece::Reasoning if node.thinking_invalid => continue,
                 Piece::Reasoning if is_new => Kind::Reasoning,
-                _ if node.is_checkpoint() || (is_new && node.role() != Role::Assistant) => Kind::New,
+                Piece::Body if node.is_checkpoint() || node.source == Source::User => Kind::Words,
+                Piece::Tool(_) if node.role() == Role::Assistant && node.item.piece_size(piece) <= LEAST_ARGUMENTS => {
+                    continue;
+                }
+                _ if is_new && node.role() != Role::Assistant => Kind::New,
                 _ => Kind::Read,
             };
             let size = node.item.piece_size(piece);
@@ -163,87 +186,86 @@ fn pieces(outline: &Outline) -> Vec<Allowance> {
 
 /// Cuts the pieces of one message.
 struct Cutter<'a> {
-    seq: Seq,
-    parts: &'a [Part],
+    node: &'a Node,
+    markers: Markers,
     sizer: &'a Sizer,
 }
 
 impl Cutter<'_> {
-    fn cut(&self, message: &Message, allowance: &Allowance) -> Message {
-        let budget = allowance.allowed - FRAME;
-        let mut tools = self.parts.iter().filter(|part| part.is_tool());
-        match allowance.piece {
-            Piece::Reasoning if message.is_signed() => message.without_thinking(),
-            Piece::Reasoning => match self.parts.first() {
-                Some(Part::Reasoning { text, .. }) => message.with_reasoning(&self.text(text, budget)),
-                _ => message.clone(),
-            },
-            Piece::Body => {
-                let own = self.parts.iter().filter(|part| matches!(part, Part::Block(_)));
-                self.blocks(message, allowance, own.flat_map(Part::blocks).collect(), budget)
-            }
-            Piece::Tool(index) => match tools.nth(index) {
-                Some(Part::Call(call)) => {
-                    let budget = budget - self.sizer.count(&call.name);
-                    message.with_arguments(index, &self.arguments(&call.arguments, budget))
+    /// `tell` is given the note for the result of each call that loses arguments.
+    fn cut(&self, pieces: &[Allowance], mut tell: impl FnMut(usize, String)) -> Message {
+        let message = self.node.message();
+        let allowances: HashMap<Piece, &Allowance> = pieces.iter().map(|piece| (piece.piece, piece)).collect();
+        let parts = message.parts();
+        let own = parts.iter().filter(|part| matches!(part, Part::Block(_))).flat_map(Part::blocks);
+        let body = allowances.get(&Piece::Body).map(|allowance| self.blocks(allowance, &own.collect::<Vec<_>>()));
+        let mut body = body.unwrap_or_default().into_iter();
+        let mut has_reasoning = false;
+        message.edit_parts(|piece, part| {
+            let Some(allowance) = allowances.get(&piece) else { return Change::Keep };
+            match (part, piece) {
+                (Part::Block(_), _) => body.next().unwrap_or_default(),
+                (Part::Reasoning { .. }, _) if std::mem::replace(&mut has_reasoning, true) => Change::Drop,
+                (Part::Reasoning { text, .. }, _) => {
+                    Change::Text(self.text(allowance, text, allowance.allowed - FRAME))
                 }
-                result => self.blocks(message, allowance, result.into_iter().flat_map(Part::blocks).collect(), budget),
-            },
-        }
+                (Part::Call(call), Piece::Tool(index)) => {
+                    let share = (allowance.allowed - FRAME).as_f64() / allowance.size.as_f64();
+                    let shrunk = arguments::shortened(self.markers, self.node, call, share);
+                    if shrunk.arguments.len() >= call.arguments.len() {
+                        return Change::Keep;
+                    }
+                    tell(index, shrunk.note);
+                    Change::Text(shrunk.arguments)
+                }
+                (result, _) => Change::Blocks(self.blocks(allowance, &result.blocks().iter().collect::<Vec<_>>())),
+            }
+        })
     }
 
-    fn marker(&self) -> String {
-        format!("[Shortened by the system: recall_read seq {}]", self.seq)
+    fn marker(&self, allowance: &Allowance) -> String {
+        self.markers.shortened(self.node.rewrite.is_none().then_some(allowance.size), self.node.original)
     }
 
-    fn text(&self, text: &str, budget: Estimate) -> String {
-        cut::cut_middle(text, budget, &self.marker(), self.sizer)
+    fn text(&self, allowance: &Allowance, text: &str, budget: Estimate) -> String {
+        cut::cut_middle(text, budget, &self.marker(allowance), self.sizer)
     }
 
     /// Joins the text into one block and cuts it. The first images stay, as far as it leaves room.
-    fn blocks(&self, message: &Message, allowance: &Allowance, blocks: Vec<&Block>, budget: Estimate) -> Message {
-        let (media, texts): (Vec<&Block>, Vec<&Block>) =
-            blocks.into_iter().partition(|block| matches!(block, Block::Media(_)));
-        let media = media.len() as u64;
-        let mut text = texts.iter().map(|block| block.to_plain_text()).collect::<Vec<_>>().join("\n");
+    fn blocks(&self, allowance: &Allowance, blocks: &[&Block]) -> Vec<Change> {
+        let mut budget = allowance.allowed - FRAME;
+        // A provider's own blocks cannot be cut, and some come in pairs. So all stay or, failing that,
+        // those that keep tools loaded. The others become text.
+        let size_of = |is_whole: fn(&Block) -> bool| -> Estimate {
+            blocks.iter().filter(|block| is_whole(block)).map(|block| self.sizer.count(block.to_plain_text())).sum()
+        };
+        let choices: [fn(&Block) -> bool; 2] = [|block| matches!(block, Block::Other(_)), guidance::loads_tools];
+        let in_result = allowance.piece != Piece::Body;
+        let mut choices = choices.into_iter().take(if in_result { 2 } else { 1 });
+        let is_whole = choices.find(|is_whole| size_of(*is_whole) + FLOOR <= budget).unwrap_or(|_| false);
+        budget -= size_of(is_whole);
+
+        let media = blocks.iter().filter(|block| block.is_media()).count() as u64;
+        let texts = blocks.iter().filter(|block| !block.is_media() && !is_whole(block));
+        let mut text = texts.map(|block| block.to_plain_text()).collect::<Vec<_>>().join("\n");
         // The user's words come before their images.
-        let most_text = if allowance.is_request() { budget } else { TEXT_BESIDE_MEDIA.of(budget) };
+        let has_words = allowance.is_request() || allowance.kind == Kind::Words;
+        let most_text = if has_words { budget } else { TEXT_BESIDE_MEDIA.of(budget) };
         let for_text = self.sizer.count(cut::head(&text, most_text, self.sizer)) + FLOOR;
         let for_image = MEDIA + FRAME;
         let mut staying = ((budget - for_text).0 / for_image.0).min(media);
         if staying < media {
-            text += &format!("\n{} [{} of {media} images or files left out]", self.marker(), media - staying);
+            text += &format!("\n{} [{} of {media} images or files left out]", self.marker(allowance), media - staying);
         }
-        let mut text = Some(self.text(&text, budget - for_image * staying));
-        message.edit_blocks(allowance.piece, |block| match block {
+        let mut text = Some(self.text(allowance, &text, budget - for_image * staying));
+        let change = |block: &&Block| match block {
             Block::Media(_) if staying > 0 => {
                 staying -= 1;
                 Change::Keep
             }
+            _ if is_whole(block) => Change::Keep,
             _ => text.take().map_or(Change::Drop, Change::Text),
-        })
-    }
-
-    /// Arguments must stay a JSON object, so the longest field is cut. Failing that, all become one.
-    fn arguments(&self, arguments: &str, budget: Estimate) -> Value {
-        let first_that_fits = |build: &dyn Fn(Estimate) -> Value| {
-            let tries =
-                std::iter::successors(Some(budget), |last| (*last > Estimate::ZERO).then(|| NEXT_TRY.of(*last)));
-            tries.map(build).find(|value| self.sizer.count(&value.to_string()) <= budget)
         };
-        let fields = serde_json::from_str::<serde_json::Map<String, Value>>(arguments).unwrap_or_default();
-        let strings = fields.iter().filter_map(|(key, value)| Some((key, value.as_str()?)));
-        let longest = strings.max_by_key(|(_, text)| text.len()).filter(|(_, text)| text.len() > arguments.len() / 2);
-        let in_place = longest.and_then(|(key, text)| {
-            first_that_fits(&|budget| {
-                let field = |(name, value): (&String, &Value)| {
-                    (name.clone(), if name == key { self.text(text, budget).into() } else { value.clone() })
-                };
-                fields.iter().map(field).collect()
-            })
-        });
-        in_place
-            .or_else(|| first_that_fits(&|budget| json!({ "arguments": self.text(arguments, budget) })))
-            .unwrap_or_else(|| json!({ "arguments": self.marker() }))
+        blocks.iter().map(change).collect()
     }
 }

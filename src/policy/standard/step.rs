@@ -3,9 +3,10 @@
 use std::{borrow::Cow, cell::OnceCell, collections::HashSet};
 
 use super::{
-    keep,
+    guidance, keep,
     mask::Batch,
     outline::Outline,
+    words,
     working_set::{self, Budget, Use},
 };
 use crate::{
@@ -13,6 +14,7 @@ use crate::{
     meter::Context,
     model::{Estimate, Role, tuning::ladder::*},
     policy::span::{self, Keep},
+    render::pairing::Place,
 };
 
 /// The figures behind one decision.
@@ -26,7 +28,9 @@ pub(super) struct Step<'a> {
     /// Where the tail begins: the latest messages, which masking and summaries spare while they can.
     pub(super) tail: usize,
     working_set: Vec<Use>,
-    /// All that could be masked outside the tail and the working set.
+    /// The calls and results that are guidance. They are never masked.
+    guidance: HashSet<Place>,
+    /// All that could be masked outside the tail, the working set and the guidance.
     pub(super) batch: Batch,
     /// What stays after the usual summary, which spares the tail and the working set.
     usually_stays: OnceCell<Vec<bool>>,
@@ -44,9 +48,21 @@ impl<'a> Step<'a> {
         let retain = cx.meter.unscale(cx.resolved().retain(cx.window_or_zero()));
         let tail = outline.tail(retain.min(MOST_TAIL.of(room)));
         let working_set = working_set::choose(&outline, tail, Budget::of(cx));
-        let spared: HashSet<_> = working_set.iter().flat_map(|used| [used.call, used.result]).collect();
+        let guidance: HashSet<_> = guidance::choose(&outline).into_iter().flat_map(|guide| guide.places).collect();
+        let mut spared = guidance.clone();
+        spared.extend(working_set.iter().flat_map(|used| [used.call, used.result]));
         let batch = if cx.settings.masking { Batch::before(&outline, tail, &spared) } else { Batch::default() };
-        Self { cx, outline, room, need: cx.meter.need(), tail, working_set, batch, usually_stays: OnceCell::new() }
+        Self {
+            cx,
+            outline,
+            room,
+            need: cx.meter.need(),
+            tail,
+            working_set,
+            guidance,
+            batch,
+            usually_stays: OnceCell::new(),
+        }
     }
 
     /// How far the request is over the threshold.
@@ -67,9 +83,10 @@ impl<'a> Step<'a> {
         if !self.cx.settings.masking {
             return Batch::default();
         }
-        let read = Batch::before(&self.outline, self.outline.unread, &HashSet::new());
+        let read = Batch::before(&self.outline, self.outline.unread, &self.guidance);
         let in_tail = read.places().filter(|place| place.node >= self.tail);
         let in_use = self.working_set.iter().rev().flat_map(|used| [used.call, used.result]);
+        let in_use = in_use.filter(|place| !self.guidance.contains(place));
         let margin = SQUEEZE_MARGIN.of(self.cx.meter.unscale(self.cx.window_or_zero()));
         self.batch.clone().extended(&self.outline, in_use.chain(in_tail), self.need + margin)
     }
@@ -82,7 +99,9 @@ impl<'a> Step<'a> {
     /// About what that summary would free: what leaves, less what the checkpoint grows by.
     pub(super) fn frees(&self, end: usize, keep: Keep) -> Estimate {
         let earlier = self.outline.nodes()[..end].iter().filter(|node| node.is_checkpoint()).map(Node::sent_size);
-        self.leaving(end, keep) - (span::usual_checkpoint(self.cx) - earlier.sum())
+        let stays = self.stays(end, keep);
+        let leaving: Estimate = span::freeing(self.cx.state, &stays).map(Node::sent_size).sum();
+        leaving - (span::usual_checkpoint(self.cx) + words::expected_size(self.cx, &stays) - earlier.sum())
     }
 
     /// What masking would still free among the nodes that the usual summary leaves.

@@ -1,6 +1,9 @@
 //! The working set: the views and edits of files that the model is likeliest to need again.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    cmp::Reverse,
+    collections::{HashMap, HashSet},
+};
 
 use super::outline::Outline;
 use crate::{
@@ -19,27 +22,35 @@ pub(super) struct Use {
     pub(super) result: Place,
 }
 
+struct Ranked {
+    used: Use,
+    staleness: f64,
+    just_read: bool,
+}
+
 /// What the working set may take.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Budget {
     pub(super) usual: Estimate,
     /// With a file in use that is too large for the usual budget.
     stretched: Estimate,
+    /// With all that was just read.
+    most: Estimate,
 }
 
 impl Budget {
     /// An agent's files do not grow with its window, so the setting is a number of tokens.
     pub(super) fn of(cx: Context) -> Self {
-        if !cx.settings.masking {
+        if !cx.settings.masking || cx.settings.working_set_tokens == 0 {
             return Self::default();
         }
         let room = cx.room_within(cx.meter.threshold());
         let usual = cx.meter.unscale(Tokens(cx.settings.working_set_tokens)).min(WORKING_SET_ROOM.of(room));
-        Self { usual, stretched: (usual * STRETCH).min(STRETCHED_ROOM.of(room)) }
+        Self { usual, stretched: (usual * STRETCH).min(STRETCHED_ROOM.of(room)), most: JUST_READ_ROOM.of(room) }
     }
 
     pub(super) fn at_most(self, size: Estimate) -> Self {
-        Self { usual: self.usual.min(size), stretched: self.stretched.min(size) }
+        Self { usual: self.usual.min(size), stretched: self.stretched.min(size), most: self.most.min(size) }
     }
 
     /// Takes `size` from the budget, if it has that much.
@@ -48,6 +59,7 @@ impl Budget {
         if fits {
             self.usual -= size;
             self.stretched -= size;
+            self.most -= size;
         }
         fits
     }
@@ -56,13 +68,16 @@ impl Budget {
 /// The best of the views and edits before `end` that fit `budget`, best first.
 ///
 /// One is the staler the older it is, the longer its file has lain untouched, and the more of its
-/// lines a later one repeats.
+/// lines a later one repeats. After those come the other views that were just read, newest first:
+/// a model that loses them before it has used them reads in circles.
 pub(super) fn choose(outline: &Outline, end: usize, mut budget: Budget) -> Vec<Use> {
     let nodes = outline.nodes();
     let mut ids = FileIds::default();
     let mut last_touched = HashMap::new();
     let mut later_lines = HashSet::new();
     let mut ranked = Vec::new();
+    // The steps since, other than those that only read.
+    let mut other_steps = 0;
     let replies = nodes.iter().enumerate().rev().filter(|(_, node)| node.role() == Role::Assistant);
     for (age, (node, reply)) in (1u32..).zip(replies) {
         for (part, (call, result)) in reply.item.tools().iter().zip(outline.pairing.partners(node)).enumerate().rev() {
@@ -73,13 +88,24 @@ pub(super) fn choose(outline: &Outline, end: usize, mut budget: Budget) -> Vec<U
             let novelty = novelty(nodes[shown.node].item.lines(shown.part), &mut later_lines);
             if result.node < end && novelty >= LEAST_NOVELTY {
                 let staleness = f64::from(age + untouched.unwrap_or(age)) / novelty;
-                ranked.push((staleness, used));
+                ranked.push(Ranked { used, staleness, just_read: !files.edits && other_steps < JUST_READ_STEPS });
             }
         }
+        let reads = reply.item.tools().iter().any(|call| call.files.as_ref().is_some_and(|files| !files.edits));
+        other_steps += u32::from(!reads);
     }
-    ranked.sort_by(|(one, _), (other, _)| one.total_cmp(other));
-    ranked.retain(|(staleness, used)| budget.spend(size_of(outline, used), *staleness <= IN_USE_STALENESS));
-    ranked.into_iter().map(|(_, used)| used).collect()
+    ranked.sort_by(|one, other| one.staleness.total_cmp(&other.staleness));
+    let fits = |one: &Ranked| budget.spend(size_of(outline, &one.used), one.staleness <= IN_USE_STALENESS);
+    let (mut chosen, mut others): (Vec<_>, Vec<_>) = ranked.into_iter().partition(fits);
+    others.sort_by_key(|one| Reverse(one.used.call.node));
+    for one in others.into_iter().filter(|one| one.just_read) {
+        let size = size_of(outline, &one.used);
+        if size <= budget.most {
+            budget.most -= size;
+            chosen.push(one);
+        }
+    }
+    chosen.into_iter().map(|one| one.used).collect()
 }
 
 /// What keeping a use takes: the call, the result, and its share of the reply's other words.

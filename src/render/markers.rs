@@ -1,0 +1,65 @@
+//! The markers that stand where text was taken out. They are worded as the system's, so that a model
+//! does not take them for something to imitate.
+
+use crate::{
+    log::State,
+    model::{
+        Estimate, Seq,
+        text::{self, pattern},
+    },
+    wire::ModelTool,
+};
+
+/// Writes the markers of one session.
+#[derive(Clone, Copy)]
+pub(crate) struct Markers {
+    /// Whether the model has the tool that reads a message by its seq.
+    pub(crate) can_read: bool,
+    pub(crate) can_search: bool,
+}
+
+impl Markers {
+    pub(crate) fn of(state: &State) -> Self {
+        let schemas = state.header.as_ref().map(|header| header.schemas()).unwrap_or_default();
+        Self {
+            can_read: schemas.defines(ModelTool::RecallRead.name()),
+            can_search: schemas.defines(ModelTool::RecallSearch.name()),
+        }
+    }
+
+    /// `what` has no square brackets.
+    pub(crate) fn removed(self, what: &str, seq: Seq) -> String {
+        format!("[Removed by the system: {what}; {}]", self.place(seq))
+    }
+
+    /// `whole` is the size before any cut, if that is known.
+    pub(crate) fn shortened(self, whole: Option<Estimate>, seq: Seq) -> String {
+        let size = whole.map_or(String::new(), |size| format!("{} in all; ", tokens(size)));
+        format!("[Shortened by the system: {size}{}]", self.place(seq))
+    }
+
+    pub(crate) fn pruned(self, seq: Seq) -> String {
+        format!("[Pruned by the system: {}]", self.place(seq))
+    }
+
+    fn place(self, seq: Seq) -> String {
+        if self.can_read { format!("{} seq {seq}", ModelTool::RecallRead.name()) } else { format!("seq {seq}") }
+    }
+}
+
+pub(crate) fn tokens(size: Estimate) -> String {
+    format!("{} tokens", text::thousands(size.0))
+}
+
+/// A tool's or a field's name, fit to stand in a marker.
+pub(crate) fn name(name: &str) -> String {
+    const LONGEST: usize = 40;
+    let bare = name.rsplit("__").next().unwrap_or(name);
+    bare.chars().filter(|letter| letter.is_ascii_alphanumeric() || "_-.".contains(*letter)).take(LONGEST).collect()
+}
+
+/// What has the form of a marker in `text`, each with the seq that it names.
+pub(crate) fn found_in(text: &str) -> impl Iterator<Item = (Seq, &str)> {
+    let marker = pattern!(r"\[(?:Removed|Shortened|Pruned) by the system: [^\[\]\n]*?seq ([0-9]+)\]");
+    marker.captures_iter(text).filter_map(|found| Some((found[1].parse().ok()?, found.get(0)?.as_str())))
+}
