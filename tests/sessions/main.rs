@@ -19,6 +19,7 @@ mod masking;
 mod messages;
 mod model_tools;
 mod ownership;
+mod other_form;
 mod provider;
 mod reference;
 mod rewind;
