@@ -25,7 +25,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `http` | Summarizers for OpenAI-compatible and Anthropic APIs. |
+//! | `http` | A client and a summarizer for each wire form. |
 //! | `postgres` | The PostgreSQL store. |
 //! | `cli` (default) | The `foldlog` command, and both of the above. |
 
@@ -84,6 +84,7 @@ pub use self::{
 #[cfg(all(doctest, feature = "http"))]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/embedding.md")]
+#[doc = include_str!("../docs/forms.md")]
 #[doc = include_str!("../docs/model-tools.md")]
 #[doc = include_str!("../docs/tenants.md")]
 struct Manual;

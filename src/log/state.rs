@@ -27,6 +27,9 @@ pub(crate) struct State {
     pub(crate) header: Option<Arc<Header>>,
     /// The header's size, and the rules under which it was set.
     pub(crate) lead: HeaderSize,
+    /// The header under which the surface's signed thinking was made, while the session is in another form.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    thinking_header: Option<Arc<Header>>,
     pub(crate) surface: Surface,
     pub(crate) branch: Branch,
     /// The latest event that changed a request anywhere but at its end.
@@ -214,18 +217,28 @@ impl State {
     }
 
     fn set_header(&mut self, seq: Seq, header: &Arc<Header>, lead: HeaderSize) {
-        // History that was loaded before any header is taken to have been made under the first.
-        if self.header.is_some() {
-            self.surface.invalidate_thinking(0);
-        }
         if self.header.is_none() || !self.lead.rules.counts_like(lead.rules) {
             self.surface.divide_sizes();
             self.counted_otherwise |= !self.surface.is_empty();
         }
-        self.header = Some(header.clone());
+        // History that was loaded before any header is taken to have been made under the first.
+        if let Some(old) = self.header.replace(header.clone()) {
+            self.carry_thinking(old, header);
+        }
         self.lead = lead;
         self.edited = seq;
         self.changed = seq;
+    }
+
+    /// A new header voids all signed thinking, unless the session is only away in another wire form.
+    /// There that thinking is not sent, and it is valid again under the header that it was made under.
+    fn carry_thinking(&mut self, old: Arc<Header>, new: &Header) {
+        let leaves = new.translating && old.route.api != new.route.api && old.form().rules().signs_thinking;
+        match self.thinking_header.take().or(leaves.then_some(old)) {
+            Some(made_under) if made_under.route.api != new.route.api => self.thinking_header = Some(made_under),
+            Some(made_under) if made_under.opens_like(new) => {}
+            _ => self.surface.invalidate_thinking(0),
+        }
     }
 
     fn add_message(&mut self, mut node: Node, answered: Answered) {

@@ -75,7 +75,8 @@ pub enum Error {
     /// The turn is no longer open, or none is.
     #[error("the turn is not open")]
     TurnEnded,
-    /// Calls or results in one wire form would be mixed with the other.
+    /// Calls or results in one wire form would be mixed with another, and the header is not
+    /// [`translating`](crate::Header::translating).
     #[error("the session is in {session:?} form, and this is in {given:?} form")]
     #[non_exhaustive]
     WrongApi {

@@ -40,6 +40,8 @@ pub(crate) struct Rules {
     pub(crate) may_need_alternation: bool,
     /// Whether calls must follow the user's words or results, and a request must end with those.
     pub(crate) input_must_lead: bool,
+    /// Whether its thinking is signed over all that precedes it.
+    pub(crate) signs_thinking: bool,
     /// Whether a result can hold images and files.
     pub(crate) media_in_results: bool,
     /// Whether an unknown block is as valid in one message as in another.

@@ -164,6 +164,14 @@ impl Header {
         form(self.route.api)
     }
 
+    /// Whether requests under both headers begin with the same bytes, and go to the same model.
+    pub(crate) fn opens_like(&self, other: &Self) -> bool {
+        self.route.same_model(&other.route)
+            && self.system == other.system
+            && self.all_tools().eq(other.all_tools())
+            && self.instructions == other.instructions
+    }
+
     /// Refuses a form that only a later release knows.
     pub(crate) fn check_form(&self) -> Result<(), MessageError> {
         if self.route.api != self.form().rules().api {

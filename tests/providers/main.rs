@@ -6,6 +6,7 @@ mod client;
 #[path = "../common/mod.rs"]
 mod common;
 mod mock;
+mod newer_forms;
 mod replies;
 mod requests;
 mod runtime;

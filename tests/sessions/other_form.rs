@@ -52,7 +52,7 @@ async fn tools_are_defined_in_the_routes_form() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn calls_and_results_in_the_other_form_are_refused_even_from_an_undo() {
+async fn calls_and_results_in_the_other_form_are_refused_and_those_from_an_undo_are_translated() {
     for (from, to) in SWITCHES {
         let mut rig = Setup::new(from).start().await;
         let turn = rig.turn("Look.").await;
@@ -66,8 +66,11 @@ async fn calls_and_results_in_the_other_form_are_refused_even_from_an_undo() {
         switch(&mut rig, header(to)).await;
         let foreign = Message::tool_result(from, "call1", "Nothing.");
         assert!(matches!(rig.session.append(foreign).await, Err(Error::WrongApi { .. })));
-        let undone = rig.session.undo(true).await;
-        assert!(matches!(undone, Err(Error::WrongApi { .. })), "{undone:?}");
-        next_body(&mut rig).await;
+        rig.session.undo(true).await.unwrap();
+        let restored = match to {
+            Api::OpenAi => r#"{"role":"tool","tool_call_id":"call1","content":"Nothing."}"#,
+            _ => r#"{"type":"tool_result","tool_use_id":"call1","content":"Nothing."}"#,
+        };
+        assert!(next_body(&mut rig).await.to_string().contains(restored));
     }
 }

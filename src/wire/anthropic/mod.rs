@@ -28,6 +28,7 @@ const RULES: Rules = Rules {
     has_system_role: false,
     may_need_alternation: false,
     input_must_lead: false,
+    signs_thinking: true,
     media_in_results: true,
     moves_unknown_blocks: true,
     fits_results: false,

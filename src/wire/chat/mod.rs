@@ -29,6 +29,7 @@ const RULES: Rules = Rules {
     has_system_role: true,
     may_need_alternation: true,
     input_must_lead: false,
+    signs_thinking: false,
     media_in_results: false,
     moves_unknown_blocks: true,
     fits_results: false,

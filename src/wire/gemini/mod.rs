@@ -31,6 +31,7 @@ const RULES: Rules = Rules {
     has_system_role: false,
     may_need_alternation: false,
     input_must_lead: true,
+    signs_thinking: false,
     media_in_results: true,
     moves_unknown_blocks: false,
     fits_results: true,

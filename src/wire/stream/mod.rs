@@ -150,7 +150,8 @@ impl StreamReader {
                     return whole(self.api, body);
                 }
                 json if json.starts_with(['{', '[']) => self.add_json(json)?,
-                text if text.is_empty() || self.has_events => {}
+                // The stream may have been cut before the first field had its colon.
+                text if self.has_events || "data".starts_with(text) || "event".starts_with(text) => {}
                 _ => return Err(StreamFault::Malformed("the answer is neither an event stream nor JSON".into())),
             }
         }
