@@ -3,9 +3,11 @@
 mod cached;
 pub(crate) mod markers;
 pub(crate) mod notes;
+mod ids;
 pub(crate) mod pairing;
 mod repair;
 mod results;
+mod server_tools;
 
 use std::{ops::Range, sync::Arc};
 
@@ -28,6 +30,9 @@ pub(crate) trait Layout: Send + Sync {
 
     /// Adds a message that is not on the surface.
     fn push(&mut self, state: &State, message: Message);
+
+    /// Says that a user message will be pushed after the nodes that are added next.
+    fn expect_input(&mut self) {}
 
     fn messages(&self) -> Arc<Vec<Message>>;
 
@@ -97,7 +102,9 @@ pub(crate) fn followed_by(
     nodes: &[Node],
     last: Message,
 ) -> (Arc<Vec<Message>>, Caching) {
-    let mut layout = laid_out(state, new_layout, nodes);
+    let mut layout = with_preface(state, new_layout, nodes);
+    layout.expect_input();
+    layout.extend(state, nodes, true);
     layout.push(state, last);
     let cuts = if span.start == 0 { Cuts::within(&state.surface, span.end) } else { Cuts::default() };
     let is_stored = |settled: &usize| Some(*settled) <= cuts.stored;
@@ -132,9 +139,15 @@ fn needs_repairs(header: &Header, nodes: &[Node]) -> bool {
 }
 
 fn laid_out(state: &State, new_layout: NewLayout, nodes: &[Node]) -> Box<dyn Layout> {
+    let mut layout = with_preface(state, new_layout, nodes);
+    layout.extend(state, nodes, true);
+    layout
+}
+
+/// A layout that can take `nodes`, and has only what goes before them.
+fn with_preface(state: &State, new_layout: NewLayout, nodes: &[Node]) -> Box<dyn Layout> {
     let must_repair = state.header.as_ref().is_some_and(|header| needs_repairs(header, nodes));
     let mut layout = if must_repair { Box::<Repaired>::default() } else { new_layout() };
     state.preface().for_each(|message| layout.push(state, message.clone()));
-    layout.extend(state, nodes, true);
     layout
 }

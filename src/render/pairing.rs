@@ -110,5 +110,8 @@ pub(crate) fn cuts_by_id(state: &State, pairing: &Pairing) -> Vec<bool> {
         }
         cuts.push(reach <= position);
     }
+    for (call, result) in super::server_tools::spans(&state.surface) {
+        cuts[call + 1..=result].fill(false);
+    }
     cuts
 }

@@ -1,8 +1,8 @@
 //! The repairs and the translation that a request gets. The log gets neither.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
-use super::{Layout, pairing::Pairing, results};
+use super::{Layout, ids::Ids, pairing::Pairing, results, server_tools};
 use crate::{
     log::{Node, State},
     model::{Role, Route},
@@ -13,8 +13,6 @@ const BRIDGE: &str = "Noted.";
 const BLANK: &str = "[An empty message.]";
 /// What the user is made to say where a form needs input and there is none.
 pub(super) const GO_ON: &str = "Continue.";
-/// OpenAI's chat refuses a longer call id. The other forms allow more.
-const LONGEST_ID: usize = 40;
 
 /// The messages of a request, repaired so that a strict provider accepts them.
 #[derive(Default)]
@@ -24,8 +22,13 @@ pub(crate) struct Repaired {
     after_input: bool,
     /// Where the latest reply is in `messages`.
     latest_reply: Option<usize>,
-    /// The call ids in `messages`. They are kept only from the first translated call on.
-    ids: Option<HashSet<Box<str>>>,
+    ids: Ids,
+    /// The calls whose results so far say that more will follow, each with the id under which it was sent.
+    running: HashMap<String, String>,
+    /// Whether a call that the server runs is open at the end of `messages`.
+    server_call_open: bool,
+    /// Whether a user message will follow the nodes.
+    input_follows: bool,
     /// The number of messages before each node, and after the last.
     starts: Vec<usize>,
 }
@@ -54,14 +57,21 @@ impl Layout for Repaired {
         self.starts.get(nodes).copied()
     }
 
+    fn expect_input(&mut self) {
+        self.input_follows = true;
+    }
+
     fn extend(&mut self, state: &State, nodes: &[Node], whole: bool) -> bool {
         let pairing = Pairing::of(nodes);
         let is_stray =
             |position: usize| nodes[position].role() == Role::Tool && pairing.partners(position).contains(&None);
-        if !whole && (0..nodes.len()).any(is_stray) {
+        if !whole && (self.server_call_open || (0..nodes.len()).any(is_stray)) {
             return false;
         }
         let nodes = super::notes::added(nodes);
+        let sendable = server_tools::sendable(nodes, &pairing, self.input_follows);
+        self.server_call_open = sendable.ends_open;
+        let nodes = &*sendable.nodes;
         let entries =
             nodes.iter().map(|node| Entry { message: node.message(), thinking_invalid: node.thinking_invalid });
         with_target(state, |target| self.add_all(target, &entries.collect::<Vec<_>>(), &pairing));
@@ -89,8 +99,14 @@ impl Repaired {
             self.starts.push(self.messages.len());
         }
         for (position, Entry { message, .. }) in entries.iter().enumerate() {
+            let is_unpaired = pairing.partners(position).iter().all(Option::is_none);
+            let is_server_summary = message.bonds().is_some_and(|bonds| bonds.must_be_first);
             match message.role() {
                 Role::Tool if sent_whole == Some(position) => {}
+                Role::Tool if is_unpaired && self.add_progress(target, message) => {}
+                Role::Assistant | Role::User if is_server_summary && message.call_ids().is_empty() => {
+                    self.add_server_summary(target, message);
+                }
                 Role::Tool => {
                     if let Some(rest) = results::remainder(target.header, message, pairing.partners(position)) {
                         self.add(target, rest);
@@ -106,7 +122,12 @@ impl Repaired {
     /// Adds a user or system message.
     fn add_input(&mut self, target: Target, message: &Message) {
         let form = target.header.form();
+        let needs_system_role = message.bonds().is_some_and(|bonds| bonds.needs_system_role);
         let sent = match message.role() {
+            Role::System if needs_system_role && form.rules().has_system_options => Some(message.clone()),
+            Role::System if needs_system_role => {
+                message.translate(form, if form.rules().has_system_role { Role::System } else { Role::User }, &[])
+            }
             _ if message.is_blank() => None,
             Role::System if !form.rules().has_system_role => message.translate(form, Role::User, &[]),
             _ => message.in_form_of(target.header),
@@ -124,12 +145,12 @@ impl Repaired {
         let Target { header, .. } = target;
         let Entry { message, thinking_invalid } = entries[position];
         let in_form = if !header.form().takes(message, header) {
-            let ids = self.portable_ids(message);
+            let ids = self.ids.for_translated(message);
             message.translate(header.form(), Role::Assistant, &ids)?
         } else if thinking_invalid {
-            message.without_thinking()
+            self.ids.renamed(message.without_thinking(), header.form())
         } else {
-            message.clone()
+            self.ids.renamed(message.clone(), header.form())
         };
         let is_sent_reply = |entry: &Entry| {
             let next = entry.message;
@@ -144,6 +165,7 @@ impl Repaired {
         if reply.call_ids().is_empty() {
             return None;
         }
+        self.note_running(&reply, entries, pairing, position);
         if let Some(whole) = results::whole(header, &reply, entries, pairing, position) {
             self.add(target, whole.clone());
             return Some(position + 1);
@@ -154,26 +176,43 @@ impl Repaired {
         None
     }
 
-    /// An id for each call of a reply from another form: its own, unless some form would refuse that.
-    /// Each depends only on the messages before it, so a request's start stays the same as it grows.
-    fn portable_ids(&mut self, reply: &Message) -> Vec<String> {
-        let sent = self.messages.iter().flat_map(Message::call_ids);
-        let used = self.ids.get_or_insert_with(|| sent.cloned().collect());
-        let is_portable = |id: &str| {
-            let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-';
-            (1..=LONGEST_ID).contains(&id.len()) && id.bytes().all(is_allowed)
-        };
-        let mut ids = Vec::new();
-        for (index, own) in reply.call_ids().iter().enumerate() {
-            let mut id = own.to_string();
-            if reply.lacks_id(index) || !is_portable(own) || used.contains(own) {
-                let mut made_up = (used.len()..).map(|number| format!("call{number:05}"));
-                id = made_up.find(|id| !used.contains(id.as_str())).unwrap_or_default();
-            }
-            used.insert(id.as_str().into());
-            ids.push(id);
+    /// Adds a further result of calls that are still running, if the message is only that and can stand here.
+    fn add_progress(&mut self, target: Target, message: &Message) -> bool {
+        let ids: Option<Vec<_>> = message.answers().map(|id| self.running.get(id).cloned()).collect();
+        // No text may come before a result in the user's turn.
+        let follows_words = self.after_input && self.messages.last().is_some_and(Message::has_text);
+        let is_sendable = !message.has_text() && !follows_words && target.header.form().takes(message, target.header);
+        let (Some(ids), true) = (ids, is_sendable) else { return false };
+        self.add(target, target.header.form().with_ids(message, &ids));
+        let still_running = message.bonds().map_or(&[][..], |bonds| &bonds.running);
+        for id in message.answers().filter(|id| still_running.iter().all(|running| running != id)) {
+            self.running.remove(id);
         }
-        ids
+        true
+    }
+
+    /// Notes the calls of the reply at `position` whose first result says that more will follow.
+    fn note_running(&mut self, reply: &Message, entries: &[Entry], pairing: &Pairing, position: usize) {
+        let ids = entries[position].message.call_ids().iter().zip(reply.call_ids());
+        for ((own, sent), result) in ids.zip(pairing.partners(position)) {
+            let bonds = result.and_then(|result| entries[result.node].message.bonds());
+            if bonds.is_some_and(|bonds| bonds.running.iter().any(|running| **running == **own)) {
+                self.running.insert(own.to_string(), sent.to_string());
+            } else {
+                self.running.remove(&**own);
+            }
+        }
+    }
+
+    /// Puts the server's own summary before the preface if it opens the surface, and else sends its text.
+    fn add_server_summary(&mut self, target: Target, message: &Message) {
+        let form = target.header.form();
+        let opens_surface = self.starts.len() == 1;
+        if opens_surface && form.takes(message, target.header) {
+            Arc::make_mut(&mut self.messages).insert(0, message.mended());
+        } else {
+            self.add_words(target, &message.readable_text());
+        }
     }
 
     /// Adds a user message of foldlog's own.
@@ -198,14 +237,22 @@ impl Repaired {
                 if rules.input_must_lead && !self.after_input && !message.call_ids().is_empty() {
                     self.add_words(target, GO_ON);
                 }
-                if let Some(ids) = &mut self.ids {
-                    ids.extend(message.call_ids().iter().cloned());
+                if self.latest_reply.is_none() && rules.may_need_alternation {
+                    // The replies so far are foldlog's own, and had no model's reply to follow in shape.
+                    let sent = Arc::make_mut(&mut self.messages).iter_mut();
+                    for bridge in sent.filter(|sent| sent.role() == Role::Assistant) {
+                        *bridge = form.bridge(BRIDGE, Some(&message));
+                    }
                 }
                 self.after_input = false;
                 self.latest_reply = Some(self.messages.len());
             }
             Role::System => {}
         }
-        Arc::make_mut(&mut self.messages).push(message);
+        let messages = Arc::make_mut(&mut self.messages);
+        // A system message with options must be the last before a reply.
+        let goes_later = |sent: &&Message| sent.role() == Role::System && !rules.has_system_role;
+        let later = if message.role() == Role::User { messages.iter().rev().take_while(goes_later).count() } else { 0 };
+        messages.insert(messages.len() - later, message.mended());
     }
 }

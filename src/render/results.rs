@@ -30,6 +30,7 @@ pub(super) fn whole<'a>(
         && next.result_ids().len() == results.len()
         && is_sent_as_written(header, entries[position].message, next)
         && !has_recalled_media_to_move(header, entries[position].message, next)
+        && reply.call_ids() == entries[position].message.call_ids()
         && header.form().takes_results_whole(reply, next);
     is_whole.then_some(next)
 }
@@ -57,7 +58,7 @@ pub(super) fn answers(
         let asked = entries[position].message;
         if is_sent_as_written(header, asked, message) && !has_recalled_media_to_move(header, asked, message) {
             let ours = calls.zip(form.split_results(message));
-            answers.extend(ours.filter_map(|(call, result)| Some(Answer { call: call?.part, result })));
+            answers.extend(ours.filter_map(|(call, result)| Some(renamed(header, reply, call?.part, result))));
             continue;
         }
         for (call, part) in calls.zip(message.tool_parts()) {
@@ -78,6 +79,13 @@ pub(super) fn answers(
         messages.push(form.write(Role::User, &moved_media));
     }
     messages
+}
+
+/// A result of the nth call of `reply`, under the id with which that call is sent.
+fn renamed(header: &Header, reply: &Message, call: usize, result: Message) -> Answer {
+    let id = &reply.call_ids()[call];
+    let agrees = result.result_ids().first() == Some(id);
+    Answer { call, result: if agrees { result } else { header.form().with_ids(&result, &[id.to_string()]) } }
 }
 
 /// What is left of a tool message once its results are with their calls: strays, and the user's words.

@@ -27,6 +27,14 @@ pub(super) fn all() -> impl Iterator<Item = &'static dyn Form> {
     [Api::OpenAi, Api::Anthropic, Api::Gemini, Api::Responses].into_iter().map(form)
 }
 
+/// OpenAI's chat refuses a longer call id. The other forms allow more.
+const LONGEST_ID: usize = 40;
+
+/// Whether every form takes this id for a call.
+pub(crate) fn is_portable_id(id: &str) -> bool {
+    id.len() <= LONGEST_ID && all().all(|form| form.takes_id(id))
+}
+
 /// The plain facts about a form.
 pub(crate) struct Rules {
     pub(crate) api: Api,
@@ -36,6 +44,8 @@ pub(crate) struct Rules {
     pub(crate) required_cap: Option<u64>,
     /// Whether a system message may stand among the others.
     pub(crate) has_system_role: bool,
+    /// Whether its newer models take one that changes options or tools, which a host sends only to those.
+    pub(crate) has_system_options: bool,
     /// Whether some servers refuse a user message after another, or after a result.
     pub(crate) may_need_alternation: bool,
     /// Whether calls must follow the user's words or results, and a request must end with those.
@@ -95,6 +105,17 @@ pub(crate) trait Form: Sync {
 
     /// The JSON of a message of this form, with one change to each of its parts.
     fn edit(&self, message: &Message, changes: Changes) -> Raw;
+
+    /// The JSON of a message of this form without the flaws for which it would be refused.
+    fn mend(&self, message: &Message) -> Raw;
+
+    /// Whether a call may have this id.
+    fn takes_id(&self, id: &str) -> bool {
+        !id.is_empty()
+    }
+
+    /// The message with these ids for its calls or results, if the form needs them to be unique.
+    fn with_ids(&self, message: &Message, ids: &[String]) -> Message;
 
     /// Writes blocks and calls as a message. Media and unknown blocks are in this form already.
     fn write(&self, role: Role, parts: &[Part]) -> Message;

@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{json, value::RawValue};
 
 use super::{
-    Block, Form, Part, blocks, form, gemini,
+    Block, Form, Part,
+    anthropic::Bonds,
+    blocks, form, gemini, mend,
     part::{Parsed, shape},
     responses,
 };
@@ -46,11 +48,16 @@ struct View {
     has_text: bool,
     /// Whether it has reasoning that is bound to all that precedes it.
     signed: bool,
+    /// Whether it may have a flaw that a provider refuses.
+    suspect: bool,
+    bonds: Option<Box<Bonds>>,
 }
 
 impl View {
-    fn of(parsed: Parsed) -> Self {
+    fn of(json: &RawValue, parsed: Parsed) -> Self {
         let Parsed { role, written_in, plain, parts, names } = parsed;
+        let suspect = mend::is_suspect(json.get(), &parts);
+        let bonds = Bonds::of(json, role, written_in, &parts).map(Box::new);
         let mut ids = Vec::new();
         let mut has_text = false;
         let mut has_signed = false;
@@ -61,7 +68,17 @@ impl View {
                 Part::Reasoning { signed, .. } => has_signed |= signed,
             }
         }
-        Self { role, written_in, plain, ids: ids.into(), names: names.into(), has_text, signed: has_signed }
+        Self {
+            role,
+            written_in,
+            plain,
+            ids: ids.into(),
+            names: names.into(),
+            has_text,
+            signed: has_signed,
+            suspect,
+            bonds,
+        }
     }
 }
 
@@ -206,6 +223,15 @@ impl Message {
         self.0.view.signed
     }
 
+    /// What ties it to other messages, or to one place in a request.
+    pub(crate) fn bonds(&self) -> Option<&Bonds> {
+        self.0.view.bonds.as_deref()
+    }
+
+    pub(super) fn is_suspect(&self) -> bool {
+        self.0.view.suspect
+    }
+
     /// Whether it has nothing for a provider to read, reasoning apart.
     pub(crate) fn is_blank(&self) -> bool {
         !self.0.view.has_text && self.0.view.ids.is_empty()
@@ -231,7 +257,7 @@ impl Message {
     }
 
     pub(super) fn from_raw(json: Raw) -> Result<Self, MessageError> {
-        let view = View::of(read(&json)?);
+        let view = View::of(&json, read(&json)?);
         Ok(Self(Arc::new(Inner { json: Text(json), view })))
     }
 

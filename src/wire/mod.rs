@@ -14,6 +14,7 @@ mod form;
 mod gemini;
 mod header;
 mod media;
+mod mend;
 mod message;
 mod model_tool;
 mod opening;
@@ -32,7 +33,7 @@ pub(crate) use self::{
     blocks::text_block,
     cache::Caching,
     edit::{Change, Piece},
-    form::{Answer, Endpoint, Form, Neighbours, Rules, form},
+    form::{Answer, Endpoint, Form, Neighbours, Rules, form, is_portable_id},
     part::{Block, Part},
     reply::{Ending, is_error},
     schemas::Schemas,

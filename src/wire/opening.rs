@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, sync::OnceLock};
 
-use super::{Header, Message, tool};
+use super::{Header, Message, mend::without_lone_surrogates, tool};
 use crate::model::json::Raw;
 
 pub(super) struct Opening {
@@ -23,7 +23,8 @@ impl OpeningCache {
     /// The opening of `header`, or `None` if it is sent as it was given.
     pub(super) fn get(&self, header: &Header) -> Option<&Opening> {
         let translate = || {
-            let system = header.system.iter().filter_map(|message| message.in_form_of(header)).collect();
+            let system = header.system.iter().filter_map(|message| message.in_form_of(header));
+            let system = system.map(|message| message.mended()).collect();
             let opening = Opening { system, tools: tools_of(header) };
             let same_tools =
                 opening.tools.iter().map(|tool| tool.get()).eq(header.all_tools().map(|tool| tool.0.get()));
@@ -64,7 +65,7 @@ fn tools_of(header: &Header) -> Vec<Raw> {
             {
                 sent.extend(translate(functions));
             }
-            _ => sent.push(definition.0.clone()),
+            _ => sent.push(without_lone_surrogates(&definition.0).into_owned()),
         }
     }
     to.list_tools(sent)

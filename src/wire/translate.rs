@@ -58,6 +58,15 @@ impl Message {
         (!parts.is_empty()).then(|| to.write(role, &parts))
     }
 
+    /// The words in its own blocks, those of unknown types included.
+    pub(crate) fn readable_text(&self) -> String {
+        let text = |block: &Block| match block {
+            Block::Other(json) => readable_text(json),
+            _ => block.to_plain_text().into(),
+        };
+        self.parts().iter().flat_map(Part::blocks).map(text).collect::<Vec<_>>().join("\n")
+    }
+
     /// One of its blocks, fit for a message of this role in another form. A blank one is `None`.
     pub(crate) fn carry(&self, block: &Block, to: &dyn Form, role: Role) -> Option<Block> {
         let rules = to.rules();

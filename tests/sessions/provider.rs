@@ -1,9 +1,9 @@
 //! A strict provider, which reads request bodies with no help from the crate.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use foldlog::{Api, Message, ProviderError, Request};
 use serde_json::{Value, json};
+
+use crate::strict::{self, items};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Provider {
@@ -24,6 +24,9 @@ pub enum Refusal {
 }
 
 pub fn count(text: &str) -> u64 {
+    if text.is_ascii() {
+        return text.len().div_ceil(4) as u64;
+    }
     let ascii = text.bytes().filter(u8::is_ascii).count();
     (ascii.div_ceil(4) + text.chars().count() - ascii) as u64
 }
@@ -35,13 +38,15 @@ impl Provider {
 
     /// The size of the prompt, if the request is accepted.
     pub fn judge(&self, api: Api, body: &Value) -> Result<u64, Refusal> {
-        let messages = body["messages"].as_array().unwrap();
-        let form = if api == Api::OpenAi { self.check_openai(messages) } else { check_anthropic(body, messages) };
-        form.map_err(Refusal::Malformed)?;
+        let messages = ["messages", "input", "contents"].iter().find_map(|key| body[key].as_array()).unwrap();
+        strict::check(api, body, messages, self.alternates).map_err(Refusal::Malformed)?;
         let tools = body.get("tools").map_or(0, |tools| count(&tools.to_string()));
-        let raw = tools + size(&body["system"]) + messages.iter().map(|message| 4 + size(message)).sum::<u64>();
+        let raw = tools
+            + ["system", "instructions", "systemInstruction"].iter().map(|key| size(&body[key])).sum::<u64>()
+            + messages.iter().map(|message| 4 + size(message)).sum::<u64>();
         let prompt = (raw as f64 * self.density) as u64;
-        let total = prompt + body["max_tokens"].as_u64().unwrap_or(0);
+        let caps = [&body["max_tokens"], &body["max_output_tokens"], &body["generationConfig"]["maxOutputTokens"]];
+        let total = prompt + caps.into_iter().find_map(Value::as_u64).unwrap_or(0);
         if total <= self.window {
             return Ok(prompt);
         }
@@ -54,62 +59,6 @@ impl Provider {
         };
         Err(Refusal::TooLong(ProviderError::classify(400, &json!({ "error": { "message": message } }).to_string())))
     }
-
-    fn check_openai(&self, messages: &[Value]) -> Result<(), String> {
-        let (mut open, mut last) = (Vec::new(), "");
-        for (index, message) in messages.iter().enumerate() {
-            let role = message["role"].as_str().unwrap();
-            if role == "tool" {
-                answer(&mut open, &message["tool_call_id"]).map_err(|problem| format!("message {index}: {problem}"))?;
-            } else if !open.is_empty() {
-                return Err(format!("message {index} comes before the results of {open:?}"));
-            } else if self.alternates && role == "user" && matches!(last, "user" | "tool") {
-                return Err(format!("message {index} is the user's, after a {last} message"));
-            }
-            open.extend(items(&message["tool_calls"]).map(|call| &call["id"]));
-            last = if role == "system" { last } else { role };
-        }
-        ends_well(&open, messages)
-    }
-}
-
-fn check_anthropic(body: &Value, messages: &[Value]) -> Result<(), String> {
-    let mut open = Vec::new();
-    for (index, message) in messages.iter().enumerate() {
-        let blocks = || items(&message["content"]);
-        for block in blocks() {
-            if block["type"] == "tool_result" {
-                answer(&mut open, &block["tool_use_id"]).map_err(|problem| format!("message {index}: {problem}"))?;
-            } else if !open.is_empty() {
-                break;
-            } else if block["type"] == "thinking" && block["signature"] != sign(body, index, &block["thinking"]) {
-                return Err(format!("message {index} has thinking that does not match its signature"));
-            } else if block["type"] == "tool_use" && !block["input"].is_object() {
-                return Err(format!("message {index} has a call whose input is no object"));
-            }
-        }
-        if !open.is_empty() {
-            return Err(format!("message {index} does not begin with the results of {open:?}"));
-        }
-        if message["content"] == "" || message["content"] == json!([]) {
-            return Err(format!("message {index} is empty"));
-        }
-        open.extend(blocks().filter(|block| block["type"] == "tool_use").map(|block| &block["id"]));
-    }
-    ends_well(&open, messages)
-}
-
-fn answer(open: &mut Vec<&Value>, id: &Value) -> Result<(), String> {
-    let call = open.iter().position(|call| *call == id).ok_or(format!("the result {id} has no call"))?;
-    open.remove(call);
-    Ok(())
-}
-
-fn ends_well(open: &[&Value], messages: &[Value]) -> Result<(), String> {
-    if !messages.iter().any(|message| message["role"] == "user") {
-        return Err("there is no user message".into());
-    }
-    if open.is_empty() { Ok(()) } else { Err(format!("{open:?} have no results")) }
 }
 
 /// The tools, the system prompt and the first `messages` as Anthropic reads them: each block without its
@@ -125,17 +74,15 @@ pub fn prompt_blocks(body: &Value, messages: usize) -> impl Iterator<Item = (Val
     })
 }
 
-/// Binds thinking to all that comes before the message at `index`.
-fn sign(body: &Value, index: usize, thinking: &Value) -> String {
-    let mut hasher = DefaultHasher::new();
-    (prompt_blocks(body, index).map(|(block, _)| block).collect::<Vec<_>>(), thinking).hash(&mut hasher);
-    hasher.finish().to_string()
-}
-
 /// An Anthropic `reply` to `request`, opening with a signed thinking block.
 pub fn with_thinking(reply: &Message, request: &Request, thinking: &str) -> Message {
-    let (body, mut reply) = (body_of(request), serde_json::from_str::<Value>(reply.json()).unwrap());
-    let signature = sign(&body, body["messages"].as_array().unwrap().len(), &thinking.into());
+    thinking_after(reply, &body_of(request), thinking)
+}
+
+/// The same, given the request's body.
+pub fn thinking_after(reply: &Message, body: &Value, thinking: &str) -> Message {
+    let mut reply: Value = serde_json::from_str(reply.json()).unwrap();
+    let signature = strict::signature_after(body, thinking);
     let text = reply["content"].as_str().map(|text| json!({ "type": "text", "text": text }));
     let block = json!({ "type": "thinking", "thinking": thinking, "signature": signature });
     reply["content"] = [block].into_iter().chain(text).chain(items(&reply["content"]).cloned()).collect();
@@ -146,21 +93,22 @@ pub fn body_of(request: &Request) -> Value {
     serde_json::from_str(&request.to_json()).unwrap()
 }
 
-fn items(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
-}
-
 fn size(value: &Value) -> u64 {
-    const CARRY_TEXT: [&str; 8] =
-        ["content", "text", "thinking", "reasoning_content", "tool_calls", "function", "name", "arguments"];
+    let of_field = |(key, value): (&String, &Value)| match key.as_str() {
+        "input" | "args" => count(&value.to_string()),
+        "content" | "text" | "thinking" | "reasoning_content" | "tool_calls" | "function" | "name" | "arguments"
+        | "output" | "summary" | "parts" | "functionCall" | "functionResponse" | "response" | "error" => size(value),
+        _ => 0,
+    };
     match value {
         Value::String(text) => count(text),
         Value::Array(items) => items.iter().map(size).sum(),
-        Value::Object(_) if value["type"] == "image" || value["type"] == "image_url" => 1200,
-        Value::Object(fields) => {
-            let input = fields.get("input").map_or(0, |input| count(&input.to_string()));
-            input + CARRY_TEXT.iter().filter_map(|field| fields.get(*field)).map(size).sum::<u64>()
-        }
+        Value::Object(_) if is_image(value) => 1200,
+        Value::Object(fields) => fields.iter().map(of_field).sum(),
         _ => 0,
     }
+}
+
+fn is_image(block: &Value) -> bool {
+    matches!(block["type"].as_str(), Some("image" | "image_url" | "input_image")) || block.get("inlineData").is_some()
 }

@@ -277,6 +277,9 @@ pub struct Rig {
     pub refused: usize,
     /// The provider's count of the last request.
     pub prompt: u64,
+    /// The body of the last request, as text and parsed.
+    pub sent: String,
+    pub body: Value,
     /// Numbers the markers and the ids of calls.
     pub serial: usize,
 }
@@ -290,7 +293,18 @@ impl Rig {
         let session = runtime.session(id).await.unwrap();
         session.set_header(setup.header.clone()).await.unwrap();
         let (model, api) = (setup.model.clone(), setup.header.route().api);
-        Self { setup, runtime, session, model, api, refused: 0, prompt: 0, serial: 0 }
+        Self {
+            setup,
+            runtime,
+            session,
+            model,
+            api,
+            refused: 0,
+            prompt: 0,
+            sent: String::new(),
+            body: Value::Null,
+            serial: 0,
+        }
     }
 
     /// Another session of the same runtime.
@@ -328,7 +342,9 @@ impl Rig {
     pub async fn try_step(&mut self, turn: &Turn) -> Result<Request, Error> {
         loop {
             let request = turn.pre_step().await?;
-            match self.setup.provider.judge(self.api, &body_of(&request)) {
+            self.sent = request.to_json();
+            self.body = serde_json::from_str(&self.sent).unwrap();
+            match self.setup.provider.judge(self.api, &self.body) {
                 Ok(prompt) => {
                     self.prompt = prompt;
                     return Ok(request);
@@ -347,7 +363,8 @@ impl Rig {
 
     /// The body of the accepted request.
     pub async fn step(&mut self, turn: &Turn) -> String {
-        self.try_step(turn).await.unwrap().to_json()
+        self.try_step(turn).await.unwrap();
+        self.sent.clone()
     }
 
     /// The same once any background summary that the step starts has landed.

@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use foldlog::{
-    Api, Error, Event, Header, Message, ModelTool, Preset, Request, Seq, SessionView, Summary, SummaryError, Turn,
-    store,
+    Error, Event, Header, Message, ModelTool, Preset, Request, Seq, SessionView, Summary, SummaryError, Turn, store,
 };
+use futures_util::TryStreamExt;
 use serde_json::{Value, json};
 
 use crate::{
-    provider::{count, with_thinking},
-    rig::{FORMS, Model, Rig, Setup, calling, image, never, route, unavailable, words},
+    provider::count,
+    rig::{Model, Rig, Setup, never, route, unavailable, words},
+    writers::{ALL_FORMS, Says, Writer},
 };
 
 const WINDOWS: [u64; 5] = [1500, 3000, 6000, 12_000, 30_000];
@@ -34,8 +35,9 @@ async fn run(seed: u64) {
     let mut world = World::new(Rng::with_seed(seed)).await;
     while world.steps < STEPS_PER_SEED {
         world.turn().await;
-        world.check_log().await;
+        world.check_new_events().await;
     }
+    world.check_log().await;
     world.check_restarts();
 }
 
@@ -43,6 +45,8 @@ struct World {
     rng: Rng,
     rig: Rig,
     steps: usize,
+    /// Whether the session changes its wire form now and then.
+    translates: bool,
     /// The size of the system prompt, tools and instructions.
     lead: u64,
     pins: Vec<(Seq, String)>,
@@ -56,7 +60,7 @@ struct World {
 
 impl World {
     async fn new(mut rng: Rng) -> Self {
-        let api = FORMS[rng.usize(..2)];
+        let api = ALL_FORMS[rng.usize(..ALL_FORMS.len())];
         let setup = Setup::sized(api, 0).builder(|builder| builder.counter(count)).with(|settings| {
             settings.masking = rng.u8(..5) > 0;
             settings.background = rng.u8(..5) > 0;
@@ -66,13 +70,18 @@ impl World {
         });
         let rig = setup.start().await;
         let (pins, request, given, log, replayed) = Default::default();
-        let mut world = Self { rng, rig, steps: 0, lead: 0, pins, request, given, log, replayed };
+        let translates = rng.bool();
+        let mut world = Self { rng, rig, translates, steps: 0, lead: 0, pins, request, given, log, replayed };
         world.change_route().await;
         world
     }
 
     fn chance(&mut self, one_in: u32) -> bool {
         self.rng.u32(..one_in) == 0
+    }
+
+    fn writer(&mut self) -> Writer<'_> {
+        Writer { api: self.rig.api, rng: &mut self.rng }
     }
 
     fn window(&self) -> u64 {
@@ -94,6 +103,9 @@ impl World {
 
     async fn change_route(&mut self) {
         let window = WINDOWS[self.rng.usize(..WINDOWS.len())];
+        if self.translates {
+            self.rig.api = ALL_FORMS[self.rng.usize(..ALL_FORMS.len())];
+        }
         let mut route = route(self.rig.api, window);
         route.model = format!("model{}", self.rng.u32(..));
         // The host may have the window wrong, or not know it.
@@ -102,6 +114,9 @@ impl World {
         let system = [10, 10, window / 5, window / 2, window * 4 / 5][self.rng.usize(..5)];
         let mut header = Header::new(route).system(words(system as usize));
         self.lead = system;
+        if self.translates {
+            header = header.translating();
+        }
         if self.chance(2) {
             header = header.model_tools(ModelTool::ALL).instructions("The standing rule.");
             self.lead += 330;
@@ -138,15 +153,16 @@ impl World {
     async fn turn(&mut self) {
         self.between_turns().await;
         self.request = self.text();
-        let images = (0..if self.chance(20) { self.rng.usize(1..12) } else { 0 }).map(|_| image(self.rig.api, "AAAA"));
-        let content: Value = [json!({ "type": "text", "text": self.request })].into_iter().chain(images).collect();
-        let message = Message::from_value(&json!({ "role": "user", "content": content })).unwrap();
+        let images = if self.chance(20) { self.rng.usize(1..12) } else { 0 };
+        let message = Writer { api: self.rig.api, rng: &mut self.rng }.user(&self.request, images);
         self.given.push(message.clone());
         let turn = self.rig.turn(message).await;
         for _ in 0..self.rng.usize(1..20) {
             self.meddle(&turn).await;
-            let Some(request) = self.step(&turn).await else { return self.change_route().await };
-            if !self.answer(&turn, &request).await {
+            if self.step(&turn).await.is_none() {
+                return self.change_route().await;
+            }
+            if !self.answer(&turn).await {
                 break;
             }
         }
@@ -186,7 +202,9 @@ impl World {
     async fn log_tool_use(&mut self) {
         let turn = self.rig.session.resume_turn().await.unwrap();
         for _ in 0..self.rng.usize(1..6) {
-            let reply = calling(self.rig.api, &[self.call("c0")]);
+            let says = Says { thinking: None, text: None, calls: vec![self.call()] };
+            let serial = self.rng.usize(..);
+            let reply = self.writer().reply(says, &Value::Null, serial);
             self.give(&turn, reply).await;
             let text = if self.chance(4) { words(2 * self.window() as usize) } else { self.text() };
             self.give(&turn, Message::tool_result(self.rig.api, "c0", text)).await;
@@ -273,7 +291,7 @@ impl World {
             Err(Error::NoRoom { .. } | Error::Backend(_)) if room < 300 + provider.window as i64 / 50 => return None,
             Err(error) => panic!("stuck with room for {room}: {error}\n{}", self.account().await),
         };
-        let texts: String = request.messages().iter().map(Message::text).collect();
+        let texts = &self.rig.sent;
         assert!(!request.is_over(), "over the window\n{}", self.account().await);
         assert!(!texts.contains("JUNK"), "a refusal was kept\n{}", self.account().await);
         let is_emptied = |message: &Message| message.answers().count() > 0 && message.text().is_empty();
@@ -281,7 +299,12 @@ impl World {
         assert!(self.pins.iter().all(|(_, pin)| texts.contains(pin)), "a pin was lost");
         assert_eq!(texts.matches("The standing rule.").count(), request.tools().count().min(1));
         if (count(&self.request) as i64) < room / 4 - 100 {
-            assert!(texts.contains(&self.request), "lost the request with room for {room}\n{}", self.account().await);
+            let quoted = json!(self.request).to_string();
+            assert!(
+                texts.contains(&quoted[1..quoted.len() - 1]),
+                "lost the request with room for {room}\n{}",
+                self.account().await
+            );
         }
         Some(request)
     }
@@ -309,23 +332,15 @@ impl World {
     }
 
     /// Logs a reply and its results. Returns whether the turn goes on.
-    async fn answer(&mut self, turn: &Turn, request: &Request) -> bool {
-        let (api, calls) = (
-            self.rig.api,
-            if self.chance(30) { self.rng.usize(10..80) } else { [0, 1, 1, 1, 1, 1, 2, 3][self.rng.usize(..8)] },
-        );
-        let ids: Vec<String> = (0..calls).map(|index| format!("c{index}")).collect();
-        let calls: Vec<_> = ids.iter().map(|id| self.call(id)).collect();
-        let mut reply = if calls.is_empty() { Message::assistant(self.text()) } else { calling(api, &calls) };
-        if self.chance(3) {
-            let mut value: Value = serde_json::from_str(reply.json()).unwrap();
-            value["reasoning_content"] = self.text().into();
-            reply = if api == Api::OpenAi {
-                Message::from_value(&value).unwrap()
-            } else {
-                with_thinking(&reply, request, &self.text())
-            };
-        }
+    async fn answer(&mut self, turn: &Turn) -> bool {
+        let calls =
+            if self.chance(30) { self.rng.usize(10..80) } else { [0, 1, 1, 1, 1, 1, 2, 3][self.rng.usize(..8)] };
+        let says = Says {
+            thinking: self.chance(3).then(|| self.text()),
+            text: (calls == 0).then(|| self.text()),
+            calls: (0..calls).map(|_| self.call()).collect(),
+        };
+        let reply = Writer { api: self.rig.api, rng: &mut self.rng }.reply(says, &self.rig.body, self.steps);
         // A summary may land, or the user speak, while the model is answering.
         if self.chance(20) {
             self.rig.session.settle().await;
@@ -337,45 +352,51 @@ impl World {
         self.rig.reply(turn, reply.clone()).await;
         for call in reply.calls() {
             let ours = turn.dispatch(&call).await.unwrap();
-            let result = ours.unwrap_or_else(|| Message::tool_result(api, &call.id, self.text()));
+            let result = ours.unwrap_or_else(|| {
+                let text = self.text();
+                self.writer().result(&call.id, &text)
+            });
             if !self.chance(25) {
                 self.give(turn, result).await;
             }
         }
-        !calls.is_empty()
+        calls > 0
     }
 
-    fn call<'a>(&mut self, id: &'a str) -> (&'a str, &'static str, Value) {
+    fn call(&mut self) -> (&'static str, Value) {
         let path = format!("/repo/src/file{}.rs", self.rng.u8(..6));
-        let (name, arguments) = match self.rng.u8(..40) {
+        match self.rng.u8(..40) {
             0 => ("compact_now", json!({})),
             1 => ("recall_read", json!({ "seq": self.rng.u64(..=self.log.len() as u64) })),
             2 | 3 => ("todo_write", json!({ "todos": [{ "content": self.text(), "status": "completed" }] })),
             4..=10 => ("edit", json!({ "path": path, "old": self.text(), "new": "x" })),
             11..=24 => ("read_file", json!({ "path": path })),
             _ => ("bash", json!({ "command": "make" })),
-        };
-        (id, name, arguments)
+        }
     }
 
-    /// The log only grows, holds all that was handed in, and folds to the live state.
-    async fn check_log(&mut self) {
+    /// The events so far fold to the live state, and so does a reload.
+    async fn check_new_events(&mut self) {
         self.rig.session.status().await.unwrap();
-        let (live, events) = (self.rig.session.view().await.unwrap(), self.rig.events().await);
-        let events = &events[..live.status().next_seq as usize];
-        assert!(events.starts_with(&self.log));
-        for event in &events[self.log.len()..] {
+        let live = self.rig.session.view().await.unwrap();
+        let (store, id) = (&*self.rig.setup.store, self.rig.session.id());
+        let events: Vec<Event> = store::events(store, id, self.log.len() as Seq).try_collect().await.unwrap();
+        for event in events.into_iter().take_while(|event| event.seq < live.status().next_seq) {
             self.replayed.apply(&Event::decode(&event.encode()).unwrap()).unwrap();
+            self.log.push(event);
         }
         assert!(self.replayed == live, "a replay differs from the live state");
-        let loaded = store::load(&*self.rig.setup.store, self.rig.session.id()).await.unwrap();
+        let loaded = store::load(store, id).await.unwrap();
         assert!(
             loaded == live || loaded.status().next_seq > live.status().next_seq,
             "a reload differs from the live state"
         );
-        let logged =
-            events.iter().filter(|event| event.kind.name() == "message").filter_map(|event| Some(event.message()?.1));
-        assert!(logged.eq(&self.given));
-        self.log = events.to_vec();
+    }
+
+    /// The log has only grown, and holds all that was handed in.
+    async fn check_log(&self) {
+        assert!(self.rig.events().await.starts_with(&self.log));
+        let logged = self.log.iter().filter(|event| event.kind.name() == "message");
+        assert!(logged.filter_map(|event| Some(event.message()?.1)).eq(&self.given));
     }
 }

@@ -29,7 +29,7 @@ impl Counting for Standard {
     }
 
     fn item(&self, message: Message, sizer: &Sizer) -> Item {
-        let parts = message.parts();
+        let parts = message.mended().parts();
         let mut item = Item::new(message, Estimate::ZERO);
         for part in &parts {
             let size = part_size(part, sizer);

@@ -11,8 +11,9 @@ use crate::{model::StoreError, net::causes};
 /// How to open a [`PostgresStore`](super::PostgresStore). It is parsed from a URL.
 ///
 /// The URL is libpq's, with `sslmode`, `sslrootcert`, `sslcert` and `sslkey` among its parameters. It may
-/// also set the [`lease`](Self::lease) in seconds, as `foldlog_lease`. Without a password in it, that of
-/// `PGPASSWORD` is used.
+/// also set the [`lease`](Self::lease) in seconds, as `foldlog_lease`. It must name a host. Where it has
+/// no password or TLS parameter, `PGPASSWORD`, `PGSSLMODE`, `PGSSLROOTCERT`, `PGSSLCERT` and `PGSSLKEY` are read.
+/// Unlike libpq's, `sslmode=prefer` does not go on without TLS after a failed handshake.
 ///
 /// ```
 /// # use {foldlog::store::PostgresOptions, std::time::Duration};
@@ -105,6 +106,14 @@ impl FromStr for PostgresOptions {
                 _ => others.push(parameter),
             }
         }
+
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        if tls.mode.is_none() {
+            tls.mode = variable("PGSSLMODE").map(|mode| mode.parse()).transpose()?;
+        }
+        tls.roots = tls.roots.or_else(|| variable("PGSSLROOTCERT"));
+        tls.certificate = tls.certificate.or_else(|| variable("PGSSLCERT"));
+        tls.key = tls.key.or_else(|| variable("PGSSLKEY"));
 
         let mut config: Config =
             format!("postgres://{base}?{}", others.join("&")).parse().map_err(|error| invalid(&causes(&error)))?;

@@ -1,9 +1,11 @@
 //! Anthropic's messages.
 
+mod bonds;
 mod stream;
 
 use serde_json::{json, value::RawValue};
 
+pub(super) use self::bonds::{Bonds, SYSTEM_FIELDS};
 use super::{
     Answer, Block, Endpoint, Form, Header, Message, Part, Reply, Request, Rules,
     blocks::{self, text_block},
@@ -26,6 +28,7 @@ const RULES: Rules = Rules {
     // All its models allow this cap.
     required_cap: Some(4096),
     has_system_role: false,
+    has_system_options: true,
     may_need_alternation: false,
     input_must_lead: false,
     signs_thinking: true,
@@ -43,6 +46,10 @@ const RULES: Rules = Rules {
 /// The digits of the date with which the type of one of Anthropic's own tools ends, as `bash_20250124`.
 const DATE_DIGITS: usize = 8;
 
+const TOOLSET: &str = "toolset_name";
+/// The ends of a path that is a whole endpoint: Anthropic's, Google Cloud's and Bedrock's.
+const WHOLE_PATHS: [&str; 4] = ["/messages", ":rawPredict", ":streamRawPredict", "/invoke"];
+
 pub(super) struct Anthropic;
 
 impl Form for Anthropic {
@@ -56,6 +63,18 @@ impl Form for Anthropic {
 
     fn edit(&self, message: &Message, changes: Changes) -> Raw {
         blocks::edit(message, changes)
+    }
+
+    fn mend(&self, message: &Message) -> Raw {
+        blocks::mend(message)
+    }
+
+    fn with_ids(&self, message: &Message, ids: &[String]) -> Message {
+        blocks::with_ids(message, ids)
+    }
+
+    fn takes_id(&self, id: &str) -> bool {
+        !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-')
     }
 
     fn write(&self, role: Role, parts: &[Part]) -> Message {
@@ -119,13 +138,24 @@ impl Form for Anthropic {
     }
 
     /// No other block may come before a result.
-    fn takes_results_whole(&self, _reply: &Message, results: &Message) -> bool {
-        !results.has_text() || results.parts().is_sorted_by_key(|part| !part.is_result())
+    fn takes_results_whole(&self, reply: &Message, results: &Message) -> bool {
+        let results_lead = !results.has_text() || results.parts().is_sorted_by_key(|part| !part.is_result());
+        results_lead && (!has_toolset(reply) || results.json().matches(TOOLSET).count() == reply.call_ids().len())
     }
 
-    fn answer(&self, _reply: &Message, answers: Vec<Answer>) -> Vec<Message> {
-        let results = answers.iter().flat_map(|answer| answer.result.content_blocks());
-        vec![Message::of_blocks(&results.map(|(block, _)| block).collect::<Vec<_>>())]
+    /// A result must name the toolset of its call.
+    fn answer(&self, reply: &Message, answers: Vec<Answer>) -> Vec<Message> {
+        let mut calls = if has_toolset(reply) { reply.content_blocks() } else { Vec::new() };
+        calls.retain(|(_, part)| part.is_tool());
+        let mut results = Vec::new();
+        for answer in answers {
+            let toolset = calls.get(answer.call).and_then(|(call, _)| Object::parse(call)?.string(TOOLSET));
+            for (block, _) in answer.result.content_blocks() {
+                let named = |toolset| Some(json::raw(&Object::parse(&block)?.with(TOOLSET, toolset)));
+                results.push(toolset.as_ref().and_then(named).unwrap_or(block));
+            }
+        }
+        vec![Message::of_blocks(&results)]
     }
 
     fn read_tools(&self, definition: &Object) -> Option<Vec<Tool>> {
@@ -163,7 +193,7 @@ impl Form for Anthropic {
     /// Anthropic's base URLs do not end with the version, and users give them both ways.
     fn endpoint(&self, base: &str, _model: &str, _stream: bool) -> Endpoint {
         let rest = match base {
-            _ if base.ends_with("/messages") => "",
+            _ if WHOLE_PATHS.iter().any(|end| base.ends_with(end)) => "",
             _ if base.ends_with("/v1") => "/messages",
             _ => "/v1/messages",
         };
@@ -178,6 +208,10 @@ impl Form for Anthropic {
     fn gather(&self) -> Box<dyn Gather> {
         Box::<stream::Events>::default()
     }
+}
+
+fn has_toolset(reply: &Message) -> bool {
+    reply.bonds().is_some_and(|bonds| bonds.has_toolset)
 }
 
 /// One system message's `content` as it was written, or the blocks of several.

@@ -1,12 +1,14 @@
 //! What the chat and Anthropic forms share: a message is a `role`, and a `content` of typed blocks.
 
 mod edit;
+mod mend;
 mod read;
 
 use serde_json::{json, value::RawValue};
 
 pub(super) use self::{
     edit::edit,
+    mend::{mend, with_ids},
     read::{read, read_object},
 };
 use super::{Block, Message, Part, part::lone_text};

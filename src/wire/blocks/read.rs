@@ -10,6 +10,7 @@ use crate::{
     },
     wire::{
         Block, Part,
+        anthropic::SYSTEM_FIELDS,
         part::{Parsed, required, role_with, shape},
     },
 };
@@ -48,7 +49,8 @@ pub(in crate::wire) fn read_object(message: &Object) -> Result<Parsed, MessageEr
             return Err(shape(format!("unknown role `{name:.40}`; expected {known}")));
         }
     };
-    if role != Role::Assistant && message.get("content").is_none() {
+    let sets_options = role == Role::System && SYSTEM_FIELDS.iter().any(|field| message.get(field).is_some());
+    if role != Role::Assistant && message.get("content").is_none() && !sets_options {
         return Err(shape(format!("a {name} message needs `content`")));
     }
 

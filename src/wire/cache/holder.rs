@@ -76,6 +76,8 @@ impl Holder<'_> {
     pub(super) fn can_bear_mark(&self) -> bool {
         match self {
             Self::Tool(tool) => Object::parse(tool).is_some_and(|tool| !tool.is_true("defer_loading")),
+            // The provider may stop showing such a message, and the entry would go with it.
+            Self::Message(message) if message.bonds().is_some_and(|bonds| bonds.needs_system_role) => false,
             Self::Message(message) => message.parts().iter().any(bears_mark),
         }
     }

@@ -27,6 +27,7 @@ const RULES: Rules = Rules {
     vendor: "openai",
     required_cap: None,
     has_system_role: true,
+    has_system_options: false,
     may_need_alternation: true,
     input_must_lead: false,
     signs_thinking: false,
@@ -54,6 +55,14 @@ impl Form for Chat {
 
     fn edit(&self, message: &Message, changes: Changes) -> Raw {
         blocks::edit(message, changes)
+    }
+
+    fn mend(&self, message: &Message) -> Raw {
+        blocks::mend(message)
+    }
+
+    fn with_ids(&self, message: &Message, ids: &[String]) -> Message {
+        blocks::with_ids(message, ids)
     }
 
     fn write(&self, role: Role, parts: &[Part]) -> Message {

@@ -125,6 +125,29 @@ fn has_failed(function: &Object) -> bool {
     function.object("response").is_some_and(|response| response.get("error").is_some())
 }
 
+/// Leaves out empty text that carries no signature, and makes objects of arguments and responses.
+pub(super) fn mend(message: &Message) -> Raw {
+    let content = message.object();
+    let mut parts = parts_of(&content);
+    parts.retain(|part| part.string("text").is_none_or(|text| !text.is_empty()) || field(part, SIGNATURE).is_some());
+    let parts: Vec<_> = parts.iter().map(|part| mend_function(part).unwrap_or_else(|| json::raw(part))).collect();
+    json::raw(&content.clone().with("parts", &parts))
+}
+
+fn mend_function(part: &Object) -> Option<Raw> {
+    let is_object = |value: &RawValue| value.get().starts_with('{');
+    if let Some(call) = field(part, CALL).and_then(Object::parse) {
+        let arguments = arguments_object(&json::string_or_json(call.get("args").filter(|args| !is_object(args))?));
+        return Some(json::raw(&part.clone().with(&key_in(part, CALL), &call.with("args", &arguments))));
+    }
+    let function = Object::parse(field(part, RESPONSE)?)?;
+    if function.get("response").is_some_and(is_object) {
+        return None;
+    }
+    let wrapped = response(&response_text(&function), false);
+    Some(json::raw(&part.clone().with(&key_in(part, RESPONSE), &function.with("response", &wrapped))))
+}
+
 pub(super) fn edit(message: &Message, mut changes: Changes) -> Raw {
     let content = message.object();
     let edit = |json: &RawValue| match changes.next() {

@@ -29,6 +29,7 @@ const RULES: Rules = Rules {
     vendor: "gemini",
     required_cap: None,
     has_system_role: false,
+    has_system_options: false,
     may_need_alternation: false,
     input_must_lead: true,
     signs_thinking: false,
@@ -73,6 +74,15 @@ impl Form for Gemini {
 
     fn edit(&self, message: &Message, changes: Changes) -> Raw {
         content::edit(message, changes)
+    }
+
+    fn mend(&self, message: &Message) -> Raw {
+        content::mend(message)
+    }
+
+    /// Responses follow their calls in order, so ids may repeat or be missing.
+    fn with_ids(&self, message: &Message, _ids: &[String]) -> Message {
+        message.clone()
     }
 
     fn write(&self, role: Role, parts: &[Part]) -> Message {

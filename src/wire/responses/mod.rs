@@ -2,6 +2,7 @@
 
 mod bond;
 mod edit;
+mod mend;
 mod output;
 mod read;
 mod stream;
@@ -33,6 +34,7 @@ const RULES: Rules = Rules {
     vendor: "openai",
     required_cap: None,
     has_system_role: true,
+    has_system_options: false,
     may_need_alternation: false,
     input_must_lead: false,
     signs_thinking: false,
@@ -71,6 +73,14 @@ impl Form for Responses {
 
     fn edit(&self, message: &Message, changes: Changes) -> Raw {
         edit::edit(message, changes)
+    }
+
+    fn mend(&self, message: &Message) -> Raw {
+        mend::mend(message)
+    }
+
+    fn with_ids(&self, message: &Message, ids: &[String]) -> Message {
+        mend::with_ids(message, ids)
     }
 
     fn write(&self, role: Role, parts: &[Part]) -> Message {
