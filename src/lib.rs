@@ -68,6 +68,7 @@ pub use self::{
         Api, Bill, CapField, Charge, Error, FailureCode, MessageError, Purpose, RangeError, Role, Route, Seq,
         SettingsError, Todo, ToolCall,
     },
+    model::{Measure, ThinkingRule},
     policy::span::Preview,
     replay::{Driver, Transcript, TranscriptEntry, TranscriptError},
     settings::{ModelPolicy, Preset, Prices, Pruner, Settings},

@@ -69,7 +69,8 @@ impl Turn {
         self.log(Arrival { shown: Shown::As(shown.fingerprint()), ..Arrival::by_role(reply, usage) }).await
     }
 
-    /// Reports that the provider refused the last request. If it was too long, history is reduced.
+    /// Reports that the provider refused the last request. If it was too large in tokens, bytes,
+    /// images or pages, or its thinking broke the provider's rule, the next request is changed to suit.
     pub async fn request_error(&self, error: &ProviderError) -> Result<Recovery, Error> {
         let signal = CancellationToken::new();
         let _abandoned = signal.drop_guard_ref();

@@ -101,7 +101,7 @@ pub(super) fn message(cx: Context, behaviour: Behaviour, arrival: Arrival, seq: 
     }
     let answered = request.map(|request| answered(cx.state, behaviour, request));
     let sent = request.map_or(cx.meter.estimate(), |request| request.estimate);
-    let finding = usage.and_then(|usage| cx.meter.calibration.finding(sent, &usage));
+    let finding = usage.and_then(|usage| cx.meter.calibration.finding(cx.state, sent, &message, &usage));
     let todos = todos::after_reply(cx, &message, seq);
     let reply = EventKind::Message { source, item: cx.sizer.item(message), usage: usage.map(Box::new), answered };
     Ok([reply].into_iter().chain(todos).chain(finding.map(EventKind::Remedy)).collect())

@@ -22,7 +22,7 @@ use crate::{
         span::{self, Keep, Preview},
     },
     render::Renderer,
-    summary::{Draft, SummaryPlan, Writing},
+    summary::{Draft, ReasoningRoom, SummaryPlan, Writing},
     wire::{Header, Request},
 };
 
@@ -196,7 +196,8 @@ impl Engine {
     /// Whether this refusal is one to reduce history for, and tries are left.
     pub(crate) fn recovers_from(&self, error: &ProviderError) -> bool {
         let has_tries = self.state().overflow_retries < self.cx().resolved().max_overflow_retries;
-        error.overflow && self.sizer.settings.auto && has_tries
+        let has_remedy = error.overflow || (error.objection.is_some() && !self.learn_from(error).is_empty());
+        self.sizer.settings.auto && has_tries && has_remedy
     }
 
     /// What to log about a refusal before the planner runs.
@@ -253,6 +254,7 @@ impl Engine {
             route,
             focus,
             shorter: false,
+            room: ReasoningRoom::Usual,
             adapts,
             plans_caching,
             layout: self.policy.layout(),

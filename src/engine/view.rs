@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Raised whenever [`Folded`] or the way that it is derived changes. A snapshot of another version is passed over.
-const SNAPSHOT_VERSION: u8 = 3;
+const SNAPSHOT_VERSION: u8 = 4;
 
 /// A session's state at one point of its log. Reading it changes nothing.
 ///
@@ -194,6 +194,9 @@ impl Folded {
             EventKind::Message { item, usage, answered, .. } if item.message.role() == Role::Assistant => {
                 let meter = self.logged_meter();
                 let observation = Observation {
+                    state: &self.state,
+                    seq: event.seq,
+                    message: &item.message,
                     usage: usage.as_deref().copied(),
                     request: answered.unwrap_or(Answered { estimate: estimate_before, ..Answered::default() }),
                     estimate: meter.estimate(),
@@ -212,8 +215,11 @@ impl Folded {
                 self.calibration.told_cannot_help &= self.logged_meter().is_pressed();
             }
             EventKind::TurnEnd { .. } => self.calibration.end_turn(),
-            EventKind::Remedy(remedy) => self.calibration.learn(remedy),
+            EventKind::Remedy(remedy) => self.calibration.learn(remedy, &self.state),
             _ => {}
+        }
+        if self.state.edited == event.seq {
+            self.calibration.follow_edit(&self.state);
         }
         Ok(())
     }

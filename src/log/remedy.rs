@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Rewrite;
+use crate::model::{Measure, Seq, ThinkingRule};
 
 /// A remedy that was used, or a finding about the provider.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,7 +64,32 @@ pub enum Remedy {
         /// The provider's.
         reported: u64,
     },
-    /// A request that overflowed is to be sent again.
+    /// A refusal showed a limit on something other than tokens.
+    #[non_exhaustive]
+    LimitLearnt {
+        /// On what.
+        measure: Measure,
+        /// The limit now in use.
+        limit: u64,
+        /// Whether the error stated it. A guess expires after some replies, and is then tested again.
+        stated: bool,
+    },
+    /// An image or a file was refused, and no limit tells which. The latest ones are left out.
+    #[non_exhaustive]
+    MediaRefused {
+        /// The first message that loses them.
+        from: Seq,
+    },
+    /// A refusal showed the provider's rule for thinking. If that is [`ThinkingRule::Bound`], all
+    /// thinking so far is left out, and otherwise all is sent.
+    #[non_exhaustive]
+    ThinkingLearnt {
+        /// The rule now in use.
+        rule: ThinkingRule,
+    },
+    /// The calls so far were refused with their thinking and without it, and are to be summarized.
+    CallsRefused,
+    /// A request that was refused is to be sent again.
     Retry,
     /// Usage says that the server read far less than was sent: it is probably dropping history.
     #[non_exhaustive]

@@ -11,7 +11,7 @@ use super::{
     branch::Branch, surface::Surface,
 };
 use crate::{
-    model::{Api, Bill, Error, Role, Route, Seq, SessionId, Todo},
+    model::{Api, Bill, Error, Role, Route, Seq, SessionId, ThinkingRule, Todo},
     wire::{Header, Message},
 };
 
@@ -53,7 +53,7 @@ pub(crate) struct State {
     pub(crate) todos: Option<(Seq, Vec<Todo>)>,
     /// Whether the next step is a good moment to compact.
     pub(crate) safe_point: bool,
-    /// How often the current step has been sent again after an overflow.
+    /// How often the current step has been sent again after a refusal.
     pub(crate) overflow_retries: u32,
     /// Whether a compaction was undone, and none has been made since.
     pub(crate) undone: bool,
@@ -153,6 +153,10 @@ impl State {
                 }
             }
             EventKind::Remedy(Remedy::Retry) => self.overflow_retries = self.overflow_retries.saturating_add(1),
+            EventKind::Remedy(Remedy::ThinkingLearnt { rule }) => {
+                self.surface.learn_thinking_rule(*rule);
+                self.note_edit(seq);
+            }
             EventKind::Remedy(_)
             | EventKind::Prune { .. }
             | EventKind::Shown { .. }
@@ -221,23 +225,29 @@ impl State {
             self.surface.divide_sizes();
             self.counted_otherwise |= !self.surface.is_empty();
         }
-        // History that was loaded before any header is taken to have been made under the first.
-        if let Some(old) = self.header.replace(header.clone()) {
-            self.carry_thinking(old, header);
+        match self.header.replace(header.clone()) {
+            Some(old) => self.carry_thinking(old, header, lead.rules.thinking),
+            // History that was loaded before any header is taken to have been made under the first.
+            None => self.surface.assume_thinking_rule(lead.rules.thinking, true),
         }
         self.lead = lead;
         self.edited = seq;
         self.changed = seq;
     }
 
-    /// A new header voids all signed thinking, unless the session is only away in another wire form.
-    /// There that thinking is not sent, and it is valid again under the header that it was made under.
-    fn carry_thinking(&mut self, old: Arc<Header>, new: &Header) {
-        let leaves = new.translating && old.route.api != new.route.api && old.form().rules().signs_thinking;
-        match self.thinking_header.take().or(leaves.then_some(old)) {
-            Some(made_under) if made_under.route.api != new.route.api => self.thinking_header = Some(made_under),
-            Some(made_under) if made_under.opens_like(new) => {}
-            _ => self.surface.invalidate_thinking(0),
+    /// Decides what a new header does to signed thinking. `rule` is the one assumed of its model.
+    ///
+    /// While the session is away in another wire form, that thinking is not sent. It is valid again
+    /// under the header that it was made under.
+    fn carry_thinking(&mut self, old: Arc<Header>, new: &Header, rule: ThinkingRule) {
+        let may_return = self.thinking_header.is_some() || (new.translating && old.form().rules().signs_thinking);
+        let made_under = self.thinking_header.take().unwrap_or(old);
+        if may_return && made_under.route.api != new.route.api {
+            self.thinking_header = Some(made_under);
+        } else if !made_under.route.same_model(&new.route) {
+            self.surface.assume_thinking_rule(rule, false);
+        } else if !made_under.opens_like(new) {
+            self.surface.invalidate_thinking(0);
         }
     }
 
@@ -255,7 +265,7 @@ impl State {
             self.safe_point = false;
         }
         self.changed = node.seq;
-        node.thinking_invalid = answered.stale && node.message().is_signed();
+        node.thinking_invalid = answered.stale && node.message().is_signed() && self.surface.thinking_rule().is_bound();
         // A reply goes before the messages that came in while it was being written.
         let position = self.surface.len().saturating_sub(answered.overtaken);
         self.awaits_reply = match node.source {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Item, Rewrite, Source, Summarized};
 use crate::{
-    model::{Estimate, Role, Seq},
+    model::{Estimate, Role, Seq, ThinkingRule},
     wire::{Message, Piece},
 };
 
@@ -26,7 +26,7 @@ pub struct Node {
     pub rewrite: Option<Rewrite>,
     /// For a checkpoint, what it stands for.
     pub summary: Option<Arc<Summarized>>,
-    /// Whether something before its signed thinking has changed, so that a provider would refuse it.
+    /// Whether its thinking is left out, because the provider has refused it or would.
     #[serde(rename = "unbound")]
     pub(crate) thinking_invalid: bool,
 }
@@ -67,6 +67,7 @@ impl Node {
 pub(crate) struct Surface {
     nodes: Vec<Node>,
     totals: Totals,
+    thinking_rule: ThinkingRule,
 }
 
 /// At most how many messages a request needs added to be well formed.
@@ -168,8 +169,10 @@ impl Surface {
         let node = &mut self.nodes[position];
         self.totals.size -= node.item.size();
         self.totals.sent_size -= node.sent_size();
-        let thinking_invalid = item.message.is_signed();
+        self.totals.thinking -= usize::from(node.has_valid_thinking());
+        let thinking_invalid = node.thinking_invalid || (self.thinking_rule.is_bound() && item.message.is_signed());
         *node = Node { seq, item, rewrite: Some(rewrite), thinking_invalid, ..node.clone() };
+        self.totals.thinking += usize::from(node.has_valid_thinking());
         self.totals.size += node.item.size();
         self.totals.sent_size += node.sent_size();
     }
@@ -190,9 +193,31 @@ impl Surface {
         self.recount();
     }
 
+    pub(crate) fn thinking_rule(&self) -> ThinkingRule {
+        self.thinking_rule
+    }
+
+    /// Takes the rule that is assumed of another model, to which earlier signatures mean nothing.
+    pub(super) fn assume_thinking_rule(&mut self, rule: ThinkingRule, is_first_model: bool) {
+        if !is_first_model {
+            self.thinking_rule = ThinkingRule::Bound;
+            self.invalidate_thinking(0);
+        }
+        self.thinking_rule = rule;
+    }
+
+    /// Takes the rule that a refusal has shown. All thinking so far is left out, or all is sent.
+    pub(super) fn learn_thinking_rule(&mut self, rule: ThinkingRule) {
+        self.thinking_rule = rule;
+        for node in self.nodes.iter_mut().filter(|node| node.role() == Role::Assistant) {
+            node.thinking_invalid = rule.is_bound();
+        }
+        self.recount();
+    }
+
     /// Notes that the request has changed at `position`. Thinking is signed over all that precedes it.
     pub(crate) fn invalidate_thinking(&mut self, position: usize) {
-        if self.totals.thinking == 0 {
+        if self.totals.thinking == 0 || !self.thinking_rule.is_bound() {
             return;
         }
         for node in self.nodes[position..].iter_mut().filter(|node| node.has_valid_thinking()) {

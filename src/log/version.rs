@@ -75,7 +75,11 @@ impl Trigger {
 impl Remedy {
     fn needs_version_2(&self) -> bool {
         match self {
-            Self::Unknown(_) => true,
+            Self::Unknown(_)
+            | Self::LimitLearnt { .. }
+            | Self::MediaRefused { .. }
+            | Self::ThinkingLearnt { .. }
+            | Self::CallsRefused => true,
             Self::Rewrote { .. }
             | Self::Waited
             | Self::Pieces { .. }

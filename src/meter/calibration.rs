@@ -5,9 +5,14 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{
+    limits::Limits,
+    unseen::{Unseen, hiding_places},
+};
 use crate::{
-    log::{Answered, Remedy},
-    model::{Estimate, Tokens, Usage, tuning::meter::*},
+    log::{Answered, Node, Remedy, State},
+    model::{Estimate, Seq, Tokens, Usage, tuning::meter::*},
+    wire::{Message, Piece},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -15,6 +20,10 @@ pub(crate) struct Calibration {
     /// How far the last reply's usage, prompt and output together, was above the estimate.
     pub(crate) correction: Tokens,
     sample: Option<Sample>,
+    /// No usage has covered the messages from this one on.
+    unmeasured: Seq,
+    pub(crate) unseen: Unseen,
+    pub(crate) limits: Limits,
     /// The window that a refusal stated.
     pub(super) stated_window: Option<Tokens>,
     guess: Option<Guess>,
@@ -38,6 +47,7 @@ struct Guess {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 struct Sample {
     estimate: Estimate,
+    /// Without what was charged to single messages.
     reported: Tokens,
     /// Whether that request is still a prefix of the next.
     is_prefix: bool,
@@ -46,7 +56,10 @@ struct Sample {
 }
 
 /// A reply, and the session's figures once it is on the surface.
-pub(crate) struct Observation {
+pub(crate) struct Observation<'a> {
+    pub(crate) state: &'a State,
+    pub(crate) seq: Seq,
+    pub(crate) message: &'a Message,
     pub(crate) usage: Option<Usage>,
     pub(crate) request: Answered,
     pub(crate) estimate: Estimate,
@@ -60,15 +73,22 @@ impl Calibration {
         let reported = Tokens(usage.prompt_tokens);
         self.correction = reported + Tokens(usage.completion_tokens) - Tokens(reply.estimate.0);
         self.age_guess();
-        if reported == Tokens::ZERO {
-            return;
-        }
+        self.limits.note_reply();
+        let Some(reported) = prompt_of(&usage, reply.message) else { return };
         let estimate = reply.request.estimate;
-        self.truncating = self.shows_truncation(estimate, reported);
+        self.truncating = self.shows_truncation(reply.state, reply.seq, estimate, reported);
         if self.truncating {
             return;
         }
         let reported = reported.min(reply.stated_window.unwrap_or(Tokens::MAX));
+        let is_suspect = |node: &&Node| node.original < reply.seq && hiding_places(node) > 0;
+        let suspects = if self.unexplained(estimate, reported) > Tokens::ZERO {
+            self.unmeasured(reply.state).filter(is_suspect).collect()
+        } else {
+            Vec::new()
+        };
+        let reported = self.less_unseen(&suspects, estimate, reported);
+        self.unmeasured = reply.seq;
         let old_density = self.density();
         self.sample = Some(Sample { estimate, reported, is_prefix: !reply.request.stale, inferred: false });
         let change = self.density() / old_density;
@@ -81,13 +101,14 @@ impl Calibration {
     }
 
     /// What to tell the host about this usage, if it is the first to show truncation.
-    pub(crate) fn finding(&self, sent: Estimate, usage: &Usage) -> Option<Remedy> {
-        let reported = usage.prompt_tokens;
-        let is_news = reported > 0 && !self.truncating && self.shows_truncation(sent, Tokens(reported));
-        is_news.then_some(Remedy::ServerTruncates { sent: sent.0, reported })
+    pub(crate) fn finding(&self, state: &State, sent: Estimate, reply: &Message, usage: &Usage) -> Option<Remedy> {
+        let reported = prompt_of(usage, reply)?;
+        let is_news = !self.truncating && self.shows_truncation(state, state.next, sent, reported);
+        is_news.then_some(Remedy::ServerTruncates { sent: sent.0, reported: reported.0 })
     }
 
-    pub(crate) fn learn(&mut self, remedy: &Remedy) {
+    pub(crate) fn learn(&mut self, remedy: &Remedy, state: &State) {
+        self.limits.learn(remedy, state.next);
         match *remedy {
             Remedy::WindowLearnt { window, stated: true } => self.stated_window = Some(Tokens(window)),
             Remedy::WindowLearnt { window, stated: false } => {
@@ -95,8 +116,15 @@ impl Calibration {
             }
             Remedy::Recounted { estimate, reported } => {
                 let (estimate, reported) = (Estimate(estimate), Tokens(reported));
+                let has_media = |node: &&Node| node.message().load().media > 0;
+                let mut suspects: Vec<_> = self.unmeasured(state).filter(has_media).collect();
+                if suspects.is_empty() {
+                    suspects = state.surface.iter().filter(|node| node.message().load().files > 0).collect();
+                }
+                let reported = self.less_unseen(&suspects, estimate, reported);
                 self.sample = Some(Sample { estimate, reported, is_prefix: true, inferred: true });
             }
+            Remedy::ThinkingLearnt { .. } => self.note_edit(),
             Remedy::CannotHelp { .. } => self.told_cannot_help = true,
             _ => {}
         }
@@ -115,6 +143,16 @@ impl Calibration {
         self.told_cannot_help = false;
     }
 
+    /// Follows any change to the request but an addition at its end.
+    pub(crate) fn follow_edit(&mut self, state: &State) {
+        self.unseen.follow(&state.surface);
+    }
+
+    /// Whether a file has come in that no usage has covered, and that may be of any size.
+    pub(crate) fn has_unmeasured_file(&self, state: &State) -> bool {
+        self.unmeasured(state).any(|node| node.message().load().files > 0)
+    }
+
     /// Forgets what a new header makes untrue.
     pub(crate) fn change_header(&mut self, same_count: bool, same_window: bool) {
         self.correction = Tokens::ZERO;
@@ -130,6 +168,7 @@ impl Calibration {
 
     /// Loosens what was inferred from refusals, so that it does not cramp the session for ever.
     pub(crate) fn end_turn(&mut self) {
+        self.limits.end_turn();
         // No request was accepted under this guess, so the window was not what was wrong.
         self.guess.take_if(|guess| guess.replies == 0);
         if let Some(sample) = self.sample.as_mut().filter(|sample| sample.inferred) {
@@ -171,6 +210,28 @@ impl Calibration {
         self.guess.map(|guess| guess.window)
     }
 
+    fn unmeasured<'a>(&self, state: &'a State) -> impl Iterator<Item = &'a Node> + use<'a> {
+        let from = self.unmeasured;
+        state.surface.iter().rev().take_while(move |node| node.original >= from)
+    }
+
+    /// How far a report is above what was expected, if that is more than a tokenizer accounts for.
+    fn unexplained(&self, estimate: Estimate, reported: Tokens) -> Tokens {
+        let prefix = self.sample.filter(|sample| sample.is_prefix);
+        let new = estimate - prefix.map_or(Estimate::ZERO, |sample| sample.estimate);
+        let known = prefix.map_or(self.template(), |sample| sample.reported) + self.unseen.total();
+        let doubt = if self.sample.is_some() { LEAST_UNSEEN } else { TEMPLATE };
+        let most = known + self.scale(new).max(Tokens((new.as_f64() * USUAL_DENSITY) as u64)) + doubt;
+        if reported > most { reported - known - self.scale(new) } else { Tokens::ZERO }
+    }
+
+    /// Charges the suspects with what is unexplained in a report, and gives the report without all charges.
+    fn less_unseen(&mut self, suspects: &[&Node], estimate: Estimate, reported: Tokens) -> Tokens {
+        self.unseen.charge(suspects, self.unexplained(estimate, reported));
+        self.unseen.limit_to(reported - self.scale(estimate));
+        reported - self.unseen.total()
+    }
+
     fn age_guess(&mut self) {
         let Some(guess) = &mut self.guess else { return };
         guess.replies += 1;
@@ -181,7 +242,17 @@ impl Calibration {
     }
 
     /// A server that drops history reports under half of what was sent, or no growth when there was some.
-    fn shows_truncation(&self, estimate: Estimate, reported: Tokens) -> bool {
+    /// Media and thinking are no evidence of that, because a provider may count them as little or nothing.
+    fn shows_truncation(&self, state: &State, reply: Seq, estimate: Estimate, reported: Tokens) -> bool {
+        let doubtful = |node: &Node| {
+            let thinking = if node.thinking_invalid { Estimate::ZERO } else { node.item.piece_size(Piece::Reasoning) };
+            node.message().load().media_size + thinking
+        };
+        let sent = state.surface.iter().filter(|node| node.original < reply);
+        self.is_too_low(estimate, reported) && self.is_too_low(estimate - sent.map(doubtful).sum(), reported)
+    }
+
+    fn is_too_low(&self, estimate: Estimate, reported: Tokens) -> bool {
         // The comparison is of raw counts: the density is what is in doubt.
         let sent = Tokens(estimate.0);
         let stalled = self.sample.filter(|sample| sample.is_prefix && !sample.inferred).is_some_and(|sample| {
@@ -192,4 +263,15 @@ impl Calibration {
         });
         stalled || sent - reported > reported.max(TEMPLATE)
     }
+}
+
+/// The size of the request that `reply` answers, if usage tells it. A reply in which the server ran
+/// tools took several model calls, and its usage is their sum.
+fn prompt_of(usage: &Usage, reply: &Message) -> Option<Tokens> {
+    let tokens = match usage.first_prompt_tokens {
+        Some(first) => first,
+        None if reply.has_opaque() => 0,
+        None => usage.prompt_tokens,
+    };
+    (tokens > 0).then_some(Tokens(tokens))
 }

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::Calibration;
 use crate::{
-    log::State,
+    log::{Node, State},
     model::{Estimate, Seq, Tokens, tuning::meter::*},
 };
 
@@ -94,7 +94,19 @@ impl Meter<'_> {
         } else {
             self.estimate_within(limit)
         };
-        self.estimate() - within
+        let need = self.estimate() + self.unscale(self.calibration.unseen.total()) - within;
+        // The last report may have been higher than any estimate explains.
+        if self.tokens() > limit { need.max(Estimate(1)) } else { need }
+    }
+
+    /// What the provider counted in a node beyond its size.
+    pub(crate) fn unseen_in(self, node: &Node) -> Estimate {
+        self.unscale(self.calibration.unseen.of(node))
+    }
+
+    /// All that a request is smaller by without this node.
+    pub(crate) fn full_size(self, node: &Node) -> Estimate {
+        node.sent_size() + self.unseen_in(node)
     }
 }
 
@@ -117,10 +129,11 @@ impl Meter<'_> {
 
     /// The prompt as the last usage has it, plus what was added since. After an edit, the scaled estimate.
     pub(crate) fn calibrated_tokens(self) -> Tokens {
+        let unseen = self.calibration.unseen.total();
         if !self.calibration.covers_prefix() {
-            return self.tokens_after_edit(self.estimate());
+            return self.tokens_after_edit(self.estimate()) + unseen;
         }
-        Tokens(self.scale(self.estimate()).0.saturating_add_signed(self.calibration.surplus()))
+        Tokens(self.scale(self.estimate()).0.saturating_add_signed(self.calibration.surplus())) + unseen
     }
 
     /// The tokens in a whole prompt of this estimate that does not extend the last one.
@@ -137,7 +150,7 @@ impl Meter<'_> {
     /// half of the free room: it must never be the reason that no request fits.
     fn template(self) -> Tokens {
         let least = self.calibration.scale(self.floor() + LEAST_ROOM);
-        let free = self.limit().map_or(Tokens::MAX, |limit| limit - least);
+        let free = self.limit_by_window().map_or(Tokens::MAX, |limit| limit - least);
         self.calibration.template().min(free / 2)
     }
 }
@@ -170,6 +183,10 @@ impl Meter<'_> {
 
     /// The largest prompt that is sent.
     pub(crate) fn limit(self) -> Option<Tokens> {
+        self.limit_by_window().into_iter().chain(self.tokens_within_bytes()).min()
+    }
+
+    fn limit_by_window(self) -> Option<Tokens> {
         let window = self.window()?;
         Some(window - WINDOW_MARGIN.of(window) - self.cap()?)
     }
@@ -183,9 +200,9 @@ impl Meter<'_> {
         self.threshold().is_some_and(|threshold| self.tokens() >= threshold)
     }
 
-    /// Whether the prompt is within the limit, which has a margin.
+    /// Whether the prompt is within the limit, which has a margin, and the request keeps all other limits.
     pub(crate) fn fits(self) -> bool {
-        self.limit().is_none_or(|limit| self.tokens() <= limit)
+        self.limit().is_none_or(|limit| self.tokens() <= limit) && !self.is_overloaded() && !self.has_refused_calls()
     }
 
     /// Whether prompt and cap exceed the window itself.

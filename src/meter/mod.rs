@@ -9,7 +9,9 @@ pub(crate) mod cut;
 pub(crate) mod file_use;
 mod gauge;
 pub(crate) mod guidance;
+pub(crate) mod limits;
 mod sizer;
+mod unseen;
 
 pub(crate) use self::{
     calibration::{Calibration, Observation},

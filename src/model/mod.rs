@@ -8,6 +8,8 @@ pub(crate) mod files;
 mod id;
 mod input_error;
 pub(crate) mod json;
+pub(crate) mod known;
+mod objection;
 mod provider_error;
 mod route;
 pub(crate) mod secrets;
@@ -19,17 +21,21 @@ pub(crate) mod tuning;
 mod units;
 mod usage;
 
-pub(crate) use self::units::{Estimate, Share, Tokens};
 pub use self::{
     api::{Api, Role, ToolCall},
     bill::{Bill, Charge, Purpose},
     error::{Error, FailureCode, RangeError},
     id::{Seq, SessionId},
     input_error::{MessageError, SettingsError},
+    objection::{Measure, ThinkingRule},
     provider_error::ProviderError,
     route::{CapField, Route},
     store_error::StoreError,
     summary::{Summary, SummaryError},
     todo::Todo,
     usage::Usage,
+};
+pub(crate) use self::{
+    objection::Objection,
+    units::{Estimate, Share, Tokens},
 };

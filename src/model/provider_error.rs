@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use super::Objection;
+
 /// A provider's refusal or failure, classified.
 #[derive(Clone, Debug, Default, PartialEq, Eq, thiserror::Error)]
 #[error("the provider answered {status}: {message}")]
@@ -23,4 +25,15 @@ pub struct ProviderError {
     pub requested: Option<u64>,
     /// How long the provider asks to be left alone. It can be as long as a day.
     pub retry_after: Option<Duration>,
+    /// Whether `limit` and `requested` are of the prompt alone.
+    pub(crate) is_of_input: bool,
+    /// What else about the request was refused.
+    pub(crate) objection: Option<Objection>,
+}
+
+impl ProviderError {
+    /// Whether the provider found fault with the request's own content.
+    pub(crate) fn is_bad_request(&self) -> bool {
+        matches!(self.status, 400 | 422) && !self.retryable
+    }
 }

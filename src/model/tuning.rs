@@ -9,7 +9,7 @@ pub(crate) mod meter {
 
     /// What a block or a message costs beyond its text.
     pub(crate) const FRAME: Estimate = Estimate(4);
-    /// An image at the large providers' default resolution.
+    /// An image or a file whose size cannot be read: an image at the large providers' default resolution.
     pub(crate) const MEDIA: Estimate = Estimate(1600);
     /// The most that a stand-in for a missing result adds, or the label of a result with no call.
     pub(crate) const STAND_IN: Estimate = Estimate(20);
@@ -22,6 +22,14 @@ pub(crate) mod meter {
     pub(crate) const TEMPLATE: Tokens = Tokens(1000);
     /// No tokenizer counts text this many times as high as another. Usage beyond it counts something else.
     pub(crate) const MAX_DENSITY: f64 = 4.0;
+    /// Tokenizers seldom differ by more. Growth beyond it is put down to media or thinking, if any came in.
+    pub(crate) const USUAL_DENSITY: f64 = 1.5;
+    /// Less than this beyond that density may be only the frames of a few messages.
+    pub(crate) const LEAST_UNSEEN: Tokens = Tokens(64);
+    /// Encrypted content is about this many characters of base64 to a token, at the most.
+    pub(crate) const CIPHER_PER_TOKEN: usize = 8;
+    /// The part of a limit on bytes that is left for a body's own fields, for repairs and for cache marks.
+    pub(crate) const BYTES_MARGIN: Share = Share(1, 50);
     /// The part of the window that is left free for errors of counting.
     pub(crate) const WINDOW_MARGIN: Share = Share(1, 100);
     /// Pressure begins at this share of the largest prompt at the latest, however large the output cap.
@@ -49,6 +57,10 @@ pub(crate) mod overflow {
     pub(crate) const NEXT_GUESS: Share = Share(3, 4);
     /// After so many refusals in a row, the provider's figures have not helped, and the window is guessed.
     pub(crate) const RETRIES_BEFORE_GUESSING: u32 = 3;
+    /// After as many, a guess at another limit falls faster: a request can be many times over a gateway's.
+    pub(crate) const LATE_GUESS: Share = Share(1, 2);
+    /// No limit on bytes or characters is guessed to be lower. So small a request was refused for something else.
+    pub(crate) const LEAST_GUESSED_LENGTH: u64 = 16_000;
 }
 
 /// The default preset's choice of a remedy.
@@ -69,9 +81,18 @@ pub(crate) mod ladder {
     /// Masking to fit frees this share of the window more than is needed, as its list of paths takes some back.
     pub(crate) const SQUEEZE_MARGIN: Share = Share(1, 50);
 
+    /// Old media go until a request is at this share of the limit, so that the next ones do not break the cache again.
+    pub(crate) const AFTER_UNLOADING: Share = Share(3, 4);
+    /// Media above this size go before any text is given up. No image at a default resolution is so large.
+    pub(crate) const LARGE_MEDIA: crate::model::Estimate = crate::model::Estimate(5000);
+    /// New media must leave this share of a limit on bytes for the conversation.
+    pub(crate) const BYTES_FOR_TEXT: Share = Share(1, 16);
+
     // How often one step may use each remedy. Sizes after an edit are only predicted, so a remedy may
     // fall short and be needed again. The bounds are what makes every step end.
 
+    /// Removals of media: for the limits, then of new ones for the window, then of old ones.
+    pub(crate) const UNLOADINGS: u8 = 3;
     /// Maskings that are expected to be enough.
     pub(crate) const SUFFICIENT_MASKINGS: u8 = 3;
     /// Those, and one more that frees whatever it can.
@@ -217,6 +238,8 @@ pub(crate) mod summary {
     pub(crate) const WINDOW_MARGIN: Share = Share(1, 50);
     /// A summary takes at most this share of the window.
     pub(crate) const MOST_WINDOW: Share = Share(1, 8);
+    /// The room for reasoning beside it takes at most this share.
+    pub(crate) const MOST_REASONING: Share = Share(1, 4);
     /// A word is about 1.5 tokens, so asking for a word for each 3 tokens of the cap leaves half of it to spare.
     pub(crate) const CAP_PER_WORD: u64 = 3;
     /// At most a word for so many tokens of the span is asked for, so that the summary is much smaller.

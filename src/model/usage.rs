@@ -17,6 +17,9 @@ pub struct Usage {
     pub hour_cache_write_tokens: u64,
     /// The reply.
     pub completion_tokens: u64,
+    /// If the server made several model calls and summed them, the prompt of the first, or zero if it is not given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) first_prompt_tokens: Option<u64>,
 }
 
 fn is_zero(tokens: &u64) -> bool {
@@ -62,6 +65,7 @@ impl Usage {
             cache_write_tokens: written.or(first(&written_included)).unwrap_or(0),
             hour_cache_write_tokens: first(&["/cache_creation/ephemeral_1h_input_tokens"]).unwrap_or(0),
             completion_tokens: completion.unwrap_or(0).saturating_add(first(&["/thoughtsTokenCount"]).unwrap_or(0)),
+            first_prompt_tokens: first_prompt(usage),
         })
     }
 
@@ -72,6 +76,16 @@ impl Usage {
             cache_write_tokens: self.cache_write_tokens.saturating_add(other.cache_write_tokens),
             hour_cache_write_tokens: self.hour_cache_write_tokens.saturating_add(other.hour_cache_write_tokens),
             completion_tokens: self.completion_tokens.saturating_add(other.completion_tokens),
+            first_prompt_tokens: None,
         }
     }
+}
+
+/// Anthropic lists a request's model calls in `iterations`, or only counts its uses of server tools.
+fn first_prompt(usage: &Value) -> Option<u64> {
+    if let Some([first, _, ..]) = usage["iterations"].as_array().map(Vec::as_slice) {
+        return Some(Usage::from_json(first).map_or(0, |first| first.prompt_tokens));
+    }
+    let uses = usage["server_tool_use"].as_object()?;
+    uses.values().any(|count| count.as_u64() > Some(0)).then_some(0)
 }

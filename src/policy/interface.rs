@@ -28,7 +28,7 @@ pub(crate) trait Policy: Counting + Measuring {
     /// Whether the request can be sent as it is.
     fn has_room(&self, meter: Meter) -> bool;
 
-    /// What to log about a request that was refused as too long.
+    /// What to log about a request that was refused.
     fn learn_from_overflow(&self, cx: Context, error: &ProviderError) -> Vec<Remedy>;
 
     /// For each position from 0 to the surface's length, whether a cut before it parts no call from its result.

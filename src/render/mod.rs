@@ -1,9 +1,9 @@
 //! Turns the surface into the messages of a request.
 
 mod cached;
+mod ids;
 pub(crate) mod markers;
 pub(crate) mod notes;
-mod ids;
 pub(crate) mod pairing;
 mod repair;
 mod results;
@@ -128,7 +128,11 @@ pub(crate) fn in_form(header: &Header, messages: Arc<Vec<Message>>) -> Arc<Vec<M
     }
     let entries: Vec<_> = messages.iter().map(|message| Entry { message, thinking_invalid: false }).collect();
     let mut layout = Repaired::default();
-    layout.add_all(Target { header, alternate_roles: false }, &entries, &Pairing::of_messages(messages.iter()));
+    layout.add_all(
+        Target { header, alternate_roles: false, requires_thinking: false },
+        &entries,
+        &Pairing::of_messages(messages.iter()),
+    );
     layout.messages()
 }
 

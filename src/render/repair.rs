@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use super::{Layout, ids::Ids, pairing::Pairing, results, server_tools};
 use crate::{
     log::{Node, State},
-    model::{Role, Route},
+    model::{Role, Route, ThinkingRule},
     wire::{Header, Message, Neighbours},
 };
 
@@ -39,6 +39,8 @@ pub(super) struct Target<'a> {
     pub(super) header: &'a Header,
     /// Whether to put a reply between two user messages, in a form that may need it.
     pub(super) alternate_roles: bool,
+    /// Whether the provider has refused a call that had no thinking.
+    pub(super) requires_thinking: bool,
 }
 
 /// A message on its way into a request.
@@ -86,10 +88,11 @@ impl Layout for Repaired {
 /// A session that has no header yet is rendered in the form of its messages.
 fn with_target(state: &State, render: impl FnOnce(Target)) {
     if let Some(header) = &state.header {
-        return render(Target { header, alternate_roles: state.lead.rules.alternate_roles });
+        let requires_thinking = state.surface.thinking_rule() == ThinkingRule::Required;
+        return render(Target { header, alternate_roles: state.lead.rules.alternate_roles, requires_thinking });
     }
     let api = crate::wire::hinted_api(&[], state.surface.iter().map(Node::message)).unwrap_or_default();
-    render(Target { header: &Header::new(Route::new(api, "", "")), alternate_roles: false });
+    render(Target { header: &Header::new(Route::new(api, "", "")), alternate_roles: false, requires_thinking: false });
 }
 
 impl Repaired {
@@ -160,7 +163,10 @@ impl Repaired {
             reply_before: self.messages.last().is_some_and(|last| last.role() == Role::Assistant),
             reply_after: entries.get(position + 1).is_some_and(is_sent_reply),
         };
-        let reply = header.form().prepare_reply(in_form, neighbours)?;
+        let mut reply = header.form().prepare_reply(in_form, neighbours)?;
+        if target.requires_thinking {
+            reply = header.form().with_empty_thinking(&reply).unwrap_or(reply);
+        }
         self.add(target, reply.clone());
         if reply.call_ids().is_empty() {
             return None;

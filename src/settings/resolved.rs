@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{ModelPolicy, Preset, Prices, Settings};
-use crate::model::{Route, Tokens};
+use crate::model::{Route, ThinkingRule, Tokens, known};
 
 /// The settings that a reader of a log needs to measure and render it. They are logged with each header.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -13,6 +13,9 @@ pub(crate) struct Rules {
     pub(crate) alternate_roles: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) no_cache_marks: bool,
+    /// What is assumed of the model until a refusal shows otherwise.
+    #[serde(default, skip_serializing_if = "ThinkingRule::is_bound")]
+    pub(crate) thinking: ThinkingRule,
 }
 
 impl Rules {
@@ -62,6 +65,11 @@ impl Settings {
             threshold_ratio: self.resolved(Some(route)).threshold_ratio,
             alternate_roles: self.alternate_roles,
             no_cache_marks: !self.cache_marks,
+            thinking: if self.preset == Preset::Reference {
+                ThinkingRule::Bound
+            } else {
+                known::family(&route.model).thinking
+            },
         }
     }
 

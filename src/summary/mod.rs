@@ -4,6 +4,7 @@ pub(crate) mod digest;
 pub(crate) mod failure;
 mod instruction;
 mod plan;
+mod room;
 mod writing;
 
 pub(crate) use self::{
@@ -15,3 +16,4 @@ pub(crate) use self::{
 /// The tags around a summary in its checkpoint.
 pub(crate) const OPEN_TAG: &str = "<compacted-summary>";
 pub(crate) const CLOSE_TAG: &str = "</compacted-summary>";
+pub(crate) use self::room::ReasoningRoom;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::ReasoningRoom;
 use crate::{
     log::{Node, Source},
     meter::{Context, cut},
@@ -19,6 +20,7 @@ pub(crate) struct SummaryPlan {
     pub(crate) focus: Option<String>,
     /// Whether an earlier reply was cut off by the cap.
     pub(crate) shorter: bool,
+    pub(crate) room: ReasoningRoom,
     /// Whether calls are fitted to the summarizer's window, and changed after a failure.
     pub(crate) adapts: bool,
     /// Whether calls get cache marks by the session's plan.
@@ -42,13 +44,18 @@ impl SummaryPlan {
         let outside = state.surface[..self.span.start].iter().chain(&state.surface[self.span.end..]);
         let instruction = cx.sizer.count(&self.instruction(cx, self.cap(cx)));
         let tokens = cx.meter.tokens_after_edit(cx.meter.estimate() - outside.map(Node::sent_size).sum() + instruction);
+        let tokens = tokens + cx.meter.scale(self.nodes(cx).iter().map(|node| cx.meter.unseen_in(node)).sum());
         let mut cap = self.cap(cx);
+        let mut room = self.room(cx);
         if self.adapts
             && let Some(usable) = self.usable_window()
         {
             // A call that reads the cache is worth giving up half of the cap for, but no more.
             let least = cap - cap / 2;
             cap = Some(cap.min(usable - tokens)).filter(|cap| *cap >= least)?;
+            // After a cut-off, a second call with much the same cap would be in vain.
+            let least_room = if self.room == ReasoningRoom::More { room / 2 } else { Tokens::ZERO };
+            room = Some(room.min(usable - tokens - cap)).filter(|room| *room >= least_room)?;
         }
         let header = match state.header.as_deref() {
             Some(header) => header.for_summary(self.route.clone()),
@@ -62,7 +69,7 @@ impl SummaryPlan {
         Some(Request {
             header: header.into(),
             messages,
-            max_output: Some(cap.0),
+            max_output: Some((cap + room).0),
             tokens: tokens.0,
             over: false,
             caching,
@@ -79,7 +86,7 @@ impl SummaryPlan {
         let frame = cx.sizer.count(&opening) + cx.sizer.count(&instruction) + PIECE_FRAME;
         let mut part = rest;
         if let Some(usable) = self.usable_window() {
-            let prompt = cx.meter.estimate_within(usable - cap);
+            let prompt = cx.meter.estimate_within(usable - cap - self.room(cx));
             // A piece that is much smaller than its summary would make no headway.
             if prompt < frame + Estimate(cap.0 / 2) {
                 return None;
@@ -97,7 +104,7 @@ impl SummaryPlan {
         let request = Request {
             messages: render::in_form(&header, vec![message].into()),
             header: header.into(),
-            max_output: Some(cap.0),
+            max_output: Some((cap + self.room(cx)).0),
             tokens: cx.meter.tokens_after_edit(frame + cx.sizer.count(part)).0,
             over: false,
             caching: self.planned(Caching::Off),
@@ -108,8 +115,8 @@ impl SummaryPlan {
     /// The span's nodes. Thinking is valid only for its own model, and after all that came before it.
     fn nodes_to_send(&self, cx: Context) -> Vec<Node> {
         let mut nodes = self.nodes(cx).to_vec();
-        if self.span.start > 0 || self.is_other_model(cx) {
-            nodes.iter_mut().for_each(|node| node.thinking_invalid = node.message().is_signed());
+        if (self.span.start > 0 && cx.state.surface.thinking_rule().is_bound()) || self.is_other_model(cx) {
+            nodes.iter_mut().for_each(|node| node.thinking_invalid |= node.message().is_signed());
         }
         nodes
     }
@@ -126,7 +133,13 @@ impl SummaryPlan {
         self.route.window.map(Tokens).map(|window| window - WINDOW_MARGIN.of(window))
     }
 
-    fn cap(&self, cx: Context) -> Tokens {
+    /// What the cap has for reasoning.
+    pub(super) fn room(&self, cx: Context) -> Tokens {
+        if self.adapts { self.room.beside(self.cap(cx), &self.route, cx) } else { Tokens::ZERO }
+    }
+
+    /// What it has for the summary itself.
+    pub(super) fn cap(&self, cx: Context) -> Tokens {
         let most = Tokens(cx.resolved().max_tokens);
         match self.route.window {
             Some(window) if self.adapts => most.min(MOST_WINDOW.of(Tokens(window))).max(Tokens(1)),

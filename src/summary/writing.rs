@@ -2,11 +2,11 @@
 //!
 //! This only decides. The caller makes each call that [`Writing::next`] asks for, and hands back the answer.
 
-use super::SummaryPlan;
+use super::{ReasoningRoom, SummaryPlan};
 use crate::{
     log::{Node, Remedy},
     meter::Context,
-    model::{ProviderError, Summary, SummaryError, Tokens, Usage, tuning::summary::*},
+    model::{Measure, Objection, ProviderError, Summary, SummaryError, Tokens, Usage, tuning::summary::*},
     wire::Request,
 };
 
@@ -72,6 +72,8 @@ pub(crate) struct Writing {
     asked: Tokens,
     usage: Option<Usage>,
     window_shrinks: u32,
+    /// Whether the session's own messages were refused, so that the span must go as text.
+    was_refused: bool,
 }
 
 struct Pieces {
@@ -85,7 +87,15 @@ struct Pieces {
 
 impl Writing {
     pub(crate) fn new(plan: SummaryPlan) -> Self {
-        Self { plan, pieces: None, blocks: None, asked: Tokens::ZERO, usage: None, window_shrinks: 0 }
+        Self {
+            plan,
+            pieces: None,
+            blocks: None,
+            asked: Tokens::ZERO,
+            usage: None,
+            window_shrinks: 0,
+            was_refused: false,
+        }
     }
 
     /// Building a request takes rendering and counting.
@@ -93,7 +103,7 @@ impl Writing {
         let has_digest = self.plan.nodes(cx).iter().any(|node| self.replaces_digest(node));
         let (request, repeats_prefix) = match &mut self.pieces {
             None if self.blocks.is_some() => return self.finish(),
-            None if has_digest => return Ok(Next::ReadSpan),
+            None if has_digest || self.was_refused => return Ok(Next::ReadSpan),
             None => match self.plan.repeating(cx) {
                 Some(request) => (request, true),
                 None => return Ok(Next::ReadSpan),
@@ -137,17 +147,53 @@ impl Writing {
         answer: Result<Summary, SummaryError>,
     ) -> Result<Outcome, SummaryError> {
         let adapts = self.plan.adapts;
+        // The room for reasoning is not for a longer summary.
+        let has_room = self.plan.room(cx) > Tokens::ZERO;
+        let is_too_long = |summary: &Summary| cx.sizer.count(&summary.blocks.concat()).0 > self.plan.cap(cx).0;
+        let answer =
+            answer.and_then(
+                |summary| if has_room && is_too_long(&summary) { Err(SummaryError::Truncated) } else { Ok(summary) },
+            );
         match answer {
             Ok(summary) => self.accept(cx, summary).map(|()| Outcome::default()),
             Err(SummaryError::Truncated) if adapts && !self.plan.shorter => {
                 self.plan.shorter = true;
+                if self.plan.room == ReasoningRoom::Usual {
+                    self.plan.room = ReasoningRoom::More;
+                }
                 Ok(Outcome { remedy: Some(Remedy::AskedShorter), window: None })
             }
             Err(SummaryError::Provider(error)) if adapts && error.overflow && self.window_shrinks < WINDOW_SHRINKS => {
                 Ok(Outcome { remedy: None, window: self.shrink_window(&error) })
             }
+            Err(SummaryError::Provider(error)) if adapts && self.meet(cx, &error) => Ok(Outcome::default()),
             Err(error) => Err(error),
         }
+    }
+
+    /// Changes the next call so as to meet a refusal that is not about tokens. Returns whether it could.
+    fn meet(&mut self, cx: Context, error: &ProviderError) -> bool {
+        let is_too_large =
+            matches!(error.objection, Some(Objection::TooMuch { measure: Measure::Bytes | Measure::TextLength, .. }));
+        match error.objection {
+            Some(Objection::CapUnderBudget) if self.plan.room == ReasoningRoom::Usual => {
+                self.plan.room = ReasoningRoom::More;
+            }
+            // Text has no thinking, no calls and no media.
+            Some(_) if !self.is_in_pieces() => self.was_refused = true,
+            Some(_) if is_too_large && self.window_shrinks < WINDOW_SHRINKS => {
+                self.shrink_window(error);
+            }
+            // A model's own limit on output may be less than the cap with that room.
+            None if error.is_bad_request()
+                && self.plan.room != ReasoningRoom::None
+                && self.plan.room(cx) > Tokens::ZERO =>
+            {
+                self.plan.room = ReasoningRoom::None;
+            }
+            _ => return false,
+        }
+        true
     }
 
     fn accept(&mut self, cx: Context, summary: Summary) -> Result<(), SummaryError> {

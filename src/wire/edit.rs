@@ -78,12 +78,10 @@ impl Message {
         })
     }
 
-    /// Leaves out the reasoning that is bound to what precedes it.
+    /// Leaves out its reasoning, and every signature or id that ties the rest to that.
     pub(crate) fn without_thinking(&self) -> Self {
-        self.edit_parts(|_, part| match part {
-            Part::Reasoning { signed: true, .. } => Change::Drop,
-            _ => Change::Keep,
-        })
+        let bare = self.edit_parts(|piece, _| if piece == Piece::Reasoning { Change::Drop } else { Change::Keep });
+        bare.form().without_signatures(&bare).unwrap_or(bare)
     }
 
     /// A result of this text, and of `media`, which are blocks of this message.

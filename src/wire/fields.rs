@@ -87,6 +87,12 @@ impl Header {
         self.summary_fields(route, form(route.api).rules().tool_fields)
     }
 
+    /// The tokens that its fields set aside for thinking, which Anthropic requires the cap to exceed.
+    pub(crate) fn thinking_budget(&self) -> Option<u64> {
+        let (_, thinking) = self.sent_fields().find(|(name, _)| *name == "thinking")?;
+        Object::parse(thinking)?.get("budget_tokens")?.get().parse().ok()
+    }
+
     /// The fields that are sent in the route's form.
     pub(super) fn sent_fields(&self) -> impl Iterator<Item = (&str, &RawValue)> {
         let sent = self.fields.iter().filter(|field| field.api == self.route.api);

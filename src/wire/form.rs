@@ -141,6 +141,16 @@ pub(crate) trait Form: Sync {
         Some(reply).filter(|reply| !reply.is_blank())
     }
 
+    /// A reply with no reasoning parts, without what else is left of its thinking, if anything can be.
+    fn without_signatures(&self, _reply: &Message) -> Option<Message> {
+        None
+    }
+
+    /// A reply with empty thinking, if it has none and this form has a way to say that.
+    fn with_empty_thinking(&self, _reply: &Message) -> Option<Message> {
+        None
+    }
+
     /// A short reply to put between two user messages. `latest` is the reply before them.
     fn bridge(&self, text: &str, _latest: Option<&Message>) -> Message {
         self.write(Role::Assistant, &[Part::text(text)])

@@ -164,14 +164,6 @@ impl Header {
         form(self.route.api)
     }
 
-    /// Whether requests under both headers begin with the same bytes, and go to the same model.
-    pub(crate) fn opens_like(&self, other: &Self) -> bool {
-        self.route.same_model(&other.route)
-            && self.system == other.system
-            && self.all_tools().eq(other.all_tools())
-            && self.instructions == other.instructions
-    }
-
     /// Refuses a form that only a later release knows.
     pub(crate) fn check_form(&self) -> Result<(), MessageError> {
         if self.route.api != self.form().rules().api {
@@ -183,6 +175,20 @@ impl Header {
     /// The tool definitions as they were given.
     pub(crate) fn all_tools(&self) -> impl Iterator<Item = &Text> {
         self.tools.iter().chain(&self.model_tools)
+    }
+
+    /// The definitions that take room in the window. A deferred one takes none until the model finds it.
+    pub(crate) fn loaded_tools(&self) -> Vec<json::Raw> {
+        self.all_tools().filter_map(|definition| tool::loaded(&definition.0)).collect()
+    }
+
+    /// Whether requests open alike under both, and go to the same model.
+    pub(crate) fn opens_like(&self, other: &Self) -> bool {
+        self.route.api == other.route.api
+            && self.route.same_model(&other.route)
+            && self.system == other.system
+            && self.instructions == other.instructions
+            && self.all_tools().eq(other.all_tools())
     }
 
     pub(crate) fn bytes(&self) -> usize {

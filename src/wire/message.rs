@@ -1,12 +1,15 @@
 //! Messages in a provider's own JSON.
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{json, value::RawValue};
 
 use super::{
-    Block, Form, Part,
+    Block, Form, Load, Part,
     anthropic::Bonds,
     blocks, form, gemini, mend,
     part::{Parsed, shape},
@@ -33,6 +36,7 @@ pub struct Message(Arc<Inner>);
 struct Inner {
     json: Text,
     view: View,
+    load: OnceLock<Box<Load>>,
 }
 
 /// The little that pairing and repair need to know, so that they never parse.
@@ -46,6 +50,8 @@ struct View {
     names: Box<[Box<str>]>,
     /// Whether it has content other than reasoning, calls and results.
     has_text: bool,
+    /// Whether it has a block of an unknown type, such as a call that the server ran.
+    has_opaque: bool,
     /// Whether it has reasoning that is bound to all that precedes it.
     signed: bool,
     /// Whether it may have a flaw that a provider refuses.
@@ -58,6 +64,7 @@ impl View {
         let Parsed { role, written_in, plain, parts, names } = parsed;
         let suspect = mend::is_suspect(json.get(), &parts);
         let bonds = Bonds::of(json, role, written_in, &parts).map(Box::new);
+        let has_opaque = parts.iter().any(|part| matches!(part, Part::Block(Block::Other(_))));
         let mut ids = Vec::new();
         let mut has_text = false;
         let mut has_signed = false;
@@ -75,6 +82,7 @@ impl View {
             ids: ids.into(),
             names: names.into(),
             has_text,
+            has_opaque,
             signed: has_signed,
             suspect,
             bonds,
@@ -191,6 +199,11 @@ impl Message {
         self.form().read(self.raw()).expect("checked when the message was made").parts
     }
 
+    /// What it weighs besides its tokens. The first call parses it.
+    pub(crate) fn load(&self) -> Load {
+        **self.0.load.get_or_init(|| Load::of_message(self).into())
+    }
+
     /// Its calls or its results.
     pub(crate) fn tool_parts(&self) -> impl Iterator<Item = Part> {
         self.parts().into_iter().filter(Part::is_tool)
@@ -217,6 +230,11 @@ impl Message {
     /// Whether it has content other than reasoning, calls and results.
     pub(crate) fn has_text(&self) -> bool {
         self.0.view.has_text
+    }
+
+    /// Whether it has a block of an unknown type, such as a call that the server ran.
+    pub(crate) fn has_opaque(&self) -> bool {
+        self.0.view.has_opaque
     }
 
     pub(crate) fn is_signed(&self) -> bool {
@@ -258,7 +276,7 @@ impl Message {
 
     pub(super) fn from_raw(json: Raw) -> Result<Self, MessageError> {
         let view = View::of(&json, read(&json)?);
-        Ok(Self(Arc::new(Inner { json: Text(json), view })))
+        Ok(Self(Arc::new(Inner { json: Text(json), view, load: OnceLock::new() })))
     }
 
     fn plain(role: &str, text: &str) -> Self {

@@ -13,6 +13,7 @@ mod fingerprint;
 mod form;
 mod gemini;
 mod header;
+mod load;
 mod media;
 mod mend;
 mod message;
@@ -34,6 +35,7 @@ pub(crate) use self::{
     cache::Caching,
     edit::{Change, Piece},
     form::{Answer, Endpoint, Form, Neighbours, Rules, form, is_portable_id},
+    load::Load,
     part::{Block, Part},
     reply::{Ending, is_error},
     schemas::Schemas,

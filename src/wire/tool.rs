@@ -48,6 +48,22 @@ pub(super) fn read(definition: &RawValue) -> Option<(&'static dyn Form, Vec<Tool
     form::all().find_map(|form| Some((form, form.read_tools(&definition)?)))
 }
 
+/// A definition without what it defers, or `None` if that is all of it.
+pub(super) fn loaded(definition: &RawValue) -> Option<Raw> {
+    let object = Object::parse(definition).unwrap_or_default();
+    let is_deferred = |object: &Object| object.is_true("defer_loading");
+    if is_deferred(&object) || object.object("function").as_ref().is_some_and(is_deferred) {
+        return None;
+    }
+    // A namespace of OpenAI's defers its tools one by one.
+    let members = object.list("tools");
+    let loaded: Vec<_> = members.iter().filter(|tool| !Object::parse(tool).as_ref().is_some_and(is_deferred)).collect();
+    if loaded.len() == members.len() {
+        return Some(definition.to_owned());
+    }
+    Some(json::raw(&object.clone().with("tools", &loaded)))
+}
+
 /// The names by which the model calls what a definition defines.
 pub(super) fn names(definition: &RawValue) -> Vec<String> {
     let own = Object::parse(definition).and_then(|definition| definition.string("name"));

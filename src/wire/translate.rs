@@ -102,11 +102,11 @@ fn carry_media(json: &RawValue, to: &dyn Form, role: Role) -> Block {
 }
 
 /// The words in a block that only its own form knows, such as a search that the server ran.
-fn readable_text(json: &str) -> String {
+pub(crate) fn readable_text(json: &str) -> String {
     let block: Value = serde_json::from_str(json).unwrap_or_default();
     let kind = block["type"].as_str().unwrap_or("content");
-    // Mistral's reasoning is such a block, and the tools of `additional_tools` are sent as tools.
-    if matches!(kind, "thinking" | "additional_tools") {
+    // Its tools are sent as tools.
+    if kind == "additional_tools" {
         return String::new();
     }
     let mut words = Vec::new();

@@ -22,6 +22,7 @@ mod other_form;
 mod ownership;
 mod provider;
 mod reference;
+mod refusals;
 mod repairs;
 mod rewind;
 mod rig;

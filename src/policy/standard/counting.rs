@@ -4,7 +4,7 @@ use super::Standard;
 use crate::{
     log::{Item, State, ToolPart},
     meter::{Calibration, Counting, Measuring, Meter, Sizer, TOKENIZER_INLINE_BYTES, file_use, guidance},
-    model::{Estimate, Tokens, json, tuning::meter::*},
+    model::{Estimate, Tokens, json, text::pattern, tuning::meter::*},
     wire::{Block, Header, Message, Part},
 };
 
@@ -57,7 +57,7 @@ impl Counting for Standard {
 
     fn system_and_tools(&self, header: &Header, sizer: &Sizer) -> Estimate {
         let system: Estimate = header.system.iter().map(|message| sizer.item(message.clone()).size()).sum();
-        let tools: Vec<_> = header.all_tools().collect();
+        let tools = header.loaded_tools();
         if tools.is_empty() { system } else { system + sizer.count(json::raw(&tools).get()) + FRAME }
     }
 }
@@ -71,11 +71,18 @@ fn part_size(part: &Part, sizer: &Sizer) -> Estimate {
     content + FRAME
 }
 
-fn block_size(block: &Block, sizer: &Sizer) -> Estimate {
+pub(super) fn block_size(block: &Block, sizer: &Sizer) -> Estimate {
     match block {
-        Block::Text(text) | Block::Other(text) => sizer.count(text),
-        Block::Media(_) => MEDIA,
+        Block::Text(text) => sizer.count(text),
+        Block::Other(json) => opaque_size(json, sizer),
+        Block::Media(_) => block.load().media_size,
     }
+}
+
+/// A provider counts what it has encrypted as the text that it was, which is far less than its base64.
+fn opaque_size(json: &str, sizer: &Sizer) -> Estimate {
+    let readable = pattern!(r"[A-Za-z0-9+/_=-]{200,}").replace_all(json, "");
+    sizer.count(&readable) + Estimate(((json.len() - readable.len()) / CIPHER_PER_TOKEN) as u64)
 }
 
 impl Measuring for Standard {

@@ -7,13 +7,14 @@ use super::{
     mask::Batch,
     shorten::{self, Shorten},
     step::{Step, least_batch},
+    unload::{self, Unload},
     working_set::Budget,
 };
 use crate::{
     log::{Remedy, State, Trigger},
     meter::Context,
     model::{
-        Error, Estimate,
+        Error, Estimate, Tokens,
         tuning::{ladder::*, meter::LEAST_ROOM, summary::LEAST_SPAN},
     },
     policy::{
@@ -39,6 +40,7 @@ struct Attempts {
     saving_maskings: Tries,
     saving_summaries: Tries,
     /// The rest are for a request that does not.
+    unloadings: Tries,
     maskings: Tries,
     waits: Tries,
     summaries: Tries,
@@ -61,7 +63,12 @@ impl Tries {
 
 /// Whether the ladder would say to send without looking at the messages.
 pub(super) fn is_calm(cx: Context, summarizer: SummarizerStatus) -> bool {
-    cx.meter.window().is_none() || (summarizer.background != BackgroundSummary::Ready && has_nothing_to_gain(cx))
+    has_no_known_limit(cx) || (summarizer.background != BackgroundSummary::Ready && has_nothing_to_gain(cx))
+}
+
+/// Whether the window is unknown, and no refusal has shown that the request is too much.
+fn has_no_known_limit(cx: Context) -> bool {
+    cx.meter.window().is_none() && cx.meter.fits()
 }
 
 fn has_nothing_to_gain(cx: Context) -> bool {
@@ -85,8 +92,14 @@ fn checkpoint_is_new(state: &State) -> bool {
 
 impl Planner for Ladder {
     fn next(&mut self, cx: Context, summarizer: SummarizerStatus) -> Move {
-        let Some(limit) = cx.meter.limit() else { return Move::Send };
+        if has_no_known_limit(cx) {
+            return Move::Send;
+        }
         let fits = cx.meter.fits();
+        if !fits && let Some(remedy) = self.meet_objections(cx, summarizer) {
+            return remedy;
+        }
+        let limit = cx.meter.limit().unwrap_or(Tokens::MAX);
         // The one case in which no request can be made: what is never compacted fills the window.
         if !fits && cx.meter.estimate_within(limit) < cx.meter.floor() + LEAST_ROOM {
             return Move::Refuse(no_room(cx));
@@ -102,11 +115,7 @@ impl Planner for Ladder {
         if fits {
             return self.save(&step, summarizer).unwrap_or(Move::Send);
         }
-        match self.make_fit(&step, summarizer) {
-            Some(remedy) => remedy,
-            None if step.need == Estimate::ZERO => Move::Send,
-            None => Move::Refuse(no_room(cx)),
-        }
+        self.make_fit(&step, summarizer).unwrap_or_else(|| Move::Refuse(no_room(cx)))
     }
 
     /// These are in the log, and the next remedy takes over.
@@ -173,6 +182,24 @@ impl Ladder {
         self.used.saving_maskings.take(1).then(|| mask(due))
     }
 
+    /// What comes before the remedies for a full window, which would not help.
+    fn meet_objections(&mut self, cx: Context, summarizer: SummarizerStatus) -> Option<Move> {
+        if (cx.meter.is_overloaded() || unload::has_large_media(cx)) && self.used.unloadings.take(UNLOADINGS) {
+            return Some(Move::Rewrite(Arc::new(Unload)));
+        }
+        if cx.meter.has_refused_calls() {
+            if summarizer.background != BackgroundSummary::None && self.used.waits.take(WAITS) {
+                return Some(Move::CommitBackground);
+            }
+            if cx.state.lock.is_some() && self.used.waits.take(WAITS) {
+                return Some(Move::AwaitLock);
+            }
+            return Some(self.fold_all(cx, summarizer).unwrap_or_else(|| Move::Refuse(no_room(cx))));
+        }
+        // What is left over the limits is pinned, so no summary can help.
+        (cx.meter.is_overloaded() && cx.meter.need() == Estimate::ZERO).then(|| Move::Refuse(no_room(cx)))
+    }
+
     /// The request does not fit.
     fn make_fit(&mut self, step: &Step, summarizer: SummarizerStatus) -> Option<Move> {
         let Step { cx, ref outline, need, room, .. } = *step;
@@ -206,9 +233,6 @@ impl Ladder {
                 return Some(self.forced_summary(0..end, keep, digest, summarizer));
             }
         }
-        if need == Estimate::ZERO {
-            return None;
-        }
         if batch.gain() > Estimate::ZERO && self.used.maskings.take(MASKINGS) {
             return Some(mask(batch));
         }
@@ -219,7 +243,12 @@ impl Ladder {
             return Some(Move::Rewrite(Arc::new(Shorten { need, room })));
         }
         // 7. There are too many pieces for even their markers to fit. Summarize them all, and shorten again.
+        self.fold_all(cx, summarizer)
+    }
+
+    fn fold_all(&mut self, cx: Context, summarizer: SummarizerStatus) -> Option<Move> {
         if self.used.full_folds.take(FULL_FOLDS) {
+            let is_resting = summarizer.model == Availability::Resting;
             let tries = self.used.full_folds.0;
             let keep = if tries < FULL_FOLDS { Keep::UserRequest } else { Keep::LatestWords };
             self.used.shortenings = Tries::default();

@@ -10,11 +10,13 @@ mod keep;
 mod ladder;
 mod ledger;
 mod mask;
+mod objections;
 mod outline;
 mod overflow;
 mod placeholders;
 mod shorten;
 mod step;
+mod unload;
 mod words;
 mod working_set;
 
@@ -71,7 +73,11 @@ impl Policy for Standard {
     }
 
     fn learn_from_overflow(&self, cx: Context, error: &ProviderError) -> Vec<Remedy> {
-        overflow::lessons(cx.meter, error)
+        match error.objection.and_then(|objection| objections::lesson(cx.meter, objection)) {
+            Some(lesson) => vec![lesson],
+            None if error.overflow => overflow::lessons(cx.meter, error),
+            None => Vec::new(),
+        }
     }
 
     fn cuts(&self, state: &State) -> Result<Vec<bool>, Error> {

@@ -38,7 +38,7 @@ impl<'a> Outline<'a> {
     pub(super) fn tail(&self, budget: Estimate) -> usize {
         let mut size = self.size_from(self.unread);
         let within = (0..self.unread).rev().take_while(|position| {
-            size += self.nodes()[*position].sent_size();
+            size += self.cx.meter.full_size(&self.nodes()[*position]);
             size <= budget
         });
         within.filter(|position| self.cuts[*position]).last().unwrap_or(self.unread)

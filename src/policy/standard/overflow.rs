@@ -13,15 +13,27 @@ pub(super) fn lessons(before: Meter, error: &ProviderError) -> Vec<Remedy> {
     let cap = before.cap().unwrap_or_default();
     let retries = before.state.overflow_retries;
 
-    let stated = error.limit.filter(|limit| *limit > 0).map(Tokens);
+    let mut stated = error.limit.filter(|limit| *limit > 0).map(Tokens);
+    let mut requested = error.requested.map(Tokens);
+    if error.is_of_input {
+        stated = stated.map(|limit| window_around(limit, before));
+        requested = requested.map(|prompt| prompt + cap);
+    }
     if let Some(window) = stated.filter(|limit| before.stated_window().is_none_or(|known| *limit < known)) {
         learnt.add(Remedy::WindowLearnt { window: window.0, stated: true });
     }
 
     // Some providers count the cap in, and some only say that the count is over the limit. So this is
     // a lower bound of their count, and it is raised each time that it proves too low.
-    let with_cap = error.requested.map(Tokens).into_iter().chain(stated.map(|limit| limit + Tokens(1))).max();
+    let with_cap = requested.into_iter().chain(stated.map(|limit| limit + Tokens(1))).max();
     let mut reported = with_cap.unwrap_or_default() - cap;
+    // With no figures, a file that has just come in is a likelier cause than a wrong window.
+    if with_cap.is_none()
+        && let Some(window) = before.window()
+        && before.calibration.has_unmeasured_file(before.state)
+    {
+        reported = window;
+    }
     if retries > 0 && stated.is_some() {
         reported = reported.max(tokens + RECOUNT_RAISE.of(tokens));
     }
@@ -42,6 +54,13 @@ pub(super) fn lessons(before: Meter, error: &ProviderError) -> Vec<Remedy> {
     learnt.lessons
 }
 
+/// The window that holds a prompt of `limit` beside the cap, which may itself be a share of the window.
+fn window_around(limit: Tokens, meter: Meter) -> Tokens {
+    let cap =
+        |window: Tokens| meter.state.route().and_then(|route| route.cap(Some(window.0))).map_or(Tokens::ZERO, Tokens);
+    limit + cap(limit + cap(limit))
+}
+
 /// The lessons so far, and the calibration as it will be once they are logged.
 struct Learnt<'a> {
     before: Meter<'a>,
@@ -51,7 +70,7 @@ struct Learnt<'a> {
 
 impl Learnt<'_> {
     fn add(&mut self, lesson: Remedy) {
-        self.calibration.learn(&lesson);
+        self.calibration.learn(&lesson, self.before.state);
         self.lessons.push(lesson);
     }
 

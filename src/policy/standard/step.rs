@@ -93,7 +93,7 @@ impl<'a> Step<'a> {
 
     /// The size of what a summary of all before `end` would take off the surface.
     pub(super) fn leaving(&self, end: usize, keep: Keep) -> Estimate {
-        span::freeing(self.cx.state, &self.stays(end, keep)).map(Node::sent_size).sum()
+        span::freeing(self.cx.state, &self.stays(end, keep)).map(|node| self.cx.meter.full_size(node)).sum()
     }
 
     /// About what that summary would free: what leaves, less what the checkpoint grows by.

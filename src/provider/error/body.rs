@@ -71,6 +71,10 @@ impl Body {
         }
     }
 
+    pub(super) fn has_code(&self, code: &str) -> bool {
+        self.labels.iter().any(|label| label.eq_ignore_ascii_case(code))
+    }
+
     pub(super) fn words(&self) -> String {
         [&self.sentences[..], &self.labels].concat().join(" ; ")
     }

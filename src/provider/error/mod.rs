@@ -13,6 +13,7 @@ macro_rules! pattern {
 }
 
 mod body;
+mod objection;
 mod sizes;
 mod wording;
 
@@ -26,6 +27,7 @@ impl ProviderError {
     /// text. For an error inside a stream, pass 200 and the event.
     ///
     /// A limit on bytes, on tokens per minute or on the output cap alone is not an overflow.
+    /// [`Turn::request_error`](crate::Turn::request_error) acts on more than overflows, so give it every refusal.
     ///
     /// ```
     /// use foldlog::ProviderError;
@@ -54,6 +56,8 @@ impl ProviderError {
             limit: sizes.limit.filter(|_| overflow),
             requested: sizes.requested.filter(|_| overflow),
             retry_after,
+            is_of_input: overflow && wording.limits_input_alone(),
+            objection: objection::read(meant, &body, &wording, overflow, retryable),
         }
     }
 }

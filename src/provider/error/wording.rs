@@ -85,6 +85,13 @@ impl Wording {
             .is_match(&self.0)
     }
 
+    /// Whether the limit is on input tokens, with no word of the output or of a window that holds both.
+    pub(super) fn limits_input_alone(&self) -> bool {
+        let names_both =
+            pattern!(r"context (length|window|size|limit)( is| of|:| \()|total|combined").is_match(&self.0);
+        pattern!(r"(input|prompt) tokens?\b").is_match(&self.0) && !self.names_output() && !names_both
+    }
+
     pub(super) fn names_input_length(&self) -> bool {
         pattern!(r"(prompt|input|messages?|conversation) (length|exceeds)|length of (\w+ )?(prompt|input|messages)")
             .is_match(&self.0)

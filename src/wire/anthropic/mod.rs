@@ -132,6 +132,17 @@ impl Form for Anthropic {
         Some(json::raw(&json!({ "type": kind, "source": source })))
     }
 
+    /// Anthropic would refuse this block. DeepSeek, which is the one to require it, checks no signature.
+    fn with_empty_thinking(&self, reply: &Message) -> Option<Message> {
+        if reply.is_signed() || reply.call_ids().is_empty() {
+            return None;
+        }
+        let empty = json::raw(&json!({ "type": "thinking", "thinking": "", "signature": "" }));
+        let own = reply.content_blocks().into_iter().map(|(block, _)| block);
+        let content: Vec<_> = [empty].into_iter().chain(own).collect();
+        Some(Message::built(&reply.object().with("content", &content)))
+    }
+
     fn split_results(&self, message: &Message) -> Vec<Message> {
         let results = message.content_blocks().into_iter().filter(|(_, part)| part.is_result());
         results.map(|(block, _)| Message::of_blocks(&[block])).collect()

@@ -2,7 +2,7 @@
 
 use serde_json::value::RawValue;
 
-use super::{CALL_FIELDS, REASONING_FIELDS, read, text_block};
+use super::{CALL_FIELDS, read, text_block, thinking};
 use crate::{
     model::json::{self, Object, Raw},
     wire::{Block, Change, Message, Part, edit::Changes, part::arguments_object},
@@ -13,8 +13,8 @@ pub(in crate::wire) fn edit(message: &Message, mut changes: Changes) -> Raw {
     if object.string("role").as_deref() == Some("tool") {
         return json::raw(&edit_result(object, changes.next()));
     }
-    if read::reasoning(&object).is_some() {
-        object = edit_reasoning(object, changes.next());
+    if thinking::read(&object).is_some() {
+        object = thinking::edit(object, changes.next());
     }
     object = edit_content(object, &mut changes, edit_part);
     if let Some(calls) = object.get("tool_calls").and_then(json::array) {
@@ -22,21 +22,6 @@ pub(in crate::wire) fn edit(message: &Message, mut changes: Changes) -> Raw {
         object = object.with("tool_calls", &calls);
     }
     json::raw(&object)
-}
-
-/// The field stays even when it is emptied, because DeepSeek requires it.
-fn edit_reasoning(mut message: Object, change: Change) -> Object {
-    let text = match change {
-        Change::Text(text) => text,
-        Change::Drop => String::new(),
-        Change::Keep | Change::Blocks(_) => return message,
-    };
-    for key in REASONING_FIELDS {
-        if message.string(key).is_some() {
-            message = message.with(key, &text);
-        }
-    }
-    message
 }
 
 fn edit_content<'a>(

@@ -3,6 +3,7 @@
 mod edit;
 mod mend;
 mod read;
+mod thinking;
 
 use serde_json::{json, value::RawValue};
 
@@ -10,6 +11,7 @@ pub(super) use self::{
     edit::edit,
     mend::{mend, with_ids},
     read::{read, read_object},
+    thinking::without_fields as without_thinking_fields,
 };
 use super::{Block, Message, Part, part::lone_text};
 use crate::model::{
@@ -17,8 +19,6 @@ use crate::model::{
     json::{self, Object, Raw},
 };
 
-/// The fields in which OpenAI-compatible servers return reasoning.
-const REASONING_FIELDS: [&str; 2] = ["reasoning_content", "reasoning"];
 /// Where a chat call has its name and arguments, for functions and for custom tools.
 const CALL_FIELDS: [(&str, &str); 2] = [("function", "arguments"), ("custom", "input")];
 

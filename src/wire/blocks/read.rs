@@ -2,7 +2,7 @@
 
 use serde_json::value::RawValue;
 
-use super::{CALL_FIELDS, REASONING_FIELDS};
+use super::{CALL_FIELDS, thinking};
 use crate::{
     model::{
         Api, MessageError, Role, ToolCall,
@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Fields of a message that chat has and Anthropic refuses.
-const CHAT_FIELDS: [&str; 9] = [
+const CHAT_FIELDS: [&str; 10] = [
     "annotations",
     "audio",
     "function_call",
@@ -25,6 +25,7 @@ const CHAT_FIELDS: [&str; 9] = [
     "reasoning_content",
     "reasoning_details",
     "refusal",
+    "thinking_blocks",
     "tool_calls",
 ];
 const CHAT_MEDIA: [&str; 5] = ["image_url", "input_audio", "audio_url", "video_url", "file"];
@@ -54,7 +55,7 @@ pub(in crate::wire) fn read_object(message: &Object) -> Result<Parsed, MessageEr
         return Err(shape(format!("a {name} message needs `content`")));
     }
 
-    let mut parts = Vec::from_iter(reasoning(message).map(|text| Part::Reasoning { text, signed: false }));
+    let mut parts = Vec::from_iter(thinking::read(message));
     let mut hint = message.keys().any(|key| CHAT_FIELDS.contains(&key)).then_some(Api::OpenAi);
     let text = message.string("content");
     let plain = text.is_some() && message.keys().count() == 2;
@@ -80,12 +81,6 @@ pub(in crate::wire) fn read_object(message: &Object) -> Result<Parsed, MessageEr
     }
     let role = role_with(role, &parts)?;
     Ok(Parsed { role, written_in: tool_form.or(hint), plain, parts, names: Vec::new() })
-}
-
-/// The reasoning that a chat reply has beside its content.
-pub(super) fn reasoning(message: &Object) -> Option<String> {
-    let text = REASONING_FIELDS.iter().find_map(|key| message.string(key))?;
-    (message.string("role")? == "assistant").then_some(text)
 }
 
 /// The form that alone has such a block.
@@ -132,6 +127,11 @@ pub(super) fn part(json: &RawValue) -> Result<Part, MessageError> {
 fn typed_part(json: &RawValue, object: &Object, kind: &str) -> Result<Part, MessageError> {
     Ok(match (kind, object.string("thinking")) {
         ("thinking", Some(text)) => Part::Reasoning { text, signed: true },
+        // Mistral's thinking is a list of text blocks.
+        ("thinking", None) if !object.list("thinking").is_empty() => {
+            let texts = object.list("thinking").into_iter().filter_map(|block| Object::parse(block)?.string("text"));
+            Part::Reasoning { text: texts.collect(), signed: false }
+        }
         ("redacted_thinking", _) => Part::Reasoning { text: String::new(), signed: true },
         ("tool_use", _) => Part::Call(ToolCall::new(
             required(object, "id", "a `tool_use` block")?,

@@ -139,6 +139,16 @@ impl Form for Chat {
         Message::assistant(text)
     }
 
+    fn without_signatures(&self, reply: &Message) -> Option<Message> {
+        Some(Message::built(&blocks::without_thinking_fields(reply.object())))
+    }
+
+    fn with_empty_thinking(&self, reply: &Message) -> Option<Message> {
+        let object = reply.object();
+        let text = object.string("reasoning").unwrap_or_default();
+        object.get("reasoning_content").is_none().then(|| Message::built(&object.with("reasoning_content", &text)))
+    }
+
     fn split_results(&self, message: &Message) -> Vec<Message> {
         vec![message.clone()]
     }

@@ -55,7 +55,7 @@ const RULES: Rules = Rules {
 const CONFIG: &str = "generationConfig";
 const CAP: &str = "maxOutputTokens";
 /// What Google's guide says to send for a call that Gemini did not sign.
-const STAND_IN_SIGNATURE: &str = "skip_thought_signature_validator";
+pub(super) const STAND_IN_SIGNATURE: &str = "skip_thought_signature_validator";
 /// Files that were uploaded to Gemini are here, where no other provider can read them.
 const UPLOADS: &str = "https://generativelanguage.googleapis.com/";
 /// What must be escaped in a model's name, so that it stays one segment of the path.
@@ -148,6 +148,16 @@ impl Form for Gemini {
             return Some(reply.clone());
         }
         *first_call = first_call.clone().with(&key_in(first_call, SIGNATURE), STAND_IN_SIGNATURE);
+        Some(Message::built(&object.clone().with("parts", &parts)))
+    }
+
+    fn without_signatures(&self, reply: &Message) -> Option<Message> {
+        let object = reply.object();
+        let unsigned = parts_of(&object).into_iter().map(|part| {
+            let key = key_in(&part, SIGNATURE);
+            part.without(&key)
+        });
+        let parts: Vec<_> = unsigned.filter(|part| part.keys().next().is_some()).collect();
         Some(Message::built(&object.clone().with("parts", &parts)))
     }
 

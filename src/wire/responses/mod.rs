@@ -142,6 +142,11 @@ impl Form for Responses {
         bond::prepare(reply, neighbours)
     }
 
+    fn without_signatures(&self, reply: &Message) -> Option<Message> {
+        let items: Vec<_> = read::classified(reply.raw()).ok()?.iter().filter_map(bond::unbound).collect();
+        Some(if items.is_empty() { Message::assistant("") } else { Message::built(&items) })
+    }
+
     fn split_results(&self, message: &Message) -> Vec<Message> {
         if !is_list(message) {
             return vec![message.clone()];

@@ -45,7 +45,16 @@ pub fn remedy(remedy: &Remedy) -> String {
         Remedy::Recounted { estimate, reported, .. } => {
             format!("The provider counted {} tokens where the meter had {}.", n(reported), n(estimate))
         }
-        Remedy::Retry => "A request that overflowed was sent again.".into(),
+        Remedy::LimitLearnt { measure, limit, .. } => {
+            format!("After a refusal, the limit was taken as {} {measure}.", n(limit))
+        }
+        Remedy::MediaRefused { from, .. } => format!("An image or a file was refused, in message {from} or later."),
+        Remedy::ThinkingLearnt { rule: foldlog::ThinkingRule::Bound, .. } => {
+            "The provider refused earlier thinking, which was then left out.".into()
+        }
+        Remedy::ThinkingLearnt { .. } => "The provider asked for earlier thinking, which was then sent.".into(),
+        Remedy::CallsRefused => "Earlier calls were refused with their thinking and without it.".into(),
+        Remedy::Retry => "A request that was refused was sent again.".into(),
         Remedy::ServerTruncates { sent, reported, .. } => {
             format!("The server read {} of {} tokens, so it is probably dropping history.", n(reported), n(sent))
         }

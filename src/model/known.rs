@@ -1,0 +1,74 @@
+//! What is known of providers and models, with its sources.
+//!
+//! All of it is a first assumption. Usage and refusals correct it, so a model that is missing here, or
+//! has changed, costs at most a refused request.
+//!
+//! `C/` stands for <https://platform.claude.com/docs/en/build-with-claude/>, and `O/` for
+//! <https://developers.openai.com/api/docs/guides/>.
+
+use super::{Api, ThinkingRule};
+
+/// What holds for a family of models.
+pub(crate) struct Family {
+    /// A model belongs to the first family that has a part of its name here.
+    names: &'static [&'static str],
+    pub(crate) thinking: ThinkingRule,
+    /// Whether it reasons without being asked to, which uses up the output cap.
+    pub(crate) reasons: bool,
+}
+
+/// Leaving thinking out after an edit is what most providers accept.
+const UNKNOWN: Family = Family { names: &[], thinking: ThinkingRule::Bound, reasons: false };
+
+const FAMILIES: &[Family] = &[
+    // These check all that precedes a thinking block (C/preserved-thinking/prefix-checks).
+    Family {
+        names: &["claude-fable", "claude-opus-5", "claude-sonnet-5", "claude-haiku-5"],
+        thinking: ThinkingRule::Bound,
+        reasons: true,
+    },
+    // Earlier ones do not, and some turn thinking off if the last call has none (C/extended-thinking).
+    Family {
+        names: &["claude-3", "claude-opus-4", "claude-sonnet-4", "claude-haiku-4"],
+        thinking: ThinkingRule::Free,
+        reasons: false,
+    },
+    // They want their thinking back (https://api-docs.deepseek.com/guides/thinking_mode,
+    // https://github.com/QwenLM/qwen-code/pull/3788).
+    Family { names: &["deepseek", "kimi"], thinking: ThinkingRule::Free, reasons: true },
+    // O/reasoning, and https://ai.google.dev/gemini-api/docs/gemini-3.
+    Family { names: &["gpt-5", "gpt-6", "gemini-3", "gemini-4"], reasons: true, ..UNKNOWN },
+];
+
+pub(crate) fn family(model: &str) -> &'static Family {
+    let model = model.to_ascii_lowercase();
+    FAMILIES.iter().find(|family| family.names.iter().any(|name| model.contains(name))).unwrap_or(&UNKNOWN)
+}
+
+/// The room that OpenAI advises leaving for reasoning (O/reasoning).
+pub(crate) const REASONING_ROOM: u64 = 25_000;
+/// In a request with more images than this, Anthropic allows only smaller ones (C/vision).
+pub(crate) const MANY_IMAGES: u64 = 20;
+
+/// What images and PDFs cost in tokens. Where models differ, these are the low figures: a count that is
+/// too low is corrected by the next usage or refusal, and one that is too high would drop a file that fits.
+pub(crate) struct MediaCosts {
+    pub(crate) pixels_per_token: u64,
+    /// Larger images are scaled down to this.
+    pub(crate) most_per_image: u64,
+    pub(crate) per_page: u64,
+}
+
+/// The costs at the provider whose wire form this is.
+pub(crate) fn media_costs(api: Api) -> MediaCosts {
+    match api {
+        // C/vision and C/pdf-support. Newer models take up to 4,784 an image, and a page up to 3,000.
+        Api::Anthropic => MediaCosts { pixels_per_token: 750, most_per_image: 1600, per_page: 1500 },
+        // A page is 258 and an image 1,120 at most by default (https://ai.google.dev/gemini-api/docs/gemini-3).
+        Api::Gemini => MediaCosts { pixels_per_token: 750, most_per_image: 1120, per_page: 258 },
+        // A token for each patch of 32 by 32 pixels (O/images-vision). No figure is given for a page.
+        Api::OpenAi | Api::Responses | Api::Unknown => {
+            MediaCosts { pixels_per_token: 1024, most_per_image: 1536, per_page: 500 }
+        }
+    }
+}
