@@ -71,7 +71,7 @@ impl Layout for Repaired {
             return false;
         }
         let nodes = super::notes::added(nodes);
-        let sendable = server_tools::sendable(nodes, &pairing, self.input_follows);
+        let sendable = server_tools::sendable(&nodes, &pairing, self.input_follows);
         self.server_call_open = sendable.ends_open;
         let nodes = &*sendable.nodes;
         let entries =

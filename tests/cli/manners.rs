@@ -6,7 +6,9 @@ use serde_json::json;
 
 use crate::support::*;
 
-const COMMANDS: [&str; 13] = [
+const COMMANDS: [&str; 15] = [
+    "run",
+    "serve",
     "replay",
     "compact",
     "sessions",
@@ -47,7 +49,8 @@ fn wrong_usage_is_status_2() {
         ("replay sample.json --preset best", "reference"),
         ("replay sample.json --send", "--base-url"),
         ("export --store log.db", "--session"),
-        ("sessions", "--store"),
+        ("expire --older-than 1d", "--store"),
+        ("serve --upstream localhost:1", "http://"),
     ] {
         assert_eq!(folder.run(line).fails(2, cause), "");
     }

@@ -18,6 +18,7 @@ use foldlog::{Api, Preset, Seq, SessionId};
     max_term_width = 100,
     after_help = "\
 Examples:
+  foldlog run -- claude
   foldlog replay chat.json --window 32000 --html report.html
   foldlog replay chat.json --window 32000 --store log.db --session chat
   foldlog search --store log.db --session chat 'connection refused'
@@ -26,6 +27,15 @@ Examples:
 Exit status: 0; 1 for a failure; 2 for wrong usage; 3 for a store or session that does not exist."
 )]
 pub enum Command {
+    /// Run an agent through a proxy that keeps its conversation inside the window
+    #[command(after_help = "\
+Examples:
+  foldlog run -- claude
+  foldlog run --window 32000 --upstream http://127.0.0.1:8080 -- python agent.py")]
+    Run(crate::proxy::args::Run),
+    /// Serve that proxy, for any agent that can be given a base URL
+    #[command(after_help = "Example:\n  foldlog serve --upstream https://api.anthropic.com")]
+    Serve(crate::proxy::args::Options),
     /// Feed a recorded conversation through the runtime, step by step, and report
     #[command(after_help = "\
 Examples:
@@ -57,15 +67,19 @@ Examples:
     Verify(Verify),
     /// Remove a session for good
     #[command(after_help = "Example:\n  foldlog delete --store log.db --session chat")]
+    #[command(mut_arg("store", named))]
     Delete(Stored),
     /// Put a session back to an earlier message, keeping the rest in its log
     #[command(after_help = "Example:\n  foldlog rewind --store log.db --session chat --to 12")]
+    #[command(mut_arg("store", named))]
     Rewind(crate::rewind::Rewind),
     /// Remove a text, read from standard input, from all of a session's log
     #[command(after_help = "Example:\n  foldlog redact --store log.db --session chat < secret.txt")]
+    #[command(mut_arg("store", named))]
     Redact(Stored),
     /// Remove for good the sessions that have not been used for a while
     #[command(after_help = "Example:\n  foldlog expire --store log.db --older-than 30d --dry-run")]
+    #[command(mut_arg("store", named))]
     Expire(Expire),
     /// Start a new session from the first part of another
     #[command(after_help = "Example:\n  foldlog fork --store log.db --session chat --at 40 --to retry")]
@@ -90,6 +104,9 @@ impl Command {
         {
             let problem = format!("--max-output {cap} leaves no room for a prompt in --window {window}\n");
             return Err(clap::Error::raw(ErrorKind::ArgumentConflict, problem));
+        }
+        if let Self::Serve(options) | Self::Run(crate::proxy::args::Run { options, .. }) = &self {
+            options.upstream().map_err(|problem| clap::Error::raw(ErrorKind::InvalidValue, problem + "\n"))?;
         }
         Ok(self)
     }
@@ -157,8 +174,9 @@ pub struct Replay {
 
 #[derive(Args)]
 pub struct Location {
-    /// An SQLite file or a postgres:// URL
+    /// An SQLite file or a postgres:// URL [default: the proxy's file, in your data folder]
     #[arg(long, value_name = "PATH|URL", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(default_value_t = crate::proxy::default_location(), hide_default_value = true)]
     pub store: String,
 }
 
@@ -301,7 +319,12 @@ fn one_of<T: Clone + Send + Sync>(choices: Choices<T>) -> impl TypedValueParser<
     })
 }
 
-fn tokens() -> impl TypedValueParser<Value = u64> {
+/// A command that removes something has no default store.
+fn named(store: clap::Arg) -> clap::Arg {
+    store.default_value(None).required(true).help("An SQLite file or a postgres:// URL")
+}
+
+pub fn tokens() -> impl TypedValueParser<Value = u64> {
     value_parser!(u64).range(1..=u64::from(u32::MAX))
 }
 

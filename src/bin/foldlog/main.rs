@@ -1,6 +1,7 @@
 //! The `foldlog` command. It is a host like any other, and uses only the library's public API.
 //!
-//! `replay` and `compact` feed a transcript to a runtime. The other commands work on a store, and
+//! `proxy` has `serve` and `run`. `replay` and `compact` feed a transcript to a runtime. The other
+//! commands work on a store, and
 //! `history` folds a log into what `inspect` and the page show.
 
 mod accounts;
@@ -12,6 +13,7 @@ mod forget;
 mod history;
 mod inspect;
 mod page;
+mod proxy;
 mod replay;
 mod report;
 mod rewind;
@@ -42,7 +44,10 @@ async fn main() -> ExitCode {
         }
         Err(help) => help.exit(),
     };
-    let Err(error) = run(command).await else { return ExitCode::SUCCESS };
+    let error = match run(command).await {
+        Ok(status) => return status,
+        Err(error) => error,
+    };
     format!("error: {error:#}").lines().for_each(terminal::aside);
     match store_error(&error) {
         Some(StoreError::NoStore(_) | StoreError::NoSession) => NOT_FOUND.into(),
@@ -50,8 +55,10 @@ async fn main() -> ExitCode {
     }
 }
 
-async fn run(command: Command) -> Result<()> {
-    match command {
+async fn run(command: Command) -> Result<ExitCode> {
+    let done = match command {
+        Command::Run(args) => return proxy::run(args).await,
+        Command::Serve(args) => proxy::serve(args).await,
         Command::Replay(args) => replay::run(args).await,
         Command::Compact(args) => compact::run(args).await,
         Command::Sessions(args) => accounts::sessions(args).await,
@@ -70,7 +77,8 @@ async fn run(command: Command) -> Result<()> {
             clap_complete::generate(shell, &mut Command::command(), "foldlog", &mut script);
             terminal::print(String::from_utf8(script)?)
         }
-    }
+    };
+    done.map(|()| ExitCode::SUCCESS)
 }
 
 fn store_error(error: &anyhow::Error) -> Option<&StoreError> {

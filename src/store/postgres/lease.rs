@@ -79,6 +79,9 @@ impl Leases {
     }
 
     pub(super) async fn keep_renewing(self: Arc<Self>, db: Db) {
+        if self.length.is_zero() {
+            return;
+        }
         let mut ticks = tokio::time::interval(self.length / 3);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {

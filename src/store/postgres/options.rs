@@ -48,6 +48,12 @@ impl PostgresOptions {
         Self { lease: lease.clamp(SHORTEST, LONGEST), ..self }
     }
 
+    /// Lets another process take any of this one's sessions at once, as behind a balancer with no affinity.
+    /// The earlier writer is fenced, so a log still never forks.
+    pub fn without_leases(self) -> Self {
+        Self { lease: Duration::ZERO, ..self }
+    }
+
     /// How long a call waits for the database: 20 seconds by default, and kept between 100 ms and a day.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: timeout.clamp(SHORTEST, LONGEST), ..self }

@@ -1,0 +1,62 @@
+//! `foldlog serve`.
+
+use std::io::{self, IsTerminal};
+
+use anyhow::Result;
+use tracing_subscriber::EnvFilter;
+
+use super::{
+    Listener, Proxy, admin,
+    args::Options,
+    identity::Tenancy,
+    upstream::{Mount, Upstreams},
+};
+use crate::terminal;
+
+const ADDRESS: &str = "127.0.0.1:8787";
+
+pub async fn serve(options: Options) -> Result<()> {
+    let filter = EnvFilter::try_from_env("FOLDLOG_LOG").unwrap_or_else(|_| EnvFilter::new("warn"));
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .init();
+    // Each stream takes two descriptors, and the usual soft limit is 1,024.
+    #[cfg(unix)]
+    {
+        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    }
+
+    let upstreams = match options.upstream().map_err(anyhow::Error::msg)? {
+        Some(base) => Upstreams::Mounted(vec![Mount { path: String::new(), base }]),
+        None => Upstreams::Vendors,
+    };
+    let tenancy = options.tenant_header.clone().map_or(Tenancy::Credential, Tenancy::Header);
+    let stop = stop_signal()?;
+    let listener = Listener::bind(options.listen.as_deref().unwrap_or(ADDRESS)).await?;
+    let routes = admin::routes(listener.address.ip())?;
+    let proxy = Proxy::start(&options, upstreams, tenancy).await?;
+    terminal::aside(format!("foldlog: listening on http://{}", listener.address));
+    proxy.serve(listener, routes, stop).await
+}
+
+#[cfg(unix)]
+fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    Ok(async { drop(tokio::signal::ctrl_c().await) })
+}

@@ -1,0 +1,38 @@
+//! Windows by model, and the room that is kept for a reply.
+
+use super::tuning::{PROMPT_PER_MARGIN, WINDOW_PER_KEPT_CAP, WINDOW_PER_LOWERED_CAP};
+
+/// The smallest limit on input in each family, by a part of the model's name. The first that fits counts.
+const WINDOWS: [(&str, u64); 9] = [
+    ("claude", 200_000),
+    ("gemini", 1_048_576),
+    ("gpt-4.1", 1_047_576),
+    ("gpt-4o", 128_000),
+    ("gpt-5-chat", 128_000),
+    ("gpt-5", 272_000),
+    // It takes more, at twice the price.
+    ("gpt-6", 272_000),
+    ("deepseek", 128_000),
+    ("kimi", 128_000),
+];
+
+/// The window of any other model is learnt from its first refusal.
+pub fn of_model(model: &str) -> Option<u64> {
+    let model = model.to_ascii_lowercase();
+    WINDOWS.iter().find(|(name, _)| model.contains(name)).map(|(_, window)| *window)
+}
+
+/// The room to keep for a reply, given the client's cap.
+pub fn room(cap: Option<u64>, window: Option<u64>) -> Option<u64> {
+    match (cap, window) {
+        (Some(cap), Some(window)) if cap > window / WINDOW_PER_KEPT_CAP => {
+            Some((window / WINDOW_PER_LOWERED_CAP).max(1))
+        }
+        _ => cap,
+    }
+}
+
+/// Whether a prompt of this size leaves room for the client's own cap.
+pub fn fits(prompt: u64, cap: u64, window: Option<u64>) -> bool {
+    window.is_none_or(|window| (prompt + prompt / PROMPT_PER_MARGIN).saturating_add(cap) <= window)
+}

@@ -1,0 +1,246 @@
+//! An upstream that speaks all four forms, gives the replies that it is told to, and refuses what a provider would.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex},
+};
+
+use axum::{
+    Json, Router,
+    body::Bytes,
+    extract::{DefaultBodyLimit, State},
+    http::{HeaderMap, StatusCode, Uri},
+    response::{IntoResponse, Response},
+};
+use foldlog::{Api, Transcript};
+use serde_json::{Value, json};
+
+pub const BYTES_PER_TOKEN: usize = 4;
+
+#[derive(Clone)]
+pub struct Seen {
+    pub uri: String,
+    pub headers: HeaderMap,
+    pub body: String,
+}
+
+impl Seen {
+    pub fn is_summary(&self) -> bool {
+        self.headers.contains_key("x-foldlog-purpose")
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.body).unwrap()
+    }
+}
+
+enum Move {
+    /// A text, and calls of these tools.
+    Say(String, Vec<&'static str>),
+    Raw(Response),
+}
+
+#[derive(Default)]
+struct Script {
+    moves: VecDeque<Move>,
+    seen: Vec<Seen>,
+    window: Option<usize>,
+}
+
+#[derive(Clone)]
+pub struct Model {
+    pub url: String,
+    script: Arc<Mutex<Script>>,
+}
+
+impl Model {
+    pub async fn start() -> Self {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let model = Self { url: format!("http://{}", listener.local_addr().unwrap()), script: Arc::default() };
+        let routes = Router::new().fallback(answer).layer(DefaultBodyLimit::disable()).with_state(model.clone());
+        tokio::spawn(async { axum::serve(listener, routes).await });
+        model
+    }
+
+    /// Queues a reply. With none queued, it calls `read`.
+    pub fn say(&self, text: &str, calls: &[&'static str]) {
+        self.script.lock().unwrap().moves.push_back(Move::Say(text.into(), calls.into()));
+    }
+
+    pub fn respond(&self, response: impl IntoResponse) {
+        self.script.lock().unwrap().moves.push_back(Move::Raw(response.into_response()));
+    }
+
+    pub fn set_window(&self, tokens: usize) {
+        self.script.lock().unwrap().window = Some(tokens);
+    }
+
+    pub fn seen(&self) -> Vec<Seen> {
+        self.script.lock().unwrap().seen.clone()
+    }
+
+    pub fn last(&self) -> Seen {
+        self.seen().into_iter().rfind(|seen| !seen.is_summary()).unwrap()
+    }
+}
+
+async fn answer(State(model): State<Model>, uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
+    let seen = Seen { uri: uri.to_string(), headers, body: String::from_utf8_lossy(&body).into() };
+    let mut script = model.script.lock().unwrap();
+    script.seen.push(seen.clone());
+    let number = script.seen.len();
+    let api = match uri.path().rsplit('/').next().unwrap() {
+        "completions" => Api::OpenAi,
+        "messages" => Api::Anthropic,
+        "responses" => Api::Responses,
+        _ => Api::Gemini,
+    };
+    let tokens = body.len() / BYTES_PER_TOKEN;
+    let streams = seen.body.contains(r#""stream":true"#) || uri.path().contains(":stream");
+    if let Some(window) = script.window.filter(|window| tokens > *window) {
+        return overflow(api, streams, tokens, window);
+    }
+    let next =
+        if seen.is_summary() { Some(Move::Say("Files were read.".into(), vec![])) } else { script.moves.pop_front() };
+    let (text, calls) = match next {
+        Some(Move::Raw(response)) => return response,
+        Some(Move::Say(text, calls)) => (text, calls),
+        None => (format!("Reply {number}."), vec!["read"]),
+    };
+    if !is_paired(&body) {
+        return (StatusCode::BAD_REQUEST, "a call and its result are not paired").into_response();
+    }
+    let reply = Draft { number, text, calls, tokens };
+    let (whole, events) = match api {
+        Api::OpenAi => reply.chat(),
+        Api::Anthropic => reply.anthropic(),
+        Api::Responses => reply.responses(),
+        _ => reply.gemini(),
+    };
+    if streams { event_stream(&events) } else { Json(whole).into_response() }
+}
+
+fn is_paired(body: &[u8]) -> bool {
+    let mut open = 0;
+    for entry in Transcript::parse(body).unwrap().entries() {
+        let answers = entry.message.answers().count();
+        if answers > open || (answers == 0 && open > 0) {
+            return false;
+        }
+        open = open - answers + entry.message.calls().len();
+    }
+    open == 0
+}
+
+fn overflow(api: Api, streams: bool, tokens: usize, window: usize) -> Response {
+    if api == Api::Responses && streams {
+        let error = json!({ "code": "context_length_exceeded", "message": "Your input exceeds the context window of this model." });
+        return event_stream(&[
+            json!({ "type": "response.created", "sequence_number": 0, "response": { "id": "failed" } }),
+            json!({ "type": "response.failed", "sequence_number": 1, "response": { "status": "failed", "error": error } }),
+        ]);
+    }
+    let message = format!("prompt is too long: {tokens} tokens > {window} maximum");
+    (StatusCode::BAD_REQUEST, Json(json!({ "error": { "message": message } }))).into_response()
+}
+
+fn event_stream(events: &[Value]) -> Response {
+    let write = |event: &Value| match event["type"].as_str() {
+        Some(name) => format!("event: {name}\ndata: {event}\n\n"),
+        None => format!("data: {event}\r\n\r\n"),
+    };
+    ([("content-type", "text/event-stream")], events.iter().map(write).collect::<String>()).into_response()
+}
+
+/// Each form gives it as a whole body, and as events.
+struct Draft {
+    number: usize,
+    text: String,
+    calls: Vec<&'static str>,
+    tokens: usize,
+}
+
+impl Draft {
+    /// The id, name and arguments of each call.
+    fn calls(&self) -> impl Iterator<Item = (String, &str, Value)> {
+        self.calls.iter().enumerate().map(|(index, name)| {
+            let arguments = match *name {
+                "recall_search" => json!({ "query": "needle" }),
+                _ => json!({ "path": format!("file{}", self.number) }),
+            };
+            (format!("call_{}_{index}", self.number), *name, arguments)
+        })
+    }
+
+    fn chat(&self) -> (Value, Vec<Value>) {
+        let finish = if self.calls.is_empty() { "stop" } else { "tool_calls" };
+        let usage = json!({ "prompt_tokens": self.tokens, "completion_tokens": 9 });
+        let chunk =
+            |delta: Value| json!({ "id": format!("c{}", self.number), "choices": [{ "index": 0, "delta": delta }] });
+        let mut message = json!({ "role": "assistant", "content": self.text });
+        let mut events = vec![chunk(message.clone())];
+        let mut calls = Vec::new();
+        for (index, (id, name, arguments)) in self.calls().enumerate() {
+            let arguments = arguments.to_string();
+            let start = json!({ "index": index, "id": id, "type": "function", "function": { "name": name } });
+            events.push(chunk(json!({ "tool_calls": [start] })));
+            events.push(chunk(json!({ "tool_calls": [{ "index": index, "function": { "arguments": arguments } }] })));
+            calls.push(json!({ "id": id, "type": "function", "function": { "name": name, "arguments": arguments } }));
+            message["tool_calls"] = json!(calls);
+        }
+        events.push(json!({ "choices": [{ "index": 0, "delta": {}, "finish_reason": finish }] }));
+        events.push(json!({ "choices": [], "usage": usage }));
+        (json!({ "choices": [{ "message": message, "finish_reason": finish }], "usage": usage }), events)
+    }
+
+    fn anthropic(&self) -> (Value, Vec<Value>) {
+        let stop = if self.calls.is_empty() { "end_turn" } else { "tool_use" };
+        let usage = json!({ "input_tokens": self.tokens, "output_tokens": 9 });
+        let mut content = vec![json!({ "type": "text", "text": self.text })];
+        content.extend(
+            self.calls().map(|(id, name, input)| json!({ "type": "tool_use", "id": id, "name": name, "input": input })),
+        );
+        let mut events = vec![json!({ "type": "message_start", "message": { "content": [], "usage": usage } })];
+        for (index, block) in content.iter().enumerate() {
+            events.push(json!({ "type": "content_block_start", "index": index, "content_block": block }));
+            events.push(json!({ "type": "content_block_stop", "index": index }));
+        }
+        events.push(
+            json!({ "type": "message_delta", "delta": { "stop_reason": stop }, "usage": { "output_tokens": 9 } }),
+        );
+        events.push(json!({ "type": "message_stop" }));
+        (json!({ "content": content, "stop_reason": stop, "usage": usage }), events)
+    }
+
+    fn responses(&self) -> (Value, Vec<Value>) {
+        let text = json!([{ "type": "output_text", "text": self.text }]);
+        let mut output = vec![json!({ "type": "message", "role": "assistant", "content": text })];
+        output.extend(self.calls().map(|(id, name, arguments)| {
+            json!({ "type": "function_call", "call_id": id, "name": name, "arguments": arguments.to_string() })
+        }));
+        let whole = json!({ "status": "completed", "output": output, "usage": { "input_tokens": self.tokens, "output_tokens": 9 } });
+        let mut events = vec![json!({ "type": "response.created", "response": { "output": [] } })];
+        for (index, item) in output.iter().enumerate() {
+            events.push(json!({ "type": "response.output_item.added", "output_index": index, "item": item }));
+            events.push(json!({ "type": "response.output_item.done", "output_index": index, "item": item }));
+        }
+        events.push(json!({ "type": "response.completed", "response": whole }));
+        events.iter_mut().enumerate().for_each(|(index, event)| event["sequence_number"] = index.into());
+        (whole, events)
+    }
+
+    fn gemini(&self) -> (Value, Vec<Value>) {
+        let mut parts = vec![json!({ "text": self.text })];
+        parts.extend(self.calls().map(|(_, name, args)| json!({ "functionCall": { "name": name, "args": args } })));
+        let chunk = |parts: &[Value]| {
+            let usage = json!({ "promptTokenCount": self.tokens, "candidatesTokenCount": 9 });
+            json!({ "candidates": [{ "content": { "role": "model", "parts": parts } }], "usageMetadata": usage })
+        };
+        let mut whole = chunk(&parts);
+        let mut events: Vec<_> = parts.chunks(1).map(chunk).collect();
+        for last in [&mut whole, events.last_mut().unwrap()] {
+            last["candidates"][0]["finishReason"] = "STOP".into();
+        }
+        (whole, events)
+    }
+}
