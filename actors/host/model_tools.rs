@@ -55,6 +55,7 @@ pub(super) async fn screen(session: &Session, call: &ToolCall) -> Result<Option<
 }
 
 async fn invoke(session: &Session, engine: Engine, invocation: Invocation) -> Result<Told, Error> {
+    let makes_room = engine.is_automatic() && engine.behaviour().promises_fit;
     match invocation {
         Invocation::ContextStatus => Ok(Ok(answers::status(&engine.meter().status()).into())),
         Invocation::CompactNow => {
@@ -68,11 +69,11 @@ async fn invoke(session: &Session, engine: Engine, invocation: Invocation) -> Re
             let search = ModelSearch::new(&arguments)?;
             let found =
                 store::visit(session.admitted()?.store(), session.id(), arguments.from.unwrap_or(0), search).await?;
-            blocking(move || Ok(answers::found(engine.cx(), &found).into())).await
+            blocking(move || Ok(answers::found(engine.cx(), makes_room, &found).into())).await
         }
         Invocation::Read(ReadArguments { seq, offset }) => {
             let (_, message) = session.original(seq).await?;
-            blocking(move || answers::page(engine.cx(), seq, message, offset.unwrap_or(0))).await
+            blocking(move || answers::page(engine.cx(), makes_room, seq, message, offset.unwrap_or(0))).await
         }
     }
 }

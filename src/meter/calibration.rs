@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    limits::Limits,
+    limits::{Limits, guess_lifetime},
     unseen::{Unseen, hiding_places},
 };
 use crate::{
@@ -235,7 +235,7 @@ impl Calibration {
     fn age_guess(&mut self) {
         let Some(guess) = &mut self.guess else { return };
         guess.replies += 1;
-        if guess.replies >= GUESS_REPLIES << self.expired_guesses.min(GUESS_DOUBLINGS) {
+        if guess.replies >= guess_lifetime(self.expired_guesses) {
             self.guess = None;
             self.expired_guesses = self.expired_guesses.saturating_add(1);
         }

@@ -51,7 +51,7 @@ impl Limits {
 
     /// A guess may have come from a passing fault, so it expires as a guess at the window does.
     pub(super) fn note_reply(&mut self) {
-        let lifetime = GUESS_REPLIES << self.expired_guesses.min(GUESS_DOUBLINGS);
+        let lifetime = guess_lifetime(self.expired_guesses);
         self.guessed.values_mut().for_each(|guess| guess.replies += 1);
         let before = self.guessed.len();
         self.guessed.retain(|_, guess| guess.replies < lifetime);
@@ -80,6 +80,11 @@ impl Limits {
         self.refused_calls = 0;
         self.thinking_refusals = 0;
     }
+}
+
+/// How many replies a guess lasts, after this many have run out.
+pub(super) fn guess_lifetime(expired_guesses: u32) -> u32 {
+    GUESS_REPLIES * GUESS_GROWTH.pow(expired_guesses.min(MOST_GUESS_GROWTHS))
 }
 
 /// How much of a limit the header and the messages may take.

@@ -36,8 +36,10 @@ pub(crate) mod meter {
     pub(crate) const LATEST_THRESHOLD: Share = Share(9, 10);
     /// How many replies a first guess at the window lasts. Testing it again costs one refusal.
     pub(crate) const GUESS_REPLIES: u32 = 8;
-    /// Each later guess lasts twice as long, up to this many doublings.
-    pub(crate) const GUESS_DOUBLINGS: u32 = 10;
+    /// Each later guess lasts this many times as long, since a fault that comes back is seldom a passing one...
+    pub(crate) const GUESS_GROWTH: u32 = 8;
+    /// ...up to this many times over.
+    pub(crate) const MOST_GUESS_GROWTHS: u32 = 3;
     /// A count that was inferred from a refusal loses one part in this many of its excess with each
     /// turn, so that a passing fault does not cramp a session for ever.
     pub(crate) const RECOUNT_DECAY_PARTS: u64 = 20;
@@ -276,6 +278,10 @@ pub(crate) mod recall {
     pub(crate) const FRAME: Estimate = Estimate(48);
     /// The answers of one step together take at most this share of the room that is left.
     pub(crate) const ROOM: Share = Share(1, 2);
+    /// The room that is taken to be left in a full window, if the next step will make it: enough for a page...
+    pub(crate) const ROOM_TO_MAKE: Estimate = Estimate(2000);
+    /// ...but at most this share of what the conversation may take.
+    pub(crate) const SHARE_TO_MAKE: Share = Share(1, 4);
     /// The most messages that one search lists.
     pub(crate) const HITS: usize = 12;
     /// The most words of a query that are looked for one by one.

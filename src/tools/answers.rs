@@ -39,17 +39,23 @@ pub(crate) fn status(status: &Status) -> String {
 }
 
 /// How large a recall answer may be: its share of half the room left, among the calls still open.
-fn budget(cx: Context) -> Estimate {
+/// `makes_room` is whether the next step will shrink a request that does not fit.
+fn budget(cx: Context, makes_room: bool) -> Estimate {
     let Context { state, meter, .. } = cx;
     let Some(limit) = meter.limit() else { return MOST_ANSWER };
     let calls = state.surface.latest_reply().map_or(&[][..], |position| state.surface[position].message().call_ids());
     let open = calls.iter().filter(|id| state.surface.is_pending(id)).count().max(1) as u64;
-    (ROOM.of(meter.unscale(limit - meter.tokens())) / open).min(MOST_ANSWER) - FRAME
+    let mut room = meter.unscale(limit - meter.tokens());
+    // A request that only just fits is sent as it is, so calling again would find no more room.
+    if makes_room {
+        room = room.max(SHARE_TO_MAKE.of(cx.room_within(Some(limit))).min(ROOM_TO_MAKE));
+    }
+    (ROOM.of(room) / open).min(MOST_ANSWER) - FRAME
 }
 
 /// The hits, newest first.
-pub(crate) fn found(cx: Context, search: &ModelSearch) -> String {
-    let budget = budget(cx);
+pub(crate) fn found(cx: Context, makes_room: bool, search: &ModelSearch) -> String {
+    let budget = budget(cx, makes_room);
     let mut answer = String::new();
     let mut spent = Estimate::ZERO;
     let mut oldest_shown = None;
@@ -88,8 +94,8 @@ impl From<String> for Answer {
 }
 
 /// A line that says which part of the message follows, then that part exactly, then the media that it names.
-pub(crate) fn page(cx: Context, seq: Seq, message: Message, offset: usize) -> Result<Answer, String> {
-    let mut budget = budget(cx);
+pub(crate) fn page(cx: Context, makes_room: bool, seq: Seq, message: Message, offset: usize) -> Result<Answer, String> {
+    let mut budget = budget(cx, makes_room);
     let whole = message.to_plain_text();
     let Page { text: rest, total, .. } = Page::of(&whole, offset, budget.0 as usize * cut::MOST_BYTES_PER_TOKEN);
     if offset > total {

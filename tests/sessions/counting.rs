@@ -160,7 +160,7 @@ async fn an_overflow_that_was_a_passing_fault_is_forgotten() {
 
     // The retry is accepted, and the guess runs out. It lasts longer when it has to be made again.
     let turn = rig.turn("Go on.").await;
-    for replies in [8, 16] {
+    for replies in [8, 64] {
         rig.step(&turn).await;
         assert!(turn.request_error(&refusal).await.unwrap().retry);
         for _ in 0..replies {

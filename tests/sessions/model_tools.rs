@@ -237,6 +237,19 @@ async fn recall_cannot_cause_an_overflow() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn recall_is_answered_in_a_window_that_is_full() {
+    let mut rig = Setup::sized(Api::OpenAi, 8000).start().await;
+    rig.chat("The needle is in the barn.", "Noted.").await;
+    let turn = rig.turn(words(8000)).await;
+    let call = calling(rig.api, &[("a", "recall_search", json!({ "query": "needle" }))]);
+    turn.append(call.clone()).await.unwrap();
+    let answer = turn.dispatch(&call.calls()[0]).await.unwrap().unwrap();
+    assert!(answer.json().contains("in the barn"), "{}", answer.json());
+    turn.append(answer).await.unwrap();
+    assert!(rig.step(&turn).await.contains("offset"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn wrong_arguments_get_an_error_that_the_model_can_act_on() {
     let rig = Setup::new(Api::Anthropic).start().await;
     let turn = rig.turn("Hello.").await;
