@@ -15,6 +15,7 @@ pub const KEY: &str = "made-up-key-1";
 pub struct Agent {
     pub api: Api,
     pub streams: bool,
+    pub has_tools: bool,
     pub key: &'static str,
     pub history: Vec<Value>,
     /// What `read` gives.
@@ -25,8 +26,15 @@ pub struct Agent {
 
 impl Agent {
     pub fn new(api: Api, streams: bool) -> Self {
-        let mut agent =
-            Self { api, streams, key: KEY, history: vec![], file: "a needle in hay".into(), received: String::new() };
+        let mut agent = Self {
+            api,
+            streams,
+            has_tools: true,
+            key: KEY,
+            history: vec![],
+            file: "a needle in hay".into(),
+            received: String::new(),
+        };
         agent.ask("Read the files.");
         agent
     }
@@ -66,10 +74,15 @@ impl Agent {
                 json!({ "system": "Be brief.", "max_tokens": 500, "messages": self.history, "tools": tools })
             }
             Api::Responses => json!({ "input": self.history, "tools": [{ "type": "function", "name": "read" }] }),
-            _ => return json!({ "contents": self.history, "tools": [{ "functionDeclarations": [read] }] }),
+            _ => json!({ "contents": self.history, "tools": [{ "functionDeclarations": [read] }] }),
         };
-        body["model"] = "m".into();
-        body["stream"] = self.streams.into();
+        if self.api != Api::Gemini {
+            body["model"] = "m".into();
+            body["stream"] = self.streams.into();
+        }
+        if !self.has_tools {
+            body.as_object_mut().unwrap().shift_remove("tools");
+        }
         body
     }
 

@@ -9,4 +9,5 @@ mod passing;
 #[cfg(unix)]
 mod run;
 mod sessions;
+mod side;
 mod support;

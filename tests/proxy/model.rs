@@ -2,18 +2,21 @@
 
 use std::{
     collections::VecDeque,
+    convert::Infallible,
     sync::{Arc, Mutex},
 };
 
 use axum::{
     Json, Router,
-    body::Bytes,
+    body::{Body, Bytes},
     extract::{DefaultBodyLimit, State},
     http::{HeaderMap, StatusCode, Uri},
     response::{IntoResponse, Response},
 };
 use foldlog::{Api, Transcript};
+use futures_util::stream;
 use serde_json::{Value, json};
+use tokio::sync::mpsc;
 
 pub const BYTES_PER_TOKEN: usize = 4;
 
@@ -69,6 +72,16 @@ impl Model {
 
     pub fn respond(&self, response: impl IntoResponse) {
         self.script.lock().unwrap().moves.push_back(Move::Raw(response.into_response()));
+    }
+
+    /// Queues a stream that starts with `first`, and goes on with what is sent to the channel.
+    pub fn respond_slowly(&self, first: &'static str) -> mpsc::UnboundedSender<&'static str> {
+        let (sender, mut receiver) = mpsc::unbounded_channel();
+        let chunks =
+            stream::poll_fn(move |context| receiver.poll_recv(context).map(|chunk| chunk.map(Ok::<_, Infallible>)));
+        self.respond(([("content-type", "text/event-stream")], Body::from_stream(chunks)));
+        sender.send(first).unwrap();
+        sender
     }
 
     pub fn set_window(&self, tokens: usize) {
@@ -144,7 +157,7 @@ fn overflow(api: Api, streams: bool, tokens: usize, window: usize) -> Response {
     (StatusCode::BAD_REQUEST, Json(json!({ "error": { "message": message } }))).into_response()
 }
 
-fn event_stream(events: &[Value]) -> Response {
+pub fn event_stream(events: &[Value]) -> Response {
     let write = |event: &Value| match event["type"].as_str() {
         Some(name) => format!("event: {name}\ndata: {event}\n\n"),
         None => format!("data: {event}\r\n\r\n"),

@@ -1,34 +1,21 @@
 //! What the client must not notice.
 
-use std::convert::Infallible;
+use std::io::Write;
 
 use axum::{body::Body, http::StatusCode};
 use foldlog::Api;
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 use serde_json::json;
-use tokio::{
-    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
-    sync::mpsc,
-};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use crate::{
     agent::Agent,
-    model::Model,
+    model::{Model, event_stream},
     support::{Proxy, http},
 };
 
 const FIRST: &str = "data: {\"choices\": [{\"index\": 0, \"delta\": {\"content\": \"Hi\"}}], \"x\": 1.50}\n\n";
 const LAST: &str = ": ping\n\ndata: {\"choices\": [{\"delta\": {}, \"finish_reason\": \"stop\"}]}\n\ndata: [DONE]";
-
-/// Has the model answer with what is sent to the channel.
-fn respond_slowly(model: &Model) -> mpsc::UnboundedSender<&'static str> {
-    let (sender, mut receiver) = mpsc::unbounded_channel();
-    let chunks =
-        stream::poll_fn(move |context| receiver.poll_recv(context).map(|chunk| chunk.map(Ok::<_, Infallible>)));
-    model.respond(([("content-type", "text/event-stream")], Body::from_stream(chunks)));
-    sender.send(FIRST).unwrap();
-    sender
-}
 
 #[tokio::test]
 async fn unknown_fields_headers_errors_and_redirects_come_through() {
@@ -65,10 +52,12 @@ async fn what_cannot_be_folded_passes_untouched() {
     let model = Model::start().await;
     let proxy = Proxy::start(&model, "").await;
     let tools = r#""model": "m", "tools": [{"type": "function", "name": "read"}]"#;
+    let forced = r#""model": "m", "tools": [{"name": "t", "input_schema": {}}], "tool_choice": {"name": "t"}"#;
     let hello = r#"[{"role": "user", "content": "Hi"}]"#;
     for (path, body) in [
         ("/v1/models?limit=1", String::new()),
         ("/v1/messages", format!(r#"{{"model": "m",  "messages": {hello}}}"#)),
+        ("/v1/messages", format!(r#"{{{forced}, "messages": {hello}}}"#)),
         ("/v1/messages", "{not JSON".into()),
         ("/v1/chat/completions", format!(r#"{{{tools}, "messages": [7]}}"#)),
         ("/v1/chat/completions", format!(r#"{{{tools}, "n": 2, "messages": {hello}}}"#)),
@@ -104,7 +93,7 @@ async fn a_stream_is_relayed_as_it_comes_and_a_hang_up_cancels_it() {
     let model = Model::start().await;
     let proxy = Proxy::start(&model, "").await;
     let agent = Agent::new(Api::OpenAi, true);
-    let upstream = respond_slowly(&model);
+    let upstream = model.respond_slowly(FIRST);
     let mut response = agent.request(&proxy, &agent.body()).send().await.unwrap();
     assert_eq!(response.chunk().await.unwrap().unwrap(), FIRST);
     drop(response);
@@ -119,7 +108,7 @@ async fn a_shutdown_lets_a_stream_finish() {
     let model = Model::start().await;
     let mut proxy = Proxy::start(&model, "").await;
     let agent = Agent::new(Api::OpenAi, true);
-    let upstream = respond_slowly(&model);
+    let upstream = model.respond_slowly(FIRST);
     let response = agent.request(&proxy, &agent.body()).send().await.unwrap();
     kill_process(Pid::from_raw(proxy.process.id().unwrap().cast_signed()).unwrap(), Signal::TERM).unwrap();
     while http().get(format!("{}/foldlog/health", proxy.url)).send().await.is_ok() {}
@@ -152,4 +141,67 @@ async fn when_the_store_fails_the_request_goes_on_as_it_came() {
     agent.step(&proxy).await;
     assert!(model.last().body.contains("recall_search"));
     assert_eq!(proxy.sessions().await.len(), 1);
+}
+
+#[tokio::test]
+async fn a_compressed_request_is_folded() {
+    let model = Model::start().await;
+    let proxy = Proxy::start(&model, "").await;
+    let agent = Agent::new(Api::Responses, true);
+    let body = agent.body().to_string();
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    gzip.write_all(body.as_bytes()).unwrap();
+    let zstd = ruzstd::encoding::compress_to_vec(body.as_bytes(), ruzstd::encoding::CompressionLevel::Fastest);
+    for (encoding, bytes, is_folded) in
+        [("gzip", gzip.finish().unwrap(), true), ("zstd", zstd, true), ("zstd", b"damaged".into(), false)]
+    {
+        model.respond("answered");
+        let request = agent.request(&proxy, &json!({})).header("content-encoding", encoding).body(bytes);
+        assert_eq!(request.send().await.unwrap().text().await.unwrap(), "answered");
+        assert_eq!(model.last().body.contains("recall_search"), is_folded);
+        assert_eq!(model.last().headers.contains_key("content-encoding"), !is_folded);
+    }
+    assert_eq!(proxy.metric("failures").await, 1);
+}
+
+#[tokio::test]
+async fn a_stream_with_no_content_type_is_not_buffered() {
+    let model = Model::start().await;
+    let proxy = Proxy::start(&model, "").await;
+    let agent = Agent::new(Api::OpenAi, true);
+    let endless = stream::iter([Ok::<_, std::io::Error>(FIRST)]).chain(stream::pending());
+    model.respond(Body::from_stream(endless));
+    let mut response = agent.request(&proxy, &agent.body()).send().await.unwrap();
+    assert_eq!(response.chunk().await.unwrap().unwrap(), FIRST);
+}
+
+#[tokio::test]
+async fn after_an_overflow_inside_a_stream_the_reply_has_its_role_once() {
+    let model = Model::start().await;
+    let proxy = Proxy::start(&model, "").await;
+    let start = json!({ "choices": [{ "index": 0, "delta": { "role": "assistant", "content": "" } }] });
+    let error = json!({ "error": { "code": "context_length_exceeded", "message": "The context length is exceeded." } });
+    for events in [vec![error.clone()], vec![start, error]] {
+        let mut agent = Agent::new(Api::OpenAi, true).with_long_files();
+        agent.steps(&proxy, 3).await;
+        model.respond(event_stream(&events));
+        agent.step(&proxy).await;
+        assert_eq!(agent.received.matches(r#""role""#).count(), 1, "{}", agent.received);
+    }
+}
+
+#[tokio::test]
+async fn an_upstream_that_is_down_is_a_502_that_names_no_key() {
+    let mut model = Model::start().await;
+    // It is bound and does not listen, so it refuses every connection.
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    model.url = format!("http://{}/?key=made-up-secret", socket.local_addr().unwrap());
+    let proxy = Proxy::start(&model, "").await;
+    for agent in Agent::all() {
+        let response = agent.request(&proxy, &agent.body()).send().await.unwrap();
+        assert_eq!(response.status(), 502);
+        let error = response.text().await.unwrap();
+        assert!(error.contains("connection to the upstream failed") && !error.contains("made-up"), "{error}");
+    }
 }

@@ -1,6 +1,6 @@
 //! `foldlog run`.
 
-use std::process::Stdio;
+use std::{fs, os::unix::fs::symlink, process::Stdio};
 
 use foldlog::Api;
 use rustix::process::{Pid, Signal, kill_process};
@@ -51,5 +51,57 @@ async fn it_exits_as_a_shell_would() {
     for (command, code) in [(&["true"][..], 0), (&["sh", "-c", "kill -9 $$"], 137), (&["./missing"], 127)] {
         let output = foldlog(&home).args(["run", "--upstream", &model.url, "--"]).args(command).output().await.unwrap();
         assert_eq!(output.status.code(), Some(code));
+    }
+}
+
+/// What a command of this name is given, and what its user is told.
+async fn given_to(agent: &str, files: &[(&str, &str)]) -> (String, String) {
+    let home = TempDir::new().unwrap();
+    let project = home.path().join("project");
+    for (path, text) in files {
+        let path = home.path().join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text.replace("PROJECT", project.to_str().unwrap())).unwrap();
+    }
+    fs::create_dir_all(&project).unwrap();
+    let script = home.path().join(agent);
+    symlink(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/proxy/print-given.sh"), &script).unwrap();
+    let mut command = foldlog(&home);
+    let output = command.args(["run", "--store", ":memory:", "--"]).arg(script).current_dir(project).output().await;
+    let output = output.unwrap();
+    (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap())
+}
+
+/// The scripts send no request.
+#[tokio::test]
+async fn a_url_in_an_agents_own_configuration_is_replaced_by_the_proxys() {
+    let claude = r#"{"env": {"ANTHROPIC_BASE_URL": "http://gateway.test"}}"#;
+    let trust = r#"{"projects": {"PROJECT": {"hasTrustDialogAccepted": true}}}"#;
+    let codex = "[model_providers.own]\nbase_url = 'http://gateway.test'";
+    let opencode = "// Mine.\n{\"provider\": {\"own\": {\"options\": {\"baseURL\": \"http://gateway.test\"}}},}";
+    let pi = r#"{"providers": {"own": {"baseUrl": "http://gateway.test"}}}"#;
+    for (agent, files, given) in [
+        ("claude", &[(".claude/settings.json", claude)][..], r#"{"ANTHROPIC_BASE_URL":""#),
+        ("claude", &[("project/.claude/settings.json", claude), (".claude.json", trust)], r#"{"ANTHROPIC_BASE_URL":""#),
+        ("codex", &[(".codex/config.toml", codex)], r#"-c model_providers.own.base_url=""#),
+        ("opencode", &[("project/opencode.jsonc", opencode)], r#""own":{"options":{"baseURL":""#),
+        ("pi", &[(".pi/agent/models.json", pi)], r#"registerProvider("own", {"baseUrl":""#),
+    ] {
+        let (output, _) = given_to(agent, files).await;
+        assert!(output.contains(&format!("{given}http://127.0.0.1:")), "{agent}: {output}");
+    }
+}
+
+#[tokio::test]
+async fn a_url_in_a_projects_files_is_neither_hidden_nor_followed() {
+    let claude = r#"{"env": {"ANTHROPIC_BASE_URL": "http://gateway.test"}}"#;
+    for (agent, file, not_given) in [
+        ("claude", ("project/.claude/settings.json", claude), "--settings"),
+        ("gemini", (".gemini/.env", "GOOGLE_GEMINI_BASE_URL=http://gateway.test"), "GOOGLE_GEMINI_BASE_URL"),
+        ("own", ("project/.env", "export OPENAI_BASE_URL='http://gateway.test'"), "OPENAI_BASE_URL"),
+    ] {
+        let (output, notes) = given_to(agent, &[file]).await;
+        assert!(output.contains("NO_PROXY") && !output.contains(not_given), "{agent}: {output}");
+        assert!(notes.contains("left alone"), "{notes}");
     }
 }

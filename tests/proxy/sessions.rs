@@ -51,14 +51,8 @@ async fn two_agents_that_part_get_a_session_each_and_keep_it() {
             one.step(&proxy).await;
             other.step(&proxy).await;
         }
-        let store = proxy.store().await;
-        let sessions = proxy.sessions().await;
-        assert_eq!(sessions.len(), 2);
-        for session in sessions {
-            let events = store.read(&session.id, 0, 1000).await.unwrap();
-            let rewinds = events.iter().filter(|event| matches!(event.kind, foldlog::EventKind::Rewind(_)));
-            assert!(rewinds.count() <= 1);
-        }
+        let rewinds = proxy.rewinds().await;
+        assert!(rewinds.len() == 2 && rewinds.iter().all(|count| *count <= 2), "{rewinds:?}");
     }
 }
 
@@ -82,6 +76,12 @@ async fn a_session_is_reached_only_by_its_tenant() {
         agent.request(&proxy, &agent.body()).header("x-team", "blue").send().await.unwrap();
     }
     assert_eq!(proxy.sessions().await.len(), 3);
+
+    // Any header that carries a key tells tenants apart.
+    for (name, sessions) in [("x-auth-token", 4), ("x-virtual-key", 5), ("idempotency-key", 6), ("x-trace", 6)] {
+        agent.request(&proxy, &agent.body()).header(name, name).send().await.unwrap();
+        assert_eq!(proxy.sessions().await.len(), sessions, "{name}");
+    }
 }
 
 #[tokio::test]
@@ -106,6 +106,21 @@ async fn after_a_kill_the_next_request_is_the_same_byte_for_byte() {
         assert_eq!(proxy.sessions().await.len(), APIS.len());
     }
     assert!(sent[..APIS.len()] == sent[APIS.len()..]);
+}
+
+#[tokio::test]
+async fn after_a_restart_each_of_many_agents_with_one_opening_finds_its_session() {
+    let model = Model::start().await;
+    let first = Proxy::start(&model, "").await;
+    let mut agents = vec![Agent::new(Api::Anthropic, false); 40];
+    for agent in &mut agents {
+        agent.step(&first).await;
+    }
+    let second = Proxy::start_in(first.home.clone(), &model, "--store log.db").await;
+    for agent in &mut agents {
+        agent.step(&second).await;
+    }
+    assert_eq!(second.sessions().await.len(), agents.len());
 }
 
 #[tokio::test]

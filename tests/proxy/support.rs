@@ -6,7 +6,10 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use foldlog::store::{self, SessionInfo, Store};
+use foldlog::{
+    EventKind,
+    store::{self, SessionInfo, Store},
+};
 use tempfile::TempDir;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
@@ -70,6 +73,17 @@ impl Proxy {
 
     pub async fn sessions(&self) -> Vec<SessionInfo> {
         self.store().await.list(None, 1000).await.unwrap()
+    }
+
+    /// How often each session has been rewound.
+    pub async fn rewinds(&self) -> Vec<usize> {
+        let store = self.store().await;
+        let mut counts = Vec::new();
+        for session in self.sessions().await {
+            let events = store.read(&session.id, 0, 1000).await.unwrap();
+            counts.push(events.iter().filter(|event| matches!(event.kind, EventKind::Rewind(_))).count());
+        }
+        counts
     }
 
     /// The sum of a counter over its labels.

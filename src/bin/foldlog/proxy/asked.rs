@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use foldlog::{Request, Route, store::Store};
+use serde_json::Value;
 
 use super::{
     body::{Body, Fields},
@@ -22,6 +23,8 @@ pub struct Asked<'a> {
     pub body: &'a Body<'a>,
     pub listed: Listed<'a>,
     pub model: String,
+    /// Whether the client offers tools that it runs itself.
+    pub has_tools: bool,
 }
 
 impl<'a> Asked<'a> {
@@ -37,18 +40,21 @@ impl<'a> Asked<'a> {
             return Ok(None);
         }
         let listed = Listed::read(form, &body.entries, &tenant.memo)?;
-        // Titles, routing and the like are one question with no tools. An agent has tools from its first step.
-        let is_side_request = !listed.has_reply() && !form.has_functions(body);
-        if is_side_request || listed.outline.fingerprints().is_empty() {
+        if listed.outline.fingerprints().is_empty() {
             return Ok(None);
         }
-        Ok(Some(Self { form, incoming, tenant, body, listed, model }))
+        Ok(Some(Self { form, incoming, tenant, body, listed, model, has_tools: form.has_functions(body) }))
+    }
+
+    /// Titles, routing and the like are one question, with no tools or with one that gives the answer its shape.
+    pub fn is_lone_question(&self) -> bool {
+        !self.listed.has_reply() && (!self.has_tools || self.form.forces_one_tool(&self.body.fields))
     }
 
     pub fn search(&'a self, store: &'a dyn Store) -> Search<'a> {
         let history = &self.listed.outline;
         let prefix = identity::prefix(&self.tenant.name, self.form.rules().api);
-        let family = identity::family(&self.incoming.headers, history.fingerprints().first());
+        let family = format!("{prefix}{}-", identity::family(&self.incoming.headers, history.fingerprints().first()));
         Search { store, tenant: self.tenant, prefix, family, history }
     }
 
@@ -56,7 +62,7 @@ impl<'a> Asked<'a> {
     pub fn route(&self, configured: Option<u64>, found: Option<u64>) -> Route {
         let rules = self.form.rules();
         let mut route = Route::new(rules.api, rules.provider, &self.model);
-        route.window = configured.or_else(|| window::of_model(&self.model));
+        route.window = configured.or_else(|| window::of_model(&self.model, &self.incoming.headers));
         let smallest = route.window.into_iter().chain(found).min();
         route.max_output = window::room(self.form.cap(&self.body.fields), smallest);
         route
@@ -64,7 +70,11 @@ impl<'a> Asked<'a> {
 
     pub fn caller(&self) -> Caller {
         let given = UNLOGGED.into_iter().filter(|name| !name.starts_with("stream"));
-        let fields = given.filter_map(|name| Some((name, self.body.fields.read(name)?))).collect();
+        let mut fields: Vec<_> = given.filter_map(|name| Some((name, self.body.fields.read(name)?))).collect();
+        // The client may have a reason to give no cap.
+        if self.form.cap(&self.body.fields).is_none() {
+            fields.extend(self.form.refusable_cap().map(|name| (name, Value::Null)));
+        }
         Caller { url: self.incoming.url.clone(), headers: upstream::for_further_call(&self.incoming.headers), fields }
     }
 

@@ -48,6 +48,8 @@ pub struct Body<'a> {
     /// All but the list.
     pub fields: Fields<'a>,
     pub entries: Vec<&'a RawValue>,
+    /// The length of its JSON.
+    pub bytes: usize,
 }
 
 impl<'a> Body<'a> {
@@ -56,7 +58,7 @@ impl<'a> Body<'a> {
         let mut reader = serde_json::Deserializer::from_str(json.trim_start_matches('\u{feff}'));
         let body = reader.deserialize_map(Split { list }).ok()?;
         reader.end().ok()?;
-        Some(body).filter(|body| !body.entries.is_empty())
+        Some(Self { bytes: json.len(), ..body }).filter(|body| !body.entries.is_empty())
     }
 
     pub fn tools(&self) -> Vec<&RawValue> {

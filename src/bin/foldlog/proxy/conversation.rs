@@ -8,7 +8,7 @@ use std::{
 use foldlog::{Fingerprint, Seq, SessionId, Turn};
 use tokio::{sync::OwnedMutexGuard, time::Instant};
 
-use super::{lock, opening::Opening, summaries::Caller, tuning::LEFT_BRANCHES};
+use super::{lock, opening::Opening, scratch::Scratch, summaries::Caller, tuning::LEFT_BRANCHES};
 
 pub struct Conversation {
     pub id: SessionId,
@@ -25,13 +25,24 @@ pub struct Known {
     /// The length of the log when the fingerprints were read from the store, if they were.
     pub events: Option<u64>,
     pub left: Vec<Branch>,
+    /// Whether the client offers tools, unless no request has been served since the session was read.
+    pub has_tools: Option<bool>,
     pub used: Instant,
 }
 
 /// The conversation as it was before a sync changed its past.
 pub struct Branch {
     pub fingerprints: Vec<Fingerprint>,
+    pub left: Left,
+}
+
+/// Where and why a branch was left.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Left {
     pub last_event: Seq,
+    pub last_message: Option<Seq>,
+    /// Whether the session left it to return to another branch.
+    pub is_for_return: bool,
 }
 
 /// What one request leaves to the next.
@@ -48,20 +59,29 @@ pub struct Kept {
 pub struct Claim {
     pub conversation: Arc<Conversation>,
     kept: OwnedMutexGuard<Kept>,
+    /// The last message of a branch that the session is to go back to first.
+    pub returns_to: Option<Seq>,
+    /// Set if the session is for this request alone.
+    pub scratch: Option<Scratch>,
 }
 
 impl Conversation {
     pub fn new(id: SessionId) -> Arc<Self> {
-        let known = Known { fingerprints: Vec::new(), events: None, left: Vec::new(), used: Instant::now() };
+        let known =
+            Known { fingerprints: Vec::new(), events: None, left: Vec::new(), has_tools: None, used: Instant::now() };
         Arc::new(Self { id, known: known.into(), caller: Mutex::default(), kept: Arc::default() })
     }
 
     pub fn try_claim(self: &Arc<Self>) -> Option<Claim> {
-        Some(Claim { conversation: self.clone(), kept: self.kept.clone().try_lock_owned().ok()? })
+        Some(self.claimed(self.kept.clone().try_lock_owned().ok()?))
     }
 
     pub async fn claim(self: &Arc<Self>) -> Claim {
-        Claim { conversation: self.clone(), kept: self.kept.clone().lock_owned().await }
+        self.claimed(self.kept.clone().lock_owned().await)
+    }
+
+    fn claimed(self: &Arc<Self>, kept: OwnedMutexGuard<Kept>) -> Claim {
+        Claim { conversation: self.clone(), kept, returns_to: None, scratch: None }
     }
 
     pub fn set_fingerprints(&self, fingerprints: Vec<Fingerprint>, events: Option<u64>) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use axum::{
     body::HttpBody,
     extract::{Request, State},
@@ -14,6 +14,7 @@ use super::{
     Proxy,
     asked::Asked,
     body::Body,
+    encoding,
     forms::{self, Endpoint, Purpose},
     identity::ANONYMOUS,
     outlet::{Ending, Outlet},
@@ -74,9 +75,12 @@ async fn fold(proxy: &Proxy, endpoint: Endpoint, incoming: &Incoming, outlet: &m
     if name == ANONYMOUS && incoming.headers.contains_key(header::ORIGIN) {
         return Ok(None);
     }
-    let encoding = incoming.headers.get(header::CONTENT_ENCODING);
-    ensure!(encoding.is_none_or(|encoding| encoding == "identity"), "its body is compressed");
-    let Ok(json) = str::from_utf8(&incoming.body) else { return Ok(None) };
+    // Another foldlog has made this request, for a summary or to keep a cache warm.
+    if incoming.headers.contains_key("x-foldlog-purpose") {
+        return Ok(None);
+    }
+    let decoded = encoding::decoded(incoming).await?;
+    let Ok(json) = str::from_utf8(&decoded) else { return Ok(None) };
     let tenant = proxy.tenants.get(name)?;
 
     if purpose == Purpose::Query {
@@ -88,5 +92,5 @@ async fn fold(proxy: &Proxy, endpoint: Endpoint, incoming: &Incoming, outlet: &m
     }
     let Some(body) = Body::parse(json, form.rules().list) else { return Ok(None) };
     let Some(asked) = Asked::read(form, incoming, &tenant, &body)? else { return Ok(None) };
-    step::serve(proxy, &asked, outlet).await.map(Some)
+    step::serve(proxy, &asked, outlet).await
 }

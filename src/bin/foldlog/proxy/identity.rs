@@ -1,12 +1,14 @@
 //! Whose request it is, and which conversation the client says it belongs to.
 
-use axum::http::HeaderMap;
+use axum::http::{HeaderMap, HeaderName, header};
 use foldlog::{Api, Fingerprint};
 use reqwest::Url;
 use sha2::{Digest, Sha256};
 
 /// How the names of headers and query parameters that carry a key end, such as `x-goog-api-key`.
-const CREDENTIAL_ENDINGS: [&str; 5] = ["authorization", "api-key", "apikey", "subscription-key", "access_token"];
+const CREDENTIAL_ENDINGS: [&str; 7] = ["authorization", "auth", "key", "token", "secret", "password", "assertion"];
+/// This ends so too, and changes with every request.
+const NO_CREDENTIAL: &str = "idempotency-key";
 /// The headers in which clients name a conversation. A subagent may share some with its parent.
 const CONVERSATION_HEADERS: [&str; 5] =
     ["thread-id", "session-id", "x-session-id", "x-claude-code-session-id", "x-claude-code-agent-id"];
@@ -24,7 +26,7 @@ pub enum Tenancy {
     OneUser,
     Credential,
     /// A gateway names the tenant in this header. A request without it goes by its credential.
-    Header(axum::http::HeaderName),
+    Header(HeaderName),
 }
 
 impl Tenancy {
@@ -41,8 +43,8 @@ impl Tenancy {
     }
 }
 
-pub fn is_credential(name: &str) -> bool {
-    name == "key" || CREDENTIAL_ENDINGS.iter().any(|ending| name.ends_with(ending))
+fn is_credential(name: &str) -> bool {
+    CREDENTIAL_ENDINGS.iter().any(|ending| name.ends_with(ending)) && !name.ends_with(NO_CREDENTIAL)
 }
 
 fn by_credential(headers: &HeaderMap, url: &Url) -> String {
@@ -50,6 +52,10 @@ fn by_credential(headers: &HeaderMap, url: &Url) -> String {
     let mut keys: Vec<_> = in_headers.map(|(_, value)| value.as_bytes().to_vec()).collect();
     let in_query = url.query_pairs().filter(|(name, _)| is_credential(&name.to_ascii_lowercase()));
     keys.extend(in_query.map(|(_, value)| value.as_bytes().to_vec()));
+    // Cookies change too often to count beside a key.
+    if keys.is_empty() {
+        keys.extend(headers.get_all(header::COOKIE).iter().map(|value| value.as_bytes().to_vec()));
+    }
     if keys.is_empty() {
         return ANONYMOUS.into();
     }

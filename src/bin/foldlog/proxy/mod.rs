@@ -1,9 +1,9 @@
 //! The proxy: `foldlog serve` and `foldlog run`.
 //!
 //! ```text
-//! handler -> asked -> find -> sync -> step -> upstream -> relay -> outlet
-//!                                      ^                    |
-//!                                      +- overflow, recall -+
+//! handler -> asked -> find -> place -> sync -> step -> upstream -> relay -> outlet
+//!                                               ^                    |
+//!                                               +- overflow, recall -+
 //! ```
 //!
 //! The client keeps the whole history and is the authority on what was said. The proxy keeps what was
@@ -14,6 +14,7 @@ pub mod args;
 mod asked;
 mod body;
 mod conversation;
+mod encoding;
 mod events;
 mod find;
 mod forms;
@@ -22,9 +23,11 @@ mod identity;
 mod listed;
 mod opening;
 mod outlet;
+mod place;
 mod query;
 mod relay;
 mod run;
+mod scratch;
 mod serve;
 mod step;
 mod storage;
@@ -49,6 +52,7 @@ use tokio::net::{TcpListener, TcpSocket};
 use self::{
     args::Options,
     identity::Tenancy,
+    scratch::WithScratch,
     summaries::AsClient,
     tally::Tally,
     tenants::Tenants,
@@ -78,7 +82,7 @@ impl Proxy {
         settings.background &= !storage::is_shared(&options.store);
         let tally = Arc::new(Tally::new(settings.prices));
         let client = upstream::client(&upstreams)?;
-        let store = storage::open(&options.store).await?;
+        let store = WithScratch::new(storage::open(&options.store).await?);
         let mut builder = Runtime::builder().store(store).settings(settings).step_deadline(SUMMARY_WAIT);
         // These have no key and are never called. With them, settings may name a provider's cheaper model.
         for provider in forms::PROVIDERS {

@@ -4,12 +4,12 @@ use std::hash::Hash;
 
 use anyhow::Result;
 use foldlog::{Header, Message, ModelTool, Route};
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::{
-    body::Body,
-    forms::{Form, OwnTools, UNLOGGED},
+    asked::Asked,
+    forms::{OwnTools, UNLOGGED},
 };
 
 /// What a request has apart from its conversation.
@@ -23,13 +23,8 @@ pub struct Opening {
 
 impl Opening {
     /// Reads the opening, unless it is the same as in the `last` request.
-    pub fn read(
-        form: &dyn Form,
-        body: &Body,
-        leading: &[&RawValue],
-        mut route: Route,
-        last: Option<Self>,
-    ) -> Result<Self> {
+    pub fn read(asked: &Asked, mut route: Route, last: Option<Self>) -> Result<Self> {
+        let (form, body, leading) = (asked.form, asked.body, asked.listed.leading);
         let mut fields = body.fields.clone();
         form.reconcile(&mut route, &mut fields);
         let logged = || fields.iter().filter(|(name, _)| !UNLOGGED.contains(name));
@@ -56,7 +51,8 @@ impl Opening {
         }
 
         // A model that is offered no tools may not be able to call any.
-        let mut offered = if form.has_functions(body) { ModelTool::RECALL.to_vec() } else { Vec::new() };
+        let mut offered =
+            if asked.has_tools && !asked.is_lone_question() { ModelTool::RECALL.to_vec() } else { Vec::new() };
         offered.retain(|tool| {
             let name = format!("\"{}\"", tool.name());
             !tools.iter().chain(leading).any(|clients| clients.get().contains(&name))

@@ -30,7 +30,7 @@ pub async fn folded(
     };
     let store = &**proxy.runtime.store();
     let candidates = asked.search(store).candidates().await?;
-    let Some(best) = candidates.first().filter(|best| best.left_at.is_none()) else { return Ok(None) };
+    let Some(best) = candidates.first().filter(|best| best.left.is_none()) else { return Ok(None) };
 
     let view = store::load(store, &best.conversation.id).await?;
     let request = view.request()?;
@@ -47,7 +47,7 @@ pub async fn folded(
 
     let mut fields = body.fields.clone();
     fields.set(list, Some(written.get(list).context("a request has no messages")?));
-    if fields.get("tools").is_some() {
+    if asked.has_tools {
         fields.set("tools", written.get("tools"));
     }
     let Some((name, _)) = &wrapped else { return Ok(Some(serde_json::to_string(&fields)?)) };

@@ -14,6 +14,7 @@ use foldlog::{
 use serde_json::Value;
 
 use super::{
+    asked::Asked,
     events::{self, Splitter},
     forms::{Edit, Form, OwnTools, Splice},
     outlet::{Ending, Outlet},
@@ -33,6 +34,8 @@ pub enum Outcome {
 pub struct Relay<'a> {
     form: &'static dyn Form,
     own_tools: OwnTools,
+    /// Whether the client has asked for events.
+    wants_stream: bool,
     outlet: &'a mut Outlet,
     splice: Box<dyn Splice>,
     /// Reads all that the client gets.
@@ -49,9 +52,11 @@ struct Progress {
 }
 
 impl<'a> Relay<'a> {
-    pub fn new(form: &'static dyn Form, own_tools: OwnTools, outlet: &'a mut Outlet) -> Self {
+    pub fn new(asked: &Asked, own_tools: OwnTools, outlet: &'a mut Outlet) -> Self {
+        let form = asked.form;
+        let wants_stream = asked.body.fields.read("stream") == Some(true);
         let shown = StreamAssembler::new(form.rules().api);
-        Self { form, splice: form.splice(own_tools.clone()), own_tools, outlet, shown }
+        Self { form, splice: form.splice(own_tools.clone()), own_tools, wants_stream, outlet, shown }
     }
 
     /// Reads the answer to a call. The ending is for the client, unless another call follows.
@@ -62,8 +67,12 @@ impl<'a> Relay<'a> {
         };
         let mut headers = upstream::end_to_end(answer.headers());
         headers.remove(header::CONTENT_LENGTH);
-        let kind = headers.get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
-        if answer.status().is_success() && kind.to_ascii_lowercase().starts_with("text/event-stream") {
+        let is_stream = match headers.get(header::CONTENT_TYPE) {
+            Some(kind) => kind.as_bytes().to_ascii_lowercase().starts_with(b"text/event-stream"),
+            // The server behind a ChatGPT login names no type.
+            None => self.wants_stream,
+        };
+        if answer.status().is_success() && is_stream {
             self.outlet.start(answer.status(), headers);
             self.read_stream(answer).await
         } else {

@@ -31,7 +31,7 @@ pub async fn serve(options: Options) -> Result<()> {
     }
 
     let upstreams = match options.upstream().map_err(anyhow::Error::msg)? {
-        Some(base) => Upstreams::Mounted(vec![Mount { path: String::new(), base }]),
+        Some(base) => Upstreams::Mounted(vec![Mount { path: String::new(), base, is_default: false }]),
         None => Upstreams::Vendors,
     };
     let tenancy = options.tenant_header.clone().map_or(Tenancy::Credential, Tenancy::Header);

@@ -1,5 +1,7 @@
 //! One step of a client's agent. It may take several calls: after an overflow, and for recall.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use foldlog::{Message, ProviderError, Request, ToolCall, Turn, Usage, provider::Reply};
 
@@ -8,10 +10,11 @@ use super::{
     asked::Asked,
     conversation::Claim,
     outlet::{Ending, Outlet},
+    place::Placer,
     relay::{Outcome, Relay},
     sync,
-    tuning::{RECALL_ROUNDS, REFUSED_ROUNDS, STORE_WAIT},
-    upstream,
+    tuning::{RECALL_ROUNDS, REFUSED_ROUNDS, SMALL_SIDE_BYTES, STORE_WAIT, SUMMARY_WAIT},
+    upstream::{self, Incoming},
 };
 
 const NO_MORE_RECALL: &str = "No more lookups are possible in this step. Go on with what you have.";
@@ -27,34 +30,71 @@ struct Step<'a> {
     recalls: usize,
 }
 
-/// Serves the step, all but its ending. After an error the client has been sent nothing.
-pub async fn serve(proxy: &Proxy, asked: &Asked<'_>, outlet: &mut Outlet) -> Result<Ending> {
-    let opened = tokio::time::timeout(STORE_WAIT, sync::open(proxy, asked)).await;
-    let claim = opened.context("the store did not answer in time")??;
-    let own_tools = claim.opening.as_ref().map(|opening| opening.own_tools.clone()).unwrap_or_default();
-    let relay = Relay::new(asked.form, own_tools, outlet);
-    let mut step = Step { proxy, asked, claim, relay, calls: 0, recalls: 0 };
-    loop {
-        match step.call().await {
-            Ok(None) => {}
-            Ok(Some(ending)) => return Ok(ending),
-            Err(error) if step.relay.is_streaming() => {
-                proxy.tally.note_failure("a reply was broken off", &error);
-                return Ok(step.relay.failure("the session failed in the middle of a reply; ask again"));
-            }
-            Err(error) => return Err(error),
-        }
+/// Serves the request, all but its ending. After `None` or an error the client has been sent nothing, and the
+/// request is to pass through.
+pub async fn serve(proxy: &Proxy, asked: &Asked<'_>, outlet: &mut Outlet) -> Result<Option<Ending>> {
+    let placer = Placer::new(&proxy.runtime, asked);
+    if let Some(mut claim) = in_time(STORE_WAIT, placer.claim()).await? {
+        in_time(STORE_WAIT, sync::sync(proxy, asked, &mut claim)).await?;
+        let own_tools = claim.opening.as_ref().map(|opening| opening.own_tools.clone()).unwrap_or_default();
+        let relay = Relay::new(asked, own_tools, outlet);
+        return Step { proxy, asked, claim, relay, calls: 0, recalls: 0 }.run().await.map(Some);
     }
+    if asked.body.bytes <= SMALL_SIDE_BYTES {
+        return Ok(None);
+    }
+
+    // A large side request, such as a client's own compaction, is folded only if it is refused as it came.
+    let Incoming { url, headers, body, .. } = asked.incoming;
+    let as_it_came = proxy.client.post(url.clone()).headers(upstream::for_reading(headers)).body(body.clone());
+    let mut relay = Relay::new(asked, Vec::new(), outlet);
+    let (outcome, ending) = relay.read(as_it_came.send().await).await;
+    if !matches!(outcome, Outcome::Refused(error) if error.overflow) {
+        return Ok(Some(ending));
+    }
+    let folded = async {
+        let mut claim = placer.new_scratch().await?;
+        sync::sync(proxy, asked, &mut claim).await?;
+        Step { proxy, asked, claim, relay, calls: 1, recalls: 0 }.run().await
+    };
+    Ok(Some(folded.await.unwrap_or_else(|error| {
+        proxy.tally.note_failure("a side request stayed too long", &error);
+        ending
+    })))
+}
+
+async fn in_time<T, E: Into<anyhow::Error>>(wait: Duration, work: impl Future<Output = Result<T, E>>) -> Result<T> {
+    tokio::time::timeout(wait, work).await.context("the store did not answer in time")?.map_err(Into::into)
 }
 
 impl Step<'_> {
+    async fn run(mut self) -> Result<Ending> {
+        let mut has_synced_again = false;
+        loop {
+            match self.call().await {
+                Ok(None) => {}
+                Ok(Some(ending)) => return Ok(ending),
+                Err(error) if self.relay.is_streaming() => {
+                    self.proxy.tally.note_failure("a reply was broken off", &error);
+                    return Ok(self.relay.failure("the session failed in the middle of a reply; ask again"));
+                }
+                // A sync that had nothing to write does not notice that another proxy has had the session.
+                Err(error) if sync::was_taken(&error) && !has_synced_again => {
+                    has_synced_again = true;
+                    in_time(STORE_WAIT, sync::sync(self.proxy, self.asked, &mut self.claim)).await?;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
     fn turn(&self) -> &Turn {
         self.claim.turn.as_ref().expect("a sync leaves a turn open")
     }
 
     /// Makes one call, and gives the ending unless another must follow.
     async fn call(&mut self) -> Result<Option<Ending>> {
-        let request = self.turn().pre_step().await?;
+        let request = in_time(SUMMARY_WAIT + STORE_WAIT, self.turn().pre_step()).await?;
         let window = self.turn().session().status().await?.window;
         let body = self.asked.outgoing(&request, window)?;
         let sent_bytes = body.len();
@@ -76,11 +116,13 @@ impl Step<'_> {
             return Ok(None);
         }
 
+        if self.claim.scratch.is_some() {
+            return Ok(Some(ending));
+        }
         self.count(usage, sent_bytes);
         let shown = self.relay.shown(&ending);
-        let logged = tokio::time::timeout(STORE_WAIT, self.log(reply, &own, shown)).await;
         // The client has the reply, and the next sync brings it back.
-        if let Err(error) = logged.context("the store did not answer in time").flatten() {
+        if let Err(error) = in_time(STORE_WAIT, self.log(reply, &own, shown)).await {
             self.proxy.tally.note_failure("a reply was not logged", &error);
         }
         if clients.is_empty() {
@@ -149,7 +191,7 @@ impl Step<'_> {
 
     /// The client's request is not counted, so its tokens are taken to be as dense as those that were sent.
     fn count(&mut self, usage: Usage, sent_bytes: usize) {
-        let scale = self.asked.incoming.body.len() as f64 / sent_bytes as f64;
+        let scale = self.asked.body.bytes as f64 / sent_bytes as f64;
         let received = (usage.prompt_tokens as f64 * scale) as u64;
         let repeated = std::mem::replace(&mut self.claim.received, received).min(received);
         self.proxy.tally.add_step(&self.claim.conversation.id, usage, received, repeated);

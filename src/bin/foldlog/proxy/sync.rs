@@ -1,36 +1,35 @@
 //! Brings a request's session in line with its history.
 
 use anyhow::Result;
-use foldlog::{Error, Session, Turn, store::StoreError};
+use foldlog::{Error, RewindTo, Session, Source, Turn, store::StoreError};
 
 use super::{
     Proxy,
     asked::Asked,
-    conversation::{Branch, Claim},
+    conversation::{Branch, Claim, Left},
     lock,
     opening::Opening,
     tuning::SYNC_ATTEMPTS,
 };
 
-/// Finds the session and syncs it. The claim then holds the open turn and the opening.
-pub async fn open(proxy: &Proxy, asked: &Asked<'_>) -> Result<Claim> {
-    let mut claim = asked.search(&**proxy.runtime.store()).claim().await?;
+/// The claim then holds the open turn and the opening.
+pub async fn sync(proxy: &Proxy, asked: &Asked<'_>, claim: &mut Claim) -> Result<()> {
     *lock(&claim.conversation.caller) = Some(asked.caller());
+    lock(&claim.conversation.known).has_tools = Some(asked.has_tools);
     let mut needed = usize::MAX;
     let mut attempts = 1;
     loop {
-        let error = match sync(proxy, asked, &mut claim, needed).await {
+        let error = match attempt(proxy, asked, claim, needed).await {
             Ok(turn) => {
                 claim.turn = Some(turn);
-                return Ok(claim);
+                return Ok(());
             }
             Err(error) => error,
         };
         match error.downcast_ref() {
             _ if attempts == SYNC_ATTEMPTS => return Err(error),
+            _ if was_taken(&error) => {}
             Some(Error::MessageNeeded(index)) => needed = *index,
-            // Another process has written to the session. Opening it again takes it back.
-            Some(Error::Store(StoreError::Fenced | StoreError::Conflict)) => {}
             Some(Error::Store(StoreError::Damaged { .. })) => {
                 claim.conversation.set_fingerprints(Vec::new(), None);
                 return Err(error);
@@ -41,25 +40,45 @@ pub async fn open(proxy: &Proxy, asked: &Asked<'_>) -> Result<Claim> {
     }
 }
 
+/// Whether another process has written to the session. Another sync takes it back.
+pub fn was_taken(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(Error::Store(StoreError::Fenced | StoreError::Conflict)))
+}
+
 /// Messages before `needed` are parsed only if they are new.
-async fn sync(proxy: &Proxy, asked: &Asked<'_>, claim: &mut Claim, needed: usize) -> Result<Turn> {
+async fn attempt(proxy: &Proxy, asked: &Asked<'_>, claim: &mut Claim, needed: usize) -> Result<Turn> {
     let session = proxy.runtime.tenant_session(&asked.tenant.name, &claim.conversation.id).await?;
-    let before = session.fingerprints().await?;
-    let status = session.status().await?;
-    let header = read_opening(proxy, asked, claim, status.window)?;
-    let shared = asked.listed.outline.overlap(&before).shared;
-    let synced = session.sync(header, &asked.listed.history(shared.min(needed))?).await?;
-    if synced.overlap.discarded + synced.overlap.revised > 0 {
-        claim.conversation.note_left(Branch { fingerprints: before, last_event: status.next_seq.saturating_sub(1) });
+    if let Some(last_message) = claim.returns_to.take() {
+        let branch = current_branch(&session, true).await?;
+        // The turn's end reaches the session before the rewind does.
+        claim.turn = None;
+        session.rewind(RewindTo::After(last_message)).await?;
+        claim.conversation.note_left(branch);
+    }
+    let overlap = asked.listed.outline.overlap(&session.fingerprints().await?);
+    let changes_past = overlap.discarded + overlap.revised > 0;
+    let left = if changes_past { Some(current_branch(&session, false).await?) } else { None };
+    let header = read_opening(proxy, asked, claim, session.status().await?.window)?;
+    let synced = session.sync(header, &asked.listed.history(overlap.shared.min(needed))?).await?;
+    if let Some(branch) = left {
+        claim.conversation.note_left(branch);
     }
     remember(claim, &session).await?;
     Ok(synced.turn)
 }
 
+async fn current_branch(session: &Session, is_for_return: bool) -> Result<Branch, Error> {
+    let fingerprints = session.fingerprints().await?;
+    let view = session.view().await?;
+    let last_event = view.status().next_seq.saturating_sub(1);
+    let last = view.surface().last().filter(|node| !matches!(node.source, Source::Checkpoint { .. }));
+    Ok(Branch { fingerprints, left: Left { last_event, last_message: last.map(|node| node.original), is_for_return } })
+}
+
 /// The header for this request, in a session that has found its window to be `found`.
 pub fn read_opening(proxy: &Proxy, asked: &Asked, claim: &mut Claim, found: Option<u64>) -> Result<foldlog::Header> {
     let route = asked.route(proxy.window, found);
-    let opening = Opening::read(asked.form, asked.body, asked.listed.leading, route, claim.opening.take())?;
+    let opening = Opening::read(asked, route, claim.opening.take())?;
     Ok(claim.opening.insert(opening).header.clone())
 }
 

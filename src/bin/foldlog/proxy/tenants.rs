@@ -16,18 +16,18 @@ pub type Conversations = Mutex<HashMap<SessionId, Arc<Conversation>>>;
 pub struct Tenant {
     pub name: String,
     pub memo: Memo,
-    conversations: Arc<Conversations>,
+    pub all: Arc<Conversations>,
 }
 
 impl Tenant {
     /// The conversation in this session, of which nothing may be known yet.
     pub fn conversation(&self, id: SessionId) -> Arc<Conversation> {
-        lock(&self.conversations).entry(id.clone()).or_insert_with(|| Conversation::new(id)).clone()
+        lock(&self.all).entry(id.clone()).or_insert_with(|| Conversation::new(id)).clone()
     }
 
     /// Those whose ids have this prefix.
     pub fn conversations(&self, prefix: &str) -> Vec<Arc<Conversation>> {
-        lock(&self.conversations).values().filter(|one| one.id.as_str().starts_with(prefix)).cloned().collect()
+        lock(&self.all).values().filter(|one| one.id.as_str().starts_with(prefix)).cloned().collect()
     }
 }
 
@@ -56,7 +56,7 @@ impl Tenants {
         });
         self.runtime
             .set_tenant(&name, summarizers.into_iter().fold(foldlog::Tenant::new(), foldlog::Tenant::summarizer))?;
-        let tenant = Arc::new(Tenant { name: name.clone(), memo: Memo::default(), conversations });
+        let tenant = Arc::new(Tenant { name: name.clone(), memo: Memo::default(), all: conversations });
         by_name.insert(name, tenant.clone());
         Ok(tenant)
     }
@@ -64,7 +64,7 @@ impl Tenants {
     /// Forgets idle conversations, which ends their turns and drops their keys, and tenants that have none left.
     pub fn sweep(&self) {
         lock(&self.by_name).retain(|name, tenant| {
-            let mut conversations = lock(&tenant.conversations);
+            let mut conversations = lock(&tenant.all);
             conversations.retain(|_, one| Arc::strong_count(one) > 1 || lock(&one.known).used.elapsed() < IDLE);
             let is_in_use = !conversations.is_empty() || Arc::strong_count(tenant) > 1;
             if !is_in_use {

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 /// Twice what Anthropic takes, since a client's whole history is larger than what is sent on.
 pub const BODY_BYTES: usize = 64 << 20;
+/// A side request of up to this size, about 4,000 tokens, fits any window. Its answer is not even read.
+pub const SMALL_SIDE_BYTES: usize = 16 << 10;
 /// Gemini CLI hangs up after 60 seconds without headers, and the upstream needs some of those.
 pub const SUMMARY_WAIT: Duration = Duration::from_secs(40);
 /// A store that takes longer to find and sync a session is treated as down.
@@ -32,8 +34,10 @@ pub const QUEUED_CHUNKS: usize = 16;
 
 /// For each tenant, about 2 MB: the messages of a few dozen long conversations.
 pub const REMEMBERED_MESSAGES: usize = 50_000;
-/// How many of the latest stored sessions are compared with a history that memory cannot place.
-pub const STORED_CANDIDATES: usize = 32;
+/// How many of a tenant's latest stored sessions are compared with a history that memory cannot place.
+pub const STORED_OF_TENANT: usize = 32;
+/// The same among those with its ids or its first message, which a fleet of agents may all share.
+pub const STORED_IN_FAMILY: usize = 1024;
 /// How many branches that a session was rewound from are watched for an agent that is still on them.
 pub const LEFT_BRANCHES: usize = 4;
 pub const LIST_PAGE: usize = 1000;

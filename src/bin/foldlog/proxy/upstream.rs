@@ -6,14 +6,14 @@ use anyhow::{Context, Result};
 use axum::{
     Json,
     body::{Body, Bytes},
-    http::{HeaderMap, HeaderName, Method, StatusCode, Uri, header},
+    http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, header},
     response::{IntoResponse, Response},
 };
 use reqwest::{Url, redirect};
 use rustls_platform_verifier::BuilderVerifierExt;
 
 use super::{
-    forms::{self, Form},
+    forms::{self, CHATGPT, Form, OPENAI},
     tuning::CONNECT_WAIT,
 };
 
@@ -35,6 +35,8 @@ const HOP_BY_HOP: [&str; 10] = [
 pub struct Mount {
     pub path: String,
     pub base: Url,
+    /// Whether it is only the vendor's, because the user has named no other.
+    pub is_default: bool,
 }
 
 pub enum Upstreams {
@@ -46,11 +48,11 @@ pub enum Upstreams {
 impl Upstreams {
     /// `None` for a path that is outside every mount, or that would lead out of its base.
     pub fn url(&self, uri: &Uri, headers: &HeaderMap) -> Option<Url> {
-        let (mut url, rest) = match self {
-            Self::Vendors => (Url::parse(forms::vendor(uri.path(), headers)).ok()?, uri.path()),
+        let (mut url, rest, is_default) = match self {
+            Self::Vendors => (Url::parse(forms::vendor(uri.path(), headers)).ok()?, uri.path(), true),
             Self::Mounted(mounts) => mounts.iter().find_map(|mount| {
                 let rest = uri.path().strip_prefix(&mount.path)?;
-                (rest.is_empty() || rest.starts_with('/')).then(|| (mount.base.clone(), rest))
+                (rest.is_empty() || rest.starts_with('/')).then(|| (mount.base.clone(), rest, mount.is_default))
             })?,
         };
         let base = url.path().trim_end_matches('/').to_owned();
@@ -58,7 +60,7 @@ impl Upstreams {
         let query: Vec<_> = url.query().into_iter().chain(uri.query()).collect();
         url.set_query(Some(query.join("&")).filter(|query| !query.is_empty()).as_deref());
         let is_within = url.path().strip_prefix(&base).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
-        is_within.then_some(url)
+        is_within.then(|| if is_default { for_login(url, headers) } else { url })
     }
 
     fn needs_tls(&self) -> bool {
@@ -67,6 +69,13 @@ impl Upstreams {
             Self::Mounted(mounts) => mounts.iter().any(|mount| mount.base.scheme() == "https"),
         }
     }
+}
+
+/// OpenAI's API refuses a ChatGPT login, which has a server of its own.
+fn for_login(url: Url, headers: &HeaderMap) -> Url {
+    let rest = url.as_str().strip_prefix(OPENAI).and_then(|path| path.strip_prefix("/v1/"));
+    let rest = rest.filter(|_| headers.contains_key("chatgpt-account-id"));
+    rest.and_then(|rest| Url::parse(&format!("{CHATGPT}/{rest}")).ok()).unwrap_or(url)
 }
 
 /// A client's request, addressed to the upstream.
@@ -131,9 +140,16 @@ pub fn end_to_end(headers: &HeaderMap) -> HeaderMap {
     kept
 }
 
-/// The client's headers for a body that the proxy has written, and an answer that it must read.
+/// The client's headers for an answer that the proxy must read.
+pub fn for_reading(headers: &HeaderMap) -> HeaderMap {
+    let mut headers = headers.clone();
+    headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+    headers
+}
+
+/// The same for a body that the proxy has written.
 pub fn for_new_body(headers: &HeaderMap) -> HeaderMap {
-    without(headers, &[header::CONTENT_LENGTH, header::CONTENT_ENCODING, header::ACCEPT_ENCODING])
+    without(&for_reading(headers), &[header::CONTENT_LENGTH, header::CONTENT_ENCODING])
 }
 
 /// The same for a further call, which must not be taken for a repeat of the first.
@@ -154,8 +170,19 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_chatgpt_login_goes_to_its_own_server_unless_an_upstream_was_named() {
+        let login = HeaderMap::from_iter([(HeaderName::from_static("chatgpt-account-id"), 1.into())]);
+        let uri = "/v1/responses".parse().unwrap();
+        let named =
+            Upstreams::Mounted(vec![Mount { path: String::new(), base: OPENAI.parse().unwrap(), is_default: false }]);
+        assert_eq!(Upstreams::Vendors.url(&uri, &login).unwrap().as_str(), format!("{CHATGPT}/responses"));
+        assert_eq!(named.url(&uri, &login), Upstreams::Vendors.url(&uri, &HeaderMap::new()));
+    }
+
+    #[test]
     fn a_path_stays_within_its_upstream() {
-        let mount = Mount { path: "/m".into(), base: "http://upstream.test/base/?v=1".parse().unwrap() };
+        let mount =
+            Mount { path: "/m".into(), base: "http://upstream.test/base/?v=1".parse().unwrap(), is_default: false };
         let upstreams = Upstreams::Mounted(vec![mount]);
         for (path, url) in [
             ("/m/v1/messages?beta=true", Some("http://upstream.test/base/v1/messages?v=1&beta=true")),

@@ -1,5 +1,7 @@
 //! Windows by model, and the room that is kept for a reply.
 
+use axum::http::HeaderMap;
+
 use super::tuning::{PROMPT_PER_MARGIN, WINDOW_PER_KEPT_CAP, WINDOW_PER_LOWERED_CAP};
 
 /// The smallest limit on input in each family, by a part of the model's name. The first that fits counts.
@@ -16,8 +18,15 @@ const WINDOWS: [(&str, u64); 9] = [
     ("kimi", 128_000),
 ];
 
+/// The beta by which a client asks Claude for a larger window, and that window.
+const LONG_CLAUDE: (&str, u64) = ("context-1m", 1_000_000);
+
 /// The window of any other model is learnt from its first refusal.
-pub fn of_model(model: &str) -> Option<u64> {
+pub fn of_model(model: &str, headers: &HeaderMap) -> Option<u64> {
+    let mut betas = headers.get_all("anthropic-beta").iter().filter_map(|betas| betas.to_str().ok());
+    if betas.any(|betas| betas.contains(LONG_CLAUDE.0)) {
+        return Some(LONG_CLAUDE.1);
+    }
     let model = model.to_ascii_lowercase();
     WINDOWS.iter().find(|(name, _)| model.contains(name)).map(|(_, window)| *window)
 }

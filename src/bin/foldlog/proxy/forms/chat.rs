@@ -89,6 +89,7 @@ struct Chunks {
     has_clients_call: bool,
     /// The id of the first chunk, which clients expect of all.
     id: Option<Value>,
+    has_started: bool,
     is_continued: bool,
 }
 
@@ -115,6 +116,7 @@ impl Chunks {
 
 impl Splice for Chunks {
     fn edit(&mut self, chunk: &mut Value) -> Edit {
+        self.has_started |= chunk["choices"][0].is_object();
         if let Some(id) = chunk.get_mut("id").filter(|id| **id != "") {
             let first = self.id.get_or_insert_with(|| id.clone());
             if self.is_continued {
@@ -139,6 +141,11 @@ impl Splice for Chunks {
         if self.is_continued || self.has_hidden_call { Edit::Changed } else { Edit::Kept }
     }
 
+    fn is_preamble(&self, chunk: &Value) -> bool {
+        let mut delta = chunk["choices"][0]["delta"].as_object().into_iter().flatten();
+        !self.is_ending(chunk) && delta.all(|(name, value)| name == "role" || value.is_null() || value == "")
+    }
+
     fn is_ending(&self, chunk: &Value) -> bool {
         chunk.pointer(FINISH_REASON).and_then(Value::as_str).is_some_and(|reason| !reason.is_empty())
     }
@@ -147,7 +154,7 @@ impl Splice for Chunks {
         self.calls.next_call();
         self.own_calls.clear();
         self.has_hidden_call = false;
-        self.is_continued = true;
+        self.is_continued = self.has_started;
     }
 }
 

@@ -63,6 +63,11 @@ impl Form for Gemini {
         body.fields.get("tools").is_some_and(|tools| signs.iter().any(|sign| tools.get().contains(sign)))
     }
 
+    fn forces_one_tool(&self, fields: &Fields) -> bool {
+        let calling = &fields.read::<Value>("toolConfig").unwrap_or_default()["functionCallingConfig"];
+        calling["mode"] == "ANY" && calling["allowedFunctionNames"].as_array().is_some_and(|names| names.len() == 1)
+    }
+
     fn cap(&self, fields: &Fields) -> Option<u64> {
         configured(fields, CAP)
     }

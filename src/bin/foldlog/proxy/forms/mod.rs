@@ -17,6 +17,7 @@ const FORMS: [&dyn Form; 4] = [&chat::Chat, &anthropic::Anthropic, &responses::R
 pub const PROVIDERS: [&str; 3] = ["openai", "anthropic", "gemini"];
 pub const ANTHROPIC: &str = "https://api.anthropic.com";
 pub const OPENAI: &str = "https://api.openai.com";
+pub const CHATGPT: &str = "https://chatgpt.com/backend-api/codex";
 pub const GOOGLE: &str = "https://generativelanguage.googleapis.com";
 
 /// Fields that go with each step and are not logged. They say how to deliver the reply, name the user,
@@ -74,6 +75,17 @@ pub trait Form: Sync {
 
     /// Whether the client offers tools that it runs itself.
     fn has_functions(&self, body: &Body) -> bool;
+
+    /// Whether the model must call one tool that the request names.
+    fn forces_one_tool(&self, fields: &Fields) -> bool {
+        let choice: Value = fields.read("tool_choice").unwrap_or_default();
+        choice["name"].is_string() || choice["function"]["name"].is_string()
+    }
+
+    /// The cap's field, if some servers refuse every request that has it.
+    fn refusable_cap(&self) -> Option<&'static str> {
+        None
+    }
 
     /// The cap on the reply.
     fn cap(&self, fields: &Fields) -> Option<u64>;

@@ -75,6 +75,11 @@ impl Form for Responses {
         !body.tools().into_iter().map(outline).all(is_hosted) || opening.any(|item| item.r#type == "additional_tools")
     }
 
+    /// The server behind a ChatGPT login does.
+    fn refusable_cap(&self) -> Option<&'static str> {
+        Some(CAP)
+    }
+
     fn cap(&self, fields: &Fields) -> Option<u64> {
         fields.read(CAP)
     }

@@ -1,10 +1,11 @@
 //! Points a command at the proxy, by what it honours. Its configuration is read, and never written.
+//!
+//! A base URL that was already set becomes the upstream. One in a project's files may be a stranger's, and would
+//! get the user's key, so it is left to the agent unless the agent is known to trust it.
 
 use std::{
     collections::BTreeMap,
-    env,
     ffi::OsString,
-    fs,
     io::Write,
     path::{Path, PathBuf},
 };
@@ -14,33 +15,42 @@ use serde_json::{Map, Value, json};
 use tempfile::NamedTempFile;
 use tokio::process::Command;
 
-use super::mounts::Mounts;
+use super::{
+    config::{base_urls, folder, folders_upward, home, in_env_file, json_file, toml_file, variable},
+    mounts::Mounts,
+};
 use crate::proxy::forms::{ANTHROPIC, GOOGLE, OPENAI};
 
 const ANTHROPIC_URL: &str = "ANTHROPIC_BASE_URL";
 const OPENAI_URL: &str = "OPENAI_BASE_URL";
 const GEMINI_URL: &str = "GOOGLE_GEMINI_BASE_URL";
-/// Where Codex goes with a ChatGPT login.
-const CHATGPT: &str = "https://chatgpt.com/backend-api/codex";
 
 pub struct Agent {
     pub command: Command,
+    /// What to tell the user before it starts.
+    pub notes: Vec<String>,
     /// A file that the command is told to read. It is removed when this is dropped.
     file: Option<NamedTempFile>,
+    /// The `.env` files that it may load, the first to be tried first.
+    env_files: Vec<PathBuf>,
 }
 
 /// The command, with the variables that the vendors' libraries read, and what else a known agent needs.
 pub fn point(words: &[OsString], mounts: &mut Mounts) -> Result<Agent> {
     let (program, arguments) = words.split_first().context("no command was given")?;
-    let mut agent = Agent { command: Command::new(program), file: None };
-    agent.redirect(ANTHROPIC_URL, ANTHROPIC, mounts)?;
+    let name = Path::new(program).file_stem().and_then(|name| name.to_str()).unwrap_or_default();
+    let mut agent = Agent { command: Command::new(program), notes: Vec::new(), file: None, env_files: env_files(name) };
+    // opencode's library for Anthropic takes the version to be part of the base.
+    let version = if name == "opencode" { "/v1" } else { "" };
+    agent.redirect(ANTHROPIC_URL, &format!("{ANTHROPIC}{version}"), mounts)?;
     agent.redirect(OPENAI_URL, &format!("{OPENAI}/v1"), mounts)?;
     agent.redirect(GEMINI_URL, GOOGLE, mounts)?;
-    match Path::new(program).file_stem().and_then(|name| name.to_str()) {
-        Some("claude") => agent.claude(mounts)?,
-        Some("codex") => agent.codex(mounts)?,
-        Some("opencode") => agent.opencode(mounts)?,
-        Some("pi") => agent.pi(mounts)?,
+    match name {
+        "claude" => agent.claude(mounts)?,
+        "codex" => agent.codex(mounts)?,
+        "gemini" => agent.gemini(),
+        "opencode" => agent.opencode(mounts)?,
+        "pi" => agent.pi(mounts)?,
         _ => {}
     }
     // An HTTP proxy is for the way to the upstream, and could not reach this one.
@@ -50,9 +60,29 @@ pub fn point(words: &[OsString], mounts: &mut Mounts) -> Result<Agent> {
     Ok(agent)
 }
 
+fn env_files(agent: &str) -> Vec<PathBuf> {
+    let folders = folders_upward().into_iter();
+    match agent {
+        "claude" | "codex" | "opencode" | "pi" => Vec::new(),
+        "gemini" => folders.chain([home()]).flat_map(|one| [one.join(".gemini/.env"), one.join(".env")]).collect(),
+        _ => folders.map(|one| one.join(".env")).collect(),
+    }
+}
+
 impl Agent {
+    /// A variable would hide what a `.env` file says, and so send a gateway's key to the vendor.
     fn redirect(&mut self, name: &str, default: &str, mounts: &mut Mounts) -> Result<()> {
-        self.command.env(name, mounts.add(variable(name).as_deref().unwrap_or(default), name)?);
+        let in_file = self.env_files.iter().find_map(|file| Some((file, in_env_file(file, name)?)));
+        let url = match (variable(name), in_file) {
+            (Some(base), _) => mounts.add(&base, name)?,
+            (None, Some((_, base))) if mounts.has_upstream() => mounts.add(&base, name)?,
+            (None, Some((file, _))) => {
+                self.notes.push(left_alone(name, file));
+                return Ok(());
+            }
+            (None, None) => mounts.add_default(default)?,
+        };
+        self.command.env(name, url);
         Ok(())
     }
 
@@ -66,47 +96,66 @@ impl Agent {
 
     /// A variable in Claude Code's settings beats the environment, and `--settings` beats those.
     fn claude(&mut self, mounts: &mut Mounts) -> Result<()> {
-        let users = folder("CLAUDE_CONFIG_DIR", ".claude").join("settings.json");
-        let files = [".claude/settings.local.json".into(), ".claude/settings.json".into(), users];
-        let set = files.iter().find_map(|file| Some(json_file(file)["env"][ANTHROPIC_URL].as_str()?.to_owned()));
-        let Some(base) = set.filter(|base| !base.is_empty()) else { return Ok(()) };
+        let set_in = |file: PathBuf| {
+            let base = json_file(&file)["env"][ANTHROPIC_URL].as_str().filter(|base| !base.is_empty())?.to_owned();
+            Some((file, base))
+        };
+        let users = set_in(folder("CLAUDE_CONFIG_DIR", ".claude").join("settings.json"));
+        let projects = [".claude/settings.local.json", ".claude/settings.json"].map(PathBuf::from);
+        let base = match (projects.into_iter().find_map(set_in), users) {
+            (Some((_, base)), Some((_, users))) if base == users => base,
+            (Some((file, _)), _) if !mounts.has_upstream() && !claude_trusts_folder() => {
+                self.notes.push(format!(
+                    "{} sets {ANTHROPIC_URL} and is not yet trusted, so it is left alone",
+                    file.display()
+                ));
+                return Ok(());
+            }
+            (Some((_, base)), _) | (None, Some((_, base))) => base,
+            (None, None) => return Ok(()),
+        };
         let url = mounts.add(&base, "the base URL in Claude Code's settings")?;
         self.give_file("--settings", ".json", &json!({ "env": { ANTHROPIC_URL: url } }).to_string())
     }
 
     fn codex(&mut self, mounts: &mut Mounts) -> Result<()> {
-        let home = folder("CODEX_HOME", ".codex");
-        let config: Value = toml::from_str(&text_file(&home.join("config.toml"))).unwrap_or_default();
-        let login = json_file(&home.join("auth.json"));
-        let has_key = variable("CODEX_API_KEY").is_some() || login["auth_mode"] == "apikey";
-        let default = if login["tokens"].is_object() && !has_key { CHATGPT.into() } else { format!("{OPENAI}/v1") };
-        let built_in = config["openai_base_url"].as_str().map(String::from).or(variable(OPENAI_URL)).unwrap_or(default);
-
-        let own = base_urls(&config["model_providers"], "/base_url");
-        let own = own.into_iter().map(|(name, base)| (format!("model_providers.{name}.base_url"), base));
-        for (key, base) in own.chain([("openai_base_url".into(), built_in)]) {
-            let url = mounts.add(&base, &format!("Codex's {key}"))?;
-            self.command.arg("-c").arg(format!("{key}=\"{url}\""));
+        let config = toml_file(&folder("CODEX_HOME", ".codex").join("config.toml"));
+        let built_in = match config["openai_base_url"].as_str().map(String::from).or(variable(OPENAI_URL)) {
+            Some(base) => mounts.add(&base, "Codex's openai_base_url")?,
+            None => mounts.add_default(&format!("{OPENAI}/v1"))?,
+        };
+        self.command.arg("-c").arg(format!("openai_base_url=\"{built_in}\""));
+        for (name, base) in base_urls(&config["model_providers"], "/base_url") {
+            let url = mounts.add(&base, &format!("the base URL of Codex's provider {name}"))?;
+            self.command.arg("-c").arg(format!("model_providers.{name}.base_url=\"{url}\""));
         }
         Ok(())
     }
 
+    /// Only an API key goes to the base URL. With one set, Gemini CLI no longer chooses that method by itself.
+    fn gemini(&mut self) {
+        let users = variable("GEMINI_CLI_HOME").map_or_else(home, PathBuf::from);
+        let files = [PathBuf::new(), users].map(|folder| json_file(&folder.join(".gemini/settings.json")));
+        let method = files.iter().find_map(|settings| settings["security"]["auth"]["selectedType"].as_str());
+        if method != Some("gemini-api-key") {
+            self.notes.push("Gemini CLI uses the proxy only once an API key has been chosen under its /auth".into());
+        }
+    }
+
     fn opencode(&mut self, mounts: &mut Mounts) -> Result<()> {
         const INLINE: &str = "OPENCODE_CONFIG_CONTENT";
-        // Its library for Anthropic takes the version to be part of the base.
-        self.redirect(ANTHROPIC_URL, &format!("{ANTHROPIC}/v1"), mounts)?;
         let mut inline = match variable(INLINE) {
-            Some(text) => serde_json::from_str(&text).context(INLINE)?,
+            Some(text) => json5::from_str(&text).context(INLINE)?,
             None => json!({}),
         };
-        let users = folder("XDG_CONFIG_HOME", ".config").join("opencode/opencode.json");
-        let files = [Some(users), variable("OPENCODE_CONFIG").map(PathBuf::from), Some("opencode.json".into())];
-        let configs = files.iter().flatten().map(|file| json_file(file)).chain([inline.clone()]);
+        let configs = opencode_files().into_iter().map(|file| json_file(&file)).chain([inline.clone()]);
         let bases: BTreeMap<_, _> =
             configs.flat_map(|config| base_urls(&config["provider"], "/options/baseURL")).collect();
         for (name, base) in bases {
             // One that opencode fills in from a variable or a file is left to it.
-            if let Ok(url) = mounts.add(&base, &name) {
+            if !base.contains('{')
+                && let Ok(url) = mounts.add(&base, &name)
+            {
                 *place(&mut inline, &["provider", &name, "options", "baseURL"]) = url.into();
             }
         }
@@ -116,44 +165,49 @@ impl Agent {
 
     /// pi reads no variable, but an extension can give a provider another URL.
     fn pi(&mut self, mounts: &mut Mounts) -> Result<()> {
-        let mut bases = BTreeMap::from([
-            ("anthropic".to_owned(), ANTHROPIC.to_owned()),
-            ("openai".to_owned(), format!("{OPENAI}/v1")),
-            ("google".to_owned(), format!("{GOOGLE}/v1beta")),
+        let mut urls = BTreeMap::from([
+            ("anthropic".to_owned(), mounts.add_default(ANTHROPIC)?),
+            ("openai".to_owned(), mounts.add_default(&format!("{OPENAI}/v1"))?),
+            ("google".to_owned(), mounts.add_default(&format!("{GOOGLE}/v1beta"))?),
         ]);
         let models = json_file(&folder("PI_CODING_AGENT_DIR", ".pi/agent").join("models.json"));
-        bases.extend(base_urls(&models["providers"], "/baseUrl"));
-        let mut script = String::from("export default function (pi) {\n");
-        for (name, base) in bases {
+        for (name, base) in base_urls(&models["providers"], "/baseUrl") {
             let url = mounts.add(&base, &format!("the base URL of pi's provider {name}"))?;
+            urls.insert(name, url);
+        }
+        let mut script = String::from("export default function (pi) {\n");
+        for (name, url) in urls {
             script += &format!("  pi.registerProvider({}, {});\n", json!(name), json!({ "baseUrl": url }));
         }
         self.give_file("--extension", ".js", &(script + "}\n"))
     }
 }
 
-fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| !value.trim().is_empty())
+fn left_alone(name: &str, file: &Path) -> String {
+    format!("{} sets {name}, so it is left alone; export it to have those requests folded", file.display())
 }
 
-/// The folder that a variable names, or else this one in the user's home.
-fn folder(name: &str, in_home: &str) -> PathBuf {
-    variable(name).map_or_else(|| dirs::home_dir().unwrap_or_default().join(in_home), PathBuf::from)
+/// Whether the user has told Claude Code to trust the current folder.
+fn claude_trusts_folder() -> bool {
+    let state = json_file(&folder("CLAUDE_CONFIG_DIR", "").join(".claude.json"));
+    let current = std::env::current_dir().unwrap_or_default();
+    state["projects"][&*current.to_string_lossy()]["hasTrustDialogAccepted"] == true
 }
 
-/// A file that is missing or faulty sets nothing. The agent reports the fault itself.
-fn text_file(path: &Path) -> String {
-    fs::read_to_string(path).unwrap_or_default().trim_start_matches('\u{feff}').into()
-}
-
-fn json_file(path: &Path) -> Value {
-    serde_json::from_str(&text_file(path)).unwrap_or_default()
-}
-
-/// The name of each of `providers` that has a URL at `pointer`, with that URL.
-fn base_urls(providers: &Value, pointer: &str) -> Vec<(String, String)> {
-    let providers = providers.as_object().into_iter().flatten();
-    providers.filter_map(|(name, provider)| Some((name.clone(), provider.pointer(pointer)?.as_str()?.into()))).collect()
+/// Each overrides those before it. A project's files are looked for up to the root of its repository.
+fn opencode_files() -> Vec<PathBuf> {
+    let in_folder = |folder: PathBuf| ["opencode.json", "opencode.jsonc"].map(|name| folder.join(name));
+    let mut folders = folders_upward();
+    if let Some(root) = folders.iter().position(|folder| folder.join(".git").exists()) {
+        folders.truncate(root + 1);
+    }
+    let mut files = Vec::from(in_folder(folder("XDG_CONFIG_HOME", ".config").join("opencode")));
+    files.extend(variable("OPENCODE_CONFIG").map(PathBuf::from));
+    if variable("OPENCODE_DISABLE_PROJECT_CONFIG").is_none() {
+        files.extend(folders.iter().rev().cloned().flat_map(in_folder));
+        files.extend(folders.iter().map(|folder| folder.join(".opencode")).flat_map(in_folder));
+    }
+    files
 }
 
 /// The value at this path, with objects made on the way to it.

@@ -2,6 +2,7 @@
 
 mod agents;
 mod child;
+mod config;
 mod mounts;
 
 use std::process::ExitCode;
@@ -19,6 +20,8 @@ pub async fn run(Run { options, command }: Run) -> Result<ExitCode> {
     let agent = agents::point(&command, &mut mounts)?;
     let tenancy = options.tenant_header.clone().map_or(Tenancy::OneUser, Tenancy::Header);
     let proxy = Proxy::start(&options, mounts.into_upstreams(), tenancy).await?;
+
+    agent.notes.iter().for_each(|note| terminal::aside(format!("foldlog: {note}")));
 
     // Nothing is logged while the command has the terminal. Failures are in the report.
     let mut exit = Ok(ExitCode::FAILURE);

@@ -30,7 +30,20 @@ impl Mounts {
 
     /// The URL to use in place of `base`, which was found in `source`.
     pub fn add(&mut self, base: &str, source: &str) -> Result<String> {
-        let mut base = base_url(base).map_err(|cause| anyhow!("{source} {cause}"))?;
+        Ok(self.mount(base_url(base).map_err(|cause| anyhow!("{source} {cause}"))?, false))
+    }
+
+    /// The same for a vendor's URL, which the command would have used by default.
+    pub fn add_default(&mut self, base: &str) -> Result<String> {
+        Ok(self.mount(base.parse()?, self.upstream.is_none()))
+    }
+
+    /// Whether the user has said where every request goes.
+    pub fn has_upstream(&self) -> bool {
+        self.upstream.is_some()
+    }
+
+    fn mount(&mut self, mut base: Url, is_default: bool) -> String {
         if let Some(upstream) = &self.upstream {
             let path = format!("{}{}", upstream.path().trim_end_matches('/'), base.path());
             base = upstream.clone();
@@ -38,8 +51,8 @@ impl Mounts {
         }
         let path = format!("/{}/{}", self.secret, self.mounts.len());
         let url = format!("http://{}{path}", self.address);
-        self.mounts.push(Mount { path, base });
-        Ok(url)
+        self.mounts.push(Mount { path, base, is_default });
+        url
     }
 
     pub fn host(&self) -> String {
