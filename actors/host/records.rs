@@ -1,11 +1,11 @@
-//! What a host adds to a session's bill, and removes from its log.
+//! What a host adds to a session's bill and log, and removes from its log.
 
 use super::Session;
 use crate::{
     actors::session::SessionMessage,
     engine::Engine,
     log::{EventKind, Redaction},
-    model::{Charge, Error, Purpose, Usage},
+    model::{Charge, Error, Purpose, Usage, secrets},
     store,
 };
 
@@ -19,6 +19,17 @@ impl Session {
             Ok((vec![EventKind::Spend(charge.into())], ()))
         };
         self.admitted()?.transact(false, spend).await
+    }
+
+    /// Logs why a step failed, for `foldlog inspect` and the page to show. The event is a
+    /// [`Note`](EventKind::Note) named `step/failed`, whose data is `{"cause": ...}`.
+    ///
+    /// What looks like a credential is left out, and so is all past the first 1,000 characters.
+    pub async fn note_failed_step(&self, cause: &str) -> Result<(), Error> {
+        const LONGEST: usize = 1000;
+        let cause: String = secrets::redacted(cause).chars().take(LONGEST).collect();
+        let note = EventKind::Note { name: "step/failed".into(), data: serde_json::json!({ "cause": cause }) };
+        self.admitted()?.transact(false, move |_: &Engine| Ok((vec![note.clone()], ()))).await
     }
 
     /// Replaces a text with `[redacted]` throughout the log, the snapshot and the surface, as

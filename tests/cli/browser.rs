@@ -1,158 +1,313 @@
-//! The page, in headless Chromium. These tests run if `FOLDLOG_BROWSER` is 1, with `chromedriver` on the path.
+//! The page, in a real browser.
 
 use std::{
-    env,
-    io::{BufRead, BufReader, Lines},
-    process::{Child, ChildStdout, Command, Stdio},
+    io::{BufRead, BufReader},
+    process::{Child, Stdio},
 };
 
-use reqwest::{Method, Url};
 use serde_json::{Value, json};
-use tokio::runtime::Runtime;
 
-use crate::support::*;
+use crate::{
+    provider::{Answer, Provider},
+    support::*,
+    webdriver::*,
+};
 
-const MARKUP: &str = r#""'></pre></title></style><b id=marked>bold</b><script>document.title=1</script>"#;
-/// WebDriver's code for the Enter key.
-const ENTER: &str = "\u{e007}";
+const MARKUP: &str = r#""'></pre></title></style></script><!--<b id=marked>bold</b><script>document.title=1</script>"#;
+const MOST_BYTES: usize = 10_000_000;
 
-#[test]
-fn choosing_an_edit_shows_its_details() {
-    let Some(browser) = Browser::start() else { return };
+/// The sample's store and page, and what `inspect` says of it.
+fn sample() -> (Folder, Value) {
     let folder = Folder::with_store();
     let seen = folder.run(&format!("inspect {STORED} --json --html page.html")).json();
-    browser.open(&folder);
-    assert_eq!(browser.count("nav a.compaction"), seen["meter"]["compactions"]);
-    assert!(!browser.text().contains("Why it ran"));
+    (folder, seen)
+}
 
-    browser.act(".marks a.compaction", "click", json!({}));
-    let (text, first) = (browser.text(), &seen["compactions"][0]);
-    let title = format!("Compaction before step {}", first["step"]);
-    let summary = first["summary"]["text"].as_str().unwrap();
-    for part in [&title, "Why it ran", "What it cost", "What took its place", "What left", summary] {
-        assert!(text.contains(part), "no {part:?} in {text}");
-    }
+/// Replays the messages into `log.db` and `page.html`.
+fn replayed(messages: Vec<Value>, flags: &str) -> (Folder, Value) {
+    let folder = Folder::new();
+    folder.write("chat.json", Value::from(messages).to_string());
+    let report = folder.run(&format!("replay chat.json {STORED} --html page.html --json {flags}")).json();
+    (folder, report)
+}
 
-    browser.act("nav a.masking", "value", json!({ "text": ENTER }));
-    let text = browser.text();
-    assert!(text.contains("Masking before step") && !text.contains(&title), "{text}");
-
-    let narrow = json!({ "width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": false });
-    browser.post("goog/cdp/execute", json!({ "cmd": "Emulation.setDeviceMetricsOverride", "params": narrow }));
-    assert!(number(&browser.eval("document.documentElement.scrollWidth")) <= 360);
+fn files(count: usize, lines: usize) -> Vec<Value> {
+    reads(
+        (0..count).map(|file| format!("const SECRET_{file}_X: u8;\n{}", "the river runs by the mill\n".repeat(lines))),
+    )
 }
 
 #[test]
-fn markup_stays_text() {
+fn a_step_is_shown_as_the_terminal_shows_it() {
     let Some(browser) = Browser::start() else { return };
+    let (folder, seen) = sample();
+    let after_edits = list(&seen["compactions"]).iter().chain(list(&seen["edits"])).map(|edit| number(&edit["step"]));
+    for step in after_edits.flat_map(|step| [step - 1, step]).take(8).chain([1, number(&seen["steps"])]) {
+        let told = folder.run(&format!("inspect {STORED} --step {step} --json")).json();
+        browser.open(&folder, &format!("step={step}"));
+        browser.eval("document.querySelectorAll('.run').forEach(run => run.open = true)");
+        browser.wait_for("!document.querySelector('.run:not(:has(.row))')");
+        let rows = "[...document.querySelectorAll('.rows > .row')].map(row => row.querySelector('.seq').textContent \
+            + ' ' + row.classList[2] + ' ' + (row.querySelector('.seen .size')?.textContent.replace(',', '') ?? null))";
+        let row = |row: &Value| format!("{} {} {}", row["seq"], row["state"].as_str().unwrap(), row["sent_tokens"]);
+        assert_eq!(browser.eval(rows), list(&told["messages"]).iter().map(row).collect::<Value>(), "step {step}");
+        let layers: u64 = browser.texts("#prompts [data-layer]").iter().map(|layer| figure(layer)).sum();
+        assert!(layers.abs_diff(number(&told["tokens"])) <= 3, "the legend has {layers} at step {step}");
+    }
+}
+
+#[test]
+fn a_search_tells_when_a_file_left_and_by_which_edit() {
+    let Some(browser) = Browser::start() else { return };
+    let (folder, _) = replayed(files(12, 100), "--window 5000");
+    let last = folder.run(&format!("inspect {STORED} --step 13 --json")).json();
+    let is_result = |row: &&Value| row["subject"] == "read_file src/file1.rs" && row["source"] == "tool";
+    let result = list(&last["messages"]).iter().find(is_result).unwrap();
+    assert_eq!(result["state"], "masked");
+    let since = number(&result["since"]);
+
+    browser.open(&folder, "");
+    browser.press("/FILE1.rs");
+    assert_eq!(browser.texts(".hit.tool code"), ["read_file src/file1.rs"]);
+    assert!(browser.text(".key.held").ends_with(&format!("step 3 to step {}.", since - 1)));
+    assert!(browser.text(".key.named").ends_with("step 3 to now."));
+    assert!(browser.text(".hit.tool .fate").contains(&format!("step 3 → Masked before step {since}")));
+
+    browser.press("\u{e003}".repeat(8).as_str());
+    browser.press("u8; secret_1_x");
+    assert!(browser.text(".key.named").ends_with(&format!("step 3 to step {}.", since - 1)));
+    browser.click(".hit.tool .fate a[href^='#edit']");
+    assert_eq!(browser.eval("location.hash"), format!("#edit={}", result["edit"]));
+    assert!(browser.texts("#edit-details .masked code").contains(&"read_file src/file1.rs".into()));
+    browser.open(&folder, "search=(no+[such");
+    assert_eq!(browser.text("#view-search h2"), "Found in no message");
+}
+
+#[test]
+fn a_change_far_into_a_message_is_marked_and_in_view() {
+    let Some(browser) = Browser::start() else { return };
+    let long: String = (0..2000).map(|line| format!("line {line}\n")).collect();
+    let (folder, _) = replayed(reads([long]), "--window 6000");
+    browser.open(&folder, "step=2");
+    browser.click(".row.tool:not(.whole) summary");
+    assert!(browser.texts("del").contains(&"line 1000\n".into()) && !browser.texts("del").contains(&"line 5\n".into()));
+    assert!(browser.texts("ins").concat().contains("by the system"));
+    let is_in_view = "[...document.querySelectorAll('.sides pre')].map(pre => { \
+        const top = pre.querySelector('del, ins').offsetTop; \
+        return pre.scrollTop > 0 && top >= pre.scrollTop && top < pre.scrollTop + pre.clientHeight })";
+    assert_eq!(browser.eval(is_in_view), json!([true, true]));
+}
+
+#[test]
+fn marks_do_not_overlap_and_lead_to_every_edit() {
+    let Some(browser) = Browser::start() else { return };
+    let (folder, _) = replayed(files(40, 100), "--window 4000");
+    browser.open(&folder, "edit");
+    let edits = browser.eval("[...document.querySelectorAll('#edit-list a')].map(link => link.hash)");
+    browser.open(&folder, "step");
+    browser.resize(360);
+    let marks = browser.texts("#marks a");
+    assert!(marks.len() < list(&edits).len(), "no marks lie close: {edits}");
+
+    let mut opened = Vec::new();
+    for (index, count) in marks.iter().enumerate() {
+        for _ in 0..count.parse().unwrap_or(1) {
+            let mark = format!("#marks a:nth-child({})", index + 1);
+            browser.click(&mark);
+            assert_eq!(browser.eval(&format!("document.querySelector('.open').matches('{mark}')")), true);
+            opened.push(browser.eval("document.querySelector('#edit-list [aria-current]').hash"));
+            assert_eq!(opened.last(), Some(&browser.eval("location.hash")));
+        }
+    }
+    assert!(opened.len() == list(&edits).len() && list(&edits).iter().all(|edit| opened.contains(edit)));
+}
+
+#[test]
+fn only_what_became_smaller_is_listed_as_having_left() {
+    let Some(browser) = Browser::start() else { return };
+    // The result of an old write gains a note when the call's arguments are masked.
+    let mut messages = vec![said("user", "Write each file.")];
+    for file in 0..12 {
+        let mut reply = call(&file.to_string(), "write_file");
+        let arguments =
+            json!({ "path": format!("file{file}.txt"), "content": "the river runs by the mill\n".repeat(100) });
+        reply["tool_calls"][0]["function"]["arguments"] = arguments.to_string().into();
+        messages.extend([reply, result(&file.to_string(), "ok")]);
+    }
+    let (folder, _) = replayed(messages, "--window 5000");
+    let edit = folder.run(&format!("inspect {STORED} --json")).json()["edits"][0].clone();
+    browser.open(&folder, &format!("edit={}", edit["seq"]));
+    let left = browser.texts("#edit-details .masked .who");
+    assert_eq!(left, vec!["model"; number(&edit["messages"]) as usize]);
+    assert_eq!(browser.texts("#edit-details .annotated .who"), vec!["tool"; left.len()]);
+    let headings = browser.texts("#edit-details .columns h3:first-child");
+    assert!(headings[0].starts_with("What left") && headings[1].starts_with("Changed, and no smaller"), "{headings:?}");
+}
+
+#[test]
+fn the_keyboard_reaches_everything_in_the_order_of_the_screen() {
+    let Some(browser) = Browser::start() else { return };
+    let (folder, seen) = sample();
+    browser.open(&folder, "");
+    let next = || {
+        browser.press(TAB);
+        browser.eval("document.activeElement.id || document.activeElement.tagName")
+    };
+    let order = ["tab-step", "tab-edit", "tab-saving", "tab-troubles", "query", "step-number", "step-slider"];
+    assert_eq!(order.map(|_| next()), order);
+    browser.press(LEFT);
+    let steps = number(&seen["steps"]);
+    assert_eq!(browser.text("#view-step h2"), format!("Step {} of {steps}", steps - 1));
+    browser.press(END);
+    assert_eq!(browser.text("#view-step h2"), "What would be sent now");
+    let oldest_first = browser.texts("#view-step .seq");
+    browser.press(&format!("{TAB} "));
+    assert!(browser.texts("#view-step .seq").iter().eq(oldest_first.iter().rev()));
+
+    browser.eval("document.getElementById('tab-edit').focus()");
+    browser.press(ENTER);
+    browser.press(&format!("{}{DOWN}", TAB.repeat(4)));
+    let open = "#edit-list a:nth-child(2)[aria-current]:focus";
+    let step = browser.text(&format!("{open} span"));
+    assert!(browser.text("#edit-details h2").ends_with(&step));
+    // The list is one stop, and the details follow it.
+    browser.press(&format!("{TAB}{ENTER}"));
+    assert!(browser.text("#view-step h2").starts_with(&step.replace("step", "Step")));
+    assert_eq!(browser.eval("document.activeElement.id"), "view-step");
+}
+
+#[test]
+fn no_view_is_wider_than_a_narrow_screen() {
+    let Some(browser) = Browser::start() else { return };
+    let (folder, seen) = sample();
+    browser.resize(320);
+    for view in ["step", &format!("edit={}", seen["compactions"][0]["seq"]), "search=reader", "saving", "troubles"] {
+        browser.open(&folder, view);
+        browser.eval("document.querySelectorAll('details').forEach(one => one.open = true)");
+        browser.wait_for("!document.querySelector('details[open]:not(:has(.content))')");
+        assert!(number(&browser.eval("document.documentElement.scrollWidth")) <= 320, "{view}");
+    }
+}
+
+#[test]
+fn a_large_window_does_not_flatten_the_chart() {
+    let Some(browser) = Browser::start() else { return };
+    let (folder, _) = replayed(files(5, 100), "--window 1000000");
+    browser.open(&folder, "edit");
+    assert!(browser.eval("document.querySelector('path.tool').getBBox().height").as_f64().unwrap() > 90.0);
+    assert!(browser.text(".legend .window").contains("above the chart"));
+    assert_eq!(browser.text("#view-edit"), "Nothing has been masked or compacted.");
+}
+
+#[test]
+fn markup_stays_text_and_control_characters_can_be_seen() {
+    let Some(browser) = Browser::start() else { return };
+    let long = format!("{}\u{1b}[0m\0\u{202e}", MARKUP.repeat(8));
     let mut messages = Vec::new();
     for turn in 0..12 {
-        let (id, long) = (turn.to_string(), MARKUP.repeat(8));
-        let tool = format!("tool{MARKUP}");
+        let (id, tool) = (turn.to_string(), format!("tool{MARKUP}"));
         messages.extend([said("user", &long), call(&id, &tool), result(&id, &long), said("assistant", &long)]);
     }
     let folder = Folder::new();
     folder.write("chat.json", json!({ "model": MARKUP, "messages": messages }).to_string());
-    let report = folder.run_with("replay chat.json --window 3000 --html page.html --json --session", &[MARKUP]).json();
+    let report = folder.run_with("replay chat.json --window 4000 --html page.html --json --session", &[MARKUP]).json();
     assert!(number(&report["compactions"]) > 0, "{report}");
 
-    browser.open(&folder);
-    assert_eq!(browser.count("#marked, script"), 0);
-    let text = |selector| browser.eval(&format!("document.querySelector('{selector}').textContent"));
-    assert_eq!(text("h1"), MARKUP);
-    assert_eq!(text("title"), format!("{MARKUP} · foldlog"));
-    assert_eq!(text(".who code"), format!("tool{MARKUP}"));
-    assert_eq!(text(".part .model:last-child pre"), MARKUP.repeat(8));
+    for view in ["edit", "search=<b+id=marked>", "step"] {
+        browser.open(&folder, view);
+        browser.eval("document.querySelectorAll('details').forEach(one => one.open = true)");
+        browser.wait_for("!document.querySelector('details[open]:not(:has(.content))')");
+        assert_eq!(browser.texts("#marked, script").len(), 3, "{view} has more than the page's own scripts");
+    }
+    assert_eq!(browser.texts("h1, title"), [format!("{MARKUP} · foldlog"), MARKUP.into()]);
+    assert_eq!(browser.texts(".about code")[0], format!("tool{MARKUP}"));
+    assert_eq!(browser.texts(".reply pre"), [format!("{}␛[0m␀⟨U+202E⟩", MARKUP.repeat(8))]);
 }
 
-struct Browser {
-    driver: Child,
-    /// Kept open, so that the driver can go on writing.
-    _output: Lines<BufReader<ChildStdout>>,
-    /// The session's address, once there is one.
-    url: String,
-    client: reqwest::Client,
-    runtime: Runtime,
+#[test]
+fn failures_and_rewinds_are_listed_with_their_causes() {
+    let Some(browser) = Browser::start() else { return };
+    let provider = Provider::start(|seen, _| match seen.step() {
+        Some(2) => Answer::Refusal(500, "the <b>server</b> is on fire"),
+        Some(_) => Answer::Reply(0),
+        None => Answer::Refusal(400, "no summaries today"),
+    });
+    let folder = Folder::new();
+    folder.run(&format!("{REPLAY_SAMPLE} {STORED} --preset reference --send {}", provider.flag)).ok();
+    let hits = folder.run(&format!("search {STORED} e --json")).json();
+    let last_words = list(&hits["hits"]).iter().rfind(|hit| hit["source"] == "user").unwrap();
+    folder.run(&format!("rewind {STORED} --before {}", last_words["seq"])).ok();
+    let told = folder.run(&format!("inspect {STORED} --html page.html")).ok();
+
+    browser.open(&folder, "troubles");
+    let listed = browser.texts("#troubles li");
+    for (what, cause) in
+        [("Failed step", "<b>server</b>"), ("Failed compaction", "no summaries"), ("Rewind", "discarded")]
+    {
+        assert!(listed.iter().any(|one| one.contains(what) && one.contains(cause)), "{what}: {listed:?}");
+        assert!(told.lines().any(|line| line.contains(&what.to_lowercase()) && line.contains(cause)), "{told}");
+    }
+    assert_eq!(figure(&browser.text("#tab-troubles span")), listed.len() as u64);
+    browser.click("#troubles a[href^='#edit']");
+    assert!(browser.text("#edit-details").contains("no summaries today"));
 }
 
-impl Browser {
-    fn start() -> Option<Self> {
-        if !env::var("FOLDLOG_BROWSER").is_ok_and(|value| value == "1") {
-            left_out("the page in a browser, because FOLDLOG_BROWSER is not 1");
-            return None;
-        }
-        #[allow(deprecated, reason = "reqwest wants a provider even for plain HTTP")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let mut driver =
-            Command::new("chromedriver").arg("--port=0").stdout(Stdio::piped()).spawn().expect("chromedriver");
-        let mut output = BufReader::new(driver.stdout.take().unwrap()).lines();
-        let port = output.find_map(|line| Some(line.unwrap().split_once("successfully on port ")?.1.replace('.', "")));
-        let url = format!("http://127.0.0.1:{}", port.expect("the driver's port"));
-        let client = reqwest::Client::builder().no_proxy().build().unwrap();
-        let mut browser = Self { driver, _output: output, url, client, runtime: Runtime::new().unwrap() };
-
-        let mut args = vec![
-            "--headless",
-            "--disable-gpu",
-            "--disable-quic",
-            "--no-first-run",
-            "--disable-background-networking",
-            "--disable-component-update",
-            "--disable-sync",
-            "--window-size=1280,900",
-        ];
-        // Chromium does not start as root with its sandbox on.
-        let is_root = Command::new("id").arg("-u").output().is_ok_and(|id| id.stdout == b"0\n");
-        args.extend(is_root.then_some("--no-sandbox"));
-        let wanted = json!({ "goog:chromeOptions": { "args": args }, "goog:loggingPrefs": { "browser": "ALL" } });
-        let session = browser.post("session", json!({ "capabilities": { "alwaysMatch": wanted } }));
-        browser.url += &format!("/session/{}", session["sessionId"].as_str().unwrap());
-        Some(browser)
-    }
-
-    /// Loads `page.html`, which must log nothing and fetch nothing.
-    fn open(&self, folder: &Folder) {
-        self.post("url", json!({ "url": Url::from_file_path(folder.path("page.html")).unwrap().as_str() }));
-        assert_eq!(self.post("se/log", json!({ "type": "browser" })), json!([]));
-        assert_eq!(self.eval("performance.getEntriesByType('resource').length"), 0);
-    }
-
-    /// The text that is shown, before any change of case by the style sheet.
-    fn text(&self) -> String {
-        let shown = "[...document.querySelectorAll('h2, h3, pre')].filter(part => part.checkVisibility())";
-        self.eval(&format!("{shown}.map(part => part.textContent).join('\\n')")).as_str().unwrap().into()
-    }
-
-    fn count(&self, selector: &str) -> Value {
-        self.eval(&format!("document.querySelectorAll('{selector}').length"))
-    }
-
-    fn act(&self, selector: &str, action: &str, body: Value) {
-        let found = self.post("element", json!({ "using": "css selector", "value": selector }));
-        let element = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
-        self.post(&format!("element/{element}/{action}"), body);
-    }
-
-    fn eval(&self, expression: &str) -> Value {
-        self.post("execute/sync", json!({ "script": format!("return {expression}"), "args": [] }))
-    }
-
-    fn post(&self, path: &str, body: Value) -> Value {
-        let text = self.request(Method::POST, &format!("{}/{path}", self.url), body.to_string()).unwrap();
-        let value = parse(&text)["value"].take();
-        assert!(value.get("error").is_none(), "{path}: {value}");
-        value
-    }
-
-    fn request(&self, method: Method, url: &str, body: String) -> reqwest::Result<String> {
-        self.runtime.block_on(async { self.client.request(method, url).body(body).send().await?.text().await })
-    }
+#[test]
+fn a_page_that_would_be_too_large_says_what_it_leaves_out() {
+    let Some(browser) = Browser::start() else { return };
+    // Each `<` takes six bytes in the page.
+    let messages = reads((0..30).map(|file| format!("{file} {}", "< a ".repeat(50_000))));
+    let (folder, _) = replayed(messages, "--preset reference --window 200000");
+    assert!((MOST_BYTES / 2..MOST_BYTES).contains(&folder.read("page.html").len()));
+    browser.open(&folder, "step=2");
+    assert!(browser.text("#left-out").contains("are left out"));
+    browser.click(".row.tool summary");
+    assert!(browser.text(".row.tool pre i").contains("not in this page"));
 }
 
-impl Drop for Browser {
+#[test]
+#[ignore = "it takes minutes in a debug build"]
+fn a_log_of_over_109_000_events_makes_a_page_under_10_mb() {
+    let Some(browser) = Browser::start() else { return };
+    let (folder, _) = replayed(files(38_000, 33), "--window 128000");
+    let events = number(&folder.run("sessions --store log.db --json").json()[0]["events"]);
+    let bytes = folder.read("page.html").len();
+    assert!(events >= 109_000 && bytes < MOST_BYTES, "{events} events, {bytes} bytes");
+    browser.open(&folder, "");
+    let opened = browser.eval("Math.round(performance.getEntriesByType('navigation')[0].loadEventEnd)");
+    println!("{events} events, a page of {bytes} bytes, open in {opened} ms");
+    browser.open(&folder, "search=file20000.rs");
+    assert!(browser.text(".hit.tool .fate").contains("step 20,002"));
+}
+
+struct Served(Child);
+
+impl Drop for Served {
     fn drop(&mut self) {
-        let _ = self.request(Method::DELETE, &self.url, String::new());
-        let _ = self.driver.kill();
-        let _ = self.driver.wait();
+        let _ = self.0.kill();
+        let _ = self.0.wait();
     }
+}
+
+#[test]
+fn the_proxy_lists_its_sessions_and_a_page_notices_that_its_log_has_grown() {
+    let Some(browser) = Browser::start() else { return };
+    let ((folder, seen), provider) = (sample(), Provider::healthy());
+    let upstream = provider.flag.replace("--base-url", "--upstream");
+    let mut command = folder.command(&format!("serve --listen 127.0.0.1:0 --store log.db {upstream}"));
+    let mut proxy = Served(command.env_remove("FOLDLOG_PAGE_TOKEN").stderr(Stdio::piped()).spawn().unwrap());
+    let mut lines = BufReader::new(proxy.0.stderr.take().unwrap()).lines();
+    browser.visit(&lines.find_map(|line| Some(line.unwrap().split_once("shown at ")?.1.to_owned())).unwrap());
+    browser.click(".sessions a");
+    assert_eq!((browser.text("h1"), figure(&browser.text("#totals dd"))), ("sample".into(), number(&seen["steps"])));
+    assert_eq!(browser.eval("document.getElementById('news').hidden"), true);
+
+    let hits = folder.run(&format!("search {STORED} e --json")).json();
+    let first_reply = list(&hits["hits"]).iter().find(|hit| hit["source"] == "model").unwrap();
+    folder.run(&format!("rewind {STORED} --to {}", first_reply["seq"])).ok();
+    browser.wait_for("!document.getElementById('news').hidden");
+    browser.click("#reload");
+    assert_eq!(browser.text("#totals dd"), "1");
+    browser.click("header a");
+    assert_eq!(browser.text("h1"), "Sessions");
 }

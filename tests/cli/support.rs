@@ -149,6 +149,24 @@ pub fn call(id: &str, tool: &str) -> Value {
     json!({ "role": "assistant", "content": null, "tool_calls": [call] })
 }
 
+/// A request, and then for each text a call that reads `src/fileN.rs` and a result with that text.
+pub fn reads(texts: impl IntoIterator<Item = String>) -> Vec<Value> {
+    let mut messages = vec![said("user", "Read each file.")];
+    for (file, text) in texts.into_iter().enumerate() {
+        let mut reply = call(&file.to_string(), "read_file");
+        reply["tool_calls"][0]["function"]["arguments"] = format!(r#"{{"path":"src/file{file}.rs"}}"#).into();
+        messages.extend([reply, result(&file.to_string(), &text)]);
+    }
+    messages.push(said("assistant", "I have read them."));
+    messages
+}
+
+/// The number in a text such as `1,200`.
+#[track_caller]
+pub fn figure(text: &str) -> u64 {
+    text.trim().replace(',', "").parse().expect(text)
+}
+
 pub fn result(id: &str, text: &str) -> Value {
     json!({ "role": "tool", "tool_call_id": id, "content": text })
 }

@@ -5,6 +5,7 @@ mod agent;
 mod common;
 mod folding;
 mod model;
+mod pages;
 mod passing;
 #[cfg(unix)]
 mod run;

@@ -23,7 +23,7 @@ async fn a_command_keeps_its_base_url_its_session_its_signals_and_its_status() {
     command.env("ANTHROPIC_BASE_URL", format!("{}/gateway", model.url));
     let mut process = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let url = BufReader::new(process.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
-    let proxy = Proxy { url, home: home.into(), process };
+    let proxy = Proxy { url, pages: String::new(), home: home.into(), process };
 
     let mut agent = Agent::new(Api::Anthropic, true);
     agent.step(&proxy).await;

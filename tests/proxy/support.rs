@@ -39,6 +39,8 @@ pub fn foldlog(home: &TempDir) -> Command {
 
 pub struct Proxy {
     pub url: String,
+    /// The address of the list of sessions, with its token.
+    pub pages: String,
     pub home: Arc<TempDir>,
     pub process: Child,
 }
@@ -55,12 +57,14 @@ impl Proxy {
         let mut lines = BufReader::new(process.stderr.take().unwrap()).lines();
         let first = lines.next_line().await.unwrap().unwrap();
         let url = first.strip_prefix("foldlog: listening on ").expect(&first).into();
+        let second = lines.next_line().await.unwrap().unwrap();
+        let pages = second.rsplit(' ').next().unwrap().into();
         tokio::spawn(async move {
             while let Ok(Some(line)) = lines.next_line().await {
                 eprintln!("{line}");
             }
         });
-        Self { url, home, process }
+        Self { url, pages, home, process }
     }
 
     pub fn store_path(&self) -> PathBuf {

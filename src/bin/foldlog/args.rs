@@ -53,8 +53,11 @@ Examples:
     /// List the sessions in a store, with their bills and sizes
     #[command(after_help = "Example:\n  foldlog sessions --store log.db --limit 20 --after chat")]
     Sessions(Sessions),
-    /// Show a session's meter, surface and compactions
-    #[command(after_help = "Example:\n  foldlog inspect --store log.db --session chat --html report.html")]
+    /// Show a session's meter, surface and compactions, or what the model saw at one step
+    #[command(after_help = "\
+Examples:
+  foldlog inspect --store log.db --session chat --html report.html
+  foldlog inspect --store log.db --session chat --step 12")]
     Inspect(Inspect),
     /// Print a session's original messages as a request body
     #[command(after_help = "Example:\n  foldlog export --store log.db --session chat > chat.json")]
@@ -230,6 +233,12 @@ pub struct Inspect {
     /// Print one JSON object
     #[arg(long)]
     pub json: bool,
+    /// Show what the model saw at this step, counted from 1, beside the full history
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    pub step: Option<u64>,
+    /// With --step, print the whole text of the request instead
+    #[arg(long, requires = "step", conflicts_with = "json")]
+    pub full: bool,
     /// Also write a self-contained page that charts the session
     #[arg(long, value_name = "FILE")]
     pub html: Option<PathBuf>,

@@ -1,19 +1,19 @@
 //! What happened to a session's surface, found by stepping a view through its log.
 
-use std::{
-    collections::{HashMap, HashSet},
-    pin::pin,
-    sync::Arc,
-};
+use std::{collections::HashSet, pin::pin, sync::Arc};
 
 use foldlog::{
-    Event, EventKind, Item, Message, Node, Remedy, Rewrite, Seq, SessionId, SessionView, Source, Summarized, Trigger,
+    Event, EventKind, Item, Node, Remedy, Rewrite, Seq, SessionId, SessionView, Source, Summarized, Trigger, Usage,
     store::{self, Store, StoreError},
 };
 use futures_util::TryStreamExt;
 
+use crate::timeline::{State, Timeline};
+
 /// The parts that a request's size is split into.
 pub const KINDS: [&str; 6] = ["fixed", "checkpoint", "user", "injected", "model", "tool"];
+/// The name of the note that `Session::note_failed_step` logs.
+const FAILED_STEP: &str = "step/failed";
 
 #[derive(Default)]
 pub struct History {
@@ -25,10 +25,11 @@ pub struct History {
     pub edits: Vec<Edit>,
     /// Remedies that are not edits, each with the number of steps before it.
     pub remedies: Vec<(usize, Remedy)>,
-    /// The tools that each original message calls or answers.
-    tools: HashMap<Seq, Vec<Arc<str>>>,
-    /// The tool that the latest call with each id named.
-    calls: HashMap<String, Arc<str>>,
+    pub failures: Vec<Failure>,
+    pub rewinds: Vec<Rewind>,
+    pub timeline: Timeline,
+    /// The messages that have been passed over since the last rewind.
+    discarded: Rewind,
     /// The surface's size by kind, until it is next edited.
     sizes: Option<[u64; KINDS.len()]>,
     /// The edit that further replacements would join.
@@ -39,11 +40,30 @@ pub struct History {
 
 /// The request that one reply answered.
 pub struct Step {
+    /// The seq of the reply.
+    pub seq: Seq,
+    /// The provider's count where it gave one, and otherwise the meter's. It is 0 if no request could be made.
     pub tokens: u64,
     /// `tokens`, split as [`KINDS`] are.
     pub kinds: [u64; KINDS.len()],
     pub threshold: Option<u64>,
     pub window: Option<u64>,
+}
+
+/// A request that could not be made, or got no reply.
+pub struct Failure {
+    /// How many steps came before it.
+    pub step: usize,
+    pub cause: String,
+}
+
+/// A rewind, and the messages that it took out of the conversation for good.
+#[derive(Default)]
+pub struct Rewind {
+    /// How many steps of the conversation came before it.
+    pub step: usize,
+    pub messages: u64,
+    pub first: Option<Item>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -68,7 +88,6 @@ pub struct Edit {
     pub uncached: u64,
     pub left: Vec<Left>,
     pub summary: Option<Arc<Summarized>>,
-    pub checkpoint: Option<Item>,
     /// Why a compaction has no checkpoint.
     pub error: Option<String>,
     /// How long a compaction took.
@@ -77,10 +96,9 @@ pub struct Edit {
     position: usize,
 }
 
-/// A message that left the surface, and any smaller copy that took its place.
+/// A message that left the surface, or gave way to a smaller copy.
 pub struct Left {
     pub node: Node,
-    pub copy: Option<Item>,
 }
 
 impl Action {
@@ -123,15 +141,32 @@ impl History {
         self.edits.iter().filter(|edit| edit.action == action).count() as u64
     }
 
-    pub fn tools_of(&self, node: &Node) -> &[Arc<str>] {
-        self.tools.get(&node.original).map_or(&[], Vec::as_slice)
+    pub fn largest_prompt(&self) -> u64 {
+        self.steps.iter().map(|step| step.tokens).max().unwrap_or(0)
     }
 
-    /// Steps through an event of a discarded branch, and notes nothing of it.
+    /// The prompts of all steps together.
+    pub fn tokens_sent(&self) -> u64 {
+        self.steps.iter().map(|step| step.tokens).fold(0, u64::saturating_add)
+    }
+
+    /// Steps through an event of a discarded branch, and notes only the rewind that ends the branch.
     fn pass_over(&mut self, event: &Event) -> Result<(), StoreError> {
         self.close_batch();
+        self.end_unfinished("a rewind went back to before its end");
         self.sizes = None;
-        self.view.apply(event)
+        match &event.kind {
+            EventKind::Message { item, .. } => {
+                self.discarded.messages += 1;
+                self.discarded.first.get_or_insert_with(|| item.clone());
+            }
+            EventKind::Rewind(_) => {
+                self.rewinds.push(Rewind { step: self.steps.len(), ..std::mem::take(&mut self.discarded) });
+            }
+            _ => {}
+        }
+        self.view.apply(event)?;
+        self.timeline.follow_opening(event, &self.view, self.steps.len())
     }
 
     fn apply(&mut self, event: &Event) -> Result<(), StoreError> {
@@ -139,7 +174,13 @@ impl History {
             self.close_batch();
         }
         match &event.kind {
-            EventKind::Message { source, item, .. } => self.note_message(event.seq, *source, item),
+            EventKind::Message { source, item, usage, answered, .. } => {
+                if *source == Source::Model {
+                    self.note_step(event.seq, usage.as_deref().copied(), answered.is_some());
+                }
+                self.sizes = Some(added(self.sizes(), *source, item));
+                self.messages += 1;
+            }
             EventKind::Replacement { position, rewrite, item, .. } => {
                 self.note_copy(event.seq, *position, *rewrite, item);
             }
@@ -149,9 +190,11 @@ impl History {
                 self.running = Some((edit, event.time_ms));
             }
             EventKind::CompactionSummary(summary) => self.note_summary(summary),
-            EventKind::Checkpoint { item, .. } => {
-                self.batch = self.running.map(|(edit, _)| edit);
-                self.batch.into_iter().for_each(|edit| self.edits[edit].checkpoint = Some(item.clone()));
+            EventKind::Checkpoint { .. } => self.batch = self.running.map(|(edit, _)| edit),
+            EventKind::Boundary => self.end_unfinished("the process stopped before its end"),
+            EventKind::Note { name, data, .. } if name == FAILED_STEP => {
+                let cause = data["cause"].as_str().unwrap_or_default().into();
+                self.failures.push(Failure { step: self.steps.len(), cause });
             }
             EventKind::CompactionEnd { error, .. } => {
                 if let Some((edit, began)) = self.running.take() {
@@ -165,40 +208,34 @@ impl History {
             EventKind::Remedy(remedy) => self.remedies.push((self.steps.len(), remedy.clone())),
             _ => {}
         }
-        self.view.apply(event)
+        self.view.apply(event)?;
+        let (surface, step) = (self.view.surface(), self.steps.len());
+        match event.kind {
+            EventKind::Message { .. } => self.timeline.add(surface, event.seq, step),
+            EventKind::Revision { .. } => self.timeline.follow(surface, step, None, State::Dropped),
+            _ => self.timeline.follow_opening(event, &self.view, step)?,
+        }
+        Ok(())
     }
 
-    fn note_message(&mut self, seq: Seq, source: Source, item: &Item) {
-        let mut sizes = self.sizes.unwrap_or_else(|| {
-            self.view.surface().iter().fold([0; KINDS.len()], |sizes, node| added(sizes, node.source, &node.item))
-        });
-        self.sizes = Some(added(sizes, source, item));
-        self.messages += 1;
-        self.name_tools(seq, &item.message);
-        if source == Source::Model {
-            // The meter is calibrated and the messages' own counts are not, so they give only the shares.
-            let status = self.view.status();
-            let scale = (status.tokens - status.fixed_tokens) as f64 / sizes.iter().sum::<u64>().max(1) as f64;
-            sizes = sizes.map(|size| (size as f64 * scale).round() as u64);
-            sizes[0] = status.fixed_tokens;
-            self.steps.push(Step {
-                tokens: status.tokens,
-                kinds: sizes,
-                threshold: status.threshold,
-                window: status.window,
-            });
-        }
+    fn sizes(&self) -> [u64; KINDS.len()] {
+        let add = |sizes, node: &Node| added(sizes, node.source, &node.item);
+        self.sizes.unwrap_or_else(|| self.view.surface().iter().fold([0; KINDS.len()], add))
     }
 
-    fn name_tools(&mut self, seq: Seq, message: &Message) {
-        let mut names: Vec<_> = message.answers().filter_map(|id| self.calls.get(id).cloned()).collect();
-        for call in message.calls() {
-            let name = Arc::<str>::from(call.name);
-            self.calls.insert(call.id, name.clone());
-            names.push(name);
-        }
-        names.dedup();
-        self.tools.insert(seq, names);
+    /// Measures the request for the reply at `seq`, which has not been applied yet.
+    fn note_step(&mut self, seq: Seq, usage: Option<Usage>, had_request: bool) {
+        let status = self.view.status();
+        let has_failed = self.failures.last().is_some_and(|failure| failure.step == self.steps.len());
+        let usage = usage.filter(|usage| usage.prompt_tokens > 0);
+        let metered = if has_failed && !had_request { 0 } else { status.tokens };
+        let tokens = usage.map_or(metered, |usage| usage.prompt_tokens);
+        // The messages' own counts are not calibrated, so they give only the shares.
+        let (sizes, fixed) = (self.sizes(), status.fixed_tokens.min(tokens));
+        let scale = (tokens - fixed) as f64 / sizes.iter().sum::<u64>().max(1) as f64;
+        let mut kinds = sizes.map(|size| (size as f64 * scale).round() as u64);
+        kinds[0] = fixed;
+        self.steps.push(Step { seq, tokens, kinds, threshold: status.threshold, window: status.window });
     }
 
     fn note_copy(&mut self, seq: Seq, position: usize, rewrite: Rewrite, copy: &Item) {
@@ -208,8 +245,10 @@ impl History {
             self.begin(seq, action)
         });
         self.batch = Some(edit);
-        let (edit, node) = (&mut self.edits[edit], self.view.surface().get(position));
-        edit.left.extend(node.map(|node| Left { node: node.clone(), copy: Some(copy.clone()) }));
+        // A copy is no smaller if it only gained a note, or a mark that its message has been dealt with.
+        let node = self.view.surface().get(position).filter(|node| copy.tokens < node.item.tokens);
+        let edit = &mut self.edits[edit];
+        edit.left.extend(node.map(|node| Left { node: node.clone() }));
         edit.position = edit.position.min(position);
     }
 
@@ -219,7 +258,7 @@ impl History {
         let mut edit = self.edits.remove(index);
         let (surface, shadowed) = (self.view.surface(), summary.shadowed.iter().collect::<HashSet<_>>());
         let left = surface.iter().filter(|node| shadowed.contains(&node.seq));
-        edit.left = left.map(|node| Left { node: node.clone(), copy: None }).collect();
+        edit.left = left.map(|node| Left { node: node.clone() }).collect();
         edit.position = surface.iter().position(|node| node.seq == summary.range.0).unwrap_or(0);
         (edit.step, edit.before, edit.summary) = (self.steps.len(), self.view.status().tokens, Some(summary.clone()));
         self.running = Some((self.edits.len(), began));
@@ -231,7 +270,7 @@ impl History {
         let is_checkpoint = |node: &Node| node.summary.as_ref().is_some_and(|summary| summary.compaction == undone);
         if let Some(position) = self.view.surface().iter().position(is_checkpoint) {
             self.edits[edit].position = position;
-            self.edits[edit].left.push(Left { node: self.view.surface()[position].clone(), copy: None });
+            self.edits[edit].left.push(Left { node: self.view.surface()[position].clone() });
         }
         self.batch = Some(edit);
     }
@@ -248,7 +287,6 @@ impl History {
             uncached: 0,
             left: Vec::new(),
             summary: None,
-            checkpoint: None,
             error: None,
             millis: None,
             position: usize::MAX,
@@ -263,6 +301,15 @@ impl History {
         edit.after = self.view.status().tokens;
         edit.uncached = self.view.surface().iter().skip(edit.position).map(|node| node.item.tokens).sum();
         self.sizes = None;
+        let gone = if edit.summary.is_some() { State::Summarized } else { State::Dropped };
+        self.timeline.follow(self.view.surface(), self.steps.len(), Some(edit.seq), gone);
+    }
+
+    fn end_unfinished(&mut self, cause: &str) {
+        if let Some((edit, _)) = self.running.take() {
+            let edit = &mut self.edits[edit];
+            edit.error = edit.summary.is_none().then(|| cause.into());
+        }
     }
 }
 

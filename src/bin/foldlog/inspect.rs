@@ -1,15 +1,16 @@
 //! `foldlog inspect`: the meter, the surface and the compactions of a stored session.
 
 use anyhow::{Context, Result};
-use foldlog::{Node, SessionId, Status};
+use foldlog::{SessionId, Status};
 use serde_json::{Value, json};
 
 use crate::{
     accounts,
     args::Inspect,
     history::{Edit, History},
-    page,
+    page, seen,
     terminal::{self, brief, counted, thousands},
+    troubles,
 };
 
 /// Code points of each message to show.
@@ -22,6 +23,9 @@ pub async fn run(args: Inspect) -> Result<()> {
     if let Some(path) = &args.html {
         page::check_destination(path, [args.stored.location.store.as_ref()])?;
         page::write(path, id, &history)?;
+    }
+    if let Some(step) = args.step {
+        return seen::print(&*store, &args, &history, step).await;
     }
     let bytes = store.size(id).await?;
     if args.json { terminal::json(&as_json(id, &history, bytes)) } else { print(id, &history, bytes) }
@@ -78,13 +82,24 @@ fn print(id: &SessionId, history: &History, bytes: u64) -> Result<()> {
     terminal::line(format!("Surface: {}", counted(status.nodes as u64, "message")))?;
     let rows = history.view.surface().iter().map(|node| {
         let text = brief(&node.item.message.to_plain_text(), PREVIEW);
-        [node.original.to_string(), label(node), thousands(node.item.tokens), text]
+        [node.original.to_string(), history.timeline.label(node), thousands(node.item.tokens), text]
     });
     terminal::table([">Seq", "Source", ">Tokens", "Text"], rows)?;
 
     terminal::line("")?;
     terminal::line(format!("Compactions and other edits: {}", thousands(history.edits.len() as u64)))?;
-    if history.edits.is_empty() { Ok(()) } else { print_edits(&history.edits) }
+    if !history.edits.is_empty() {
+        print_edits(&history.edits)?;
+    }
+
+    let troubles = troubles::of(history);
+    if troubles.is_empty() {
+        return Ok(());
+    }
+    terminal::line("")?;
+    terminal::line("What went wrong:")?;
+    let rows = troubles.into_iter().map(|one| [thousands(one.step as u64), one.what.into(), one.detail]);
+    terminal::table([">Step", "What", "Cause"], rows)
 }
 
 fn meter(status: &Status) -> String {
@@ -92,14 +107,6 @@ fn meter(status: &Status) -> String {
     status.window.map_or(format!("~{tokens} tokens, in an unknown window"), |window| {
         format!("~{tokens} / {} tokens ({:.1}%)", thousands(window), 100.0 * status.tokens as f64 / window as f64)
     })
-}
-
-/// Whose a node is, and how it was made smaller: `tool, masked`.
-pub fn label(node: &Node) -> String {
-    match node.rewrite {
-        Some(rewrite) => format!("{}, {rewrite:?}", node.source.name()).to_lowercase(),
-        None => node.source.name().into(),
-    }
 }
 
 fn as_json(id: &SessionId, history: &History, bytes: u64) -> Value {
@@ -131,6 +138,7 @@ fn as_json(id: &SessionId, history: &History, bytes: u64) -> Value {
         "compactions": edits(|edit| edit.summary.is_some()),
         "failed_compactions": edits(|edit| edit.action.trigger().is_some() && edit.summary.is_none()),
         "edits": edits(|edit| edit.action.trigger().is_none()),
+        "troubles": troubles::of(history),
     })
 }
 

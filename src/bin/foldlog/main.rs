@@ -1,8 +1,7 @@
 //! The `foldlog` command. It is a host like any other, and uses only the library's public API.
 //!
 //! `proxy` has `serve` and `run`. `replay` and `compact` feed a transcript to a runtime. The other
-//! commands work on a store, and
-//! `history` folds a log into what `inspect` and the page show.
+//! commands work on a store. `history` and `timeline` fold a log into what `inspect` and the page show.
 
 mod accounts;
 mod args;
@@ -17,9 +16,13 @@ mod proxy;
 mod replay;
 mod report;
 mod rewind;
+mod seen;
 mod setup;
 mod stored;
+mod subjects;
 mod terminal;
+mod timeline;
+mod troubles;
 
 use std::process::ExitCode;
 

@@ -131,6 +131,9 @@ impl Player<'_> {
             if let (Some(estimator), Some(request)) = (&mut estimator, &request) {
                 estimator.count(request);
             }
+            if let Err(error) = &outcome {
+                session.note_failed_step(&format!("{error:#}")).await?;
+            }
             let mut usage = tally.count(index, request, outcome);
             // The recorded reply joins the history, and not the one that the usage was for.
             if let Some(usage) = &mut usage {

@@ -22,6 +22,12 @@ pub fn line(text: impl AsRef<str>) -> Result<()> {
     print(format_args!("{}\n", clean(text.as_ref())))
 }
 
+/// Writes a text of several lines, with its tabs.
+pub fn lines(text: &str) -> Result<()> {
+    let shown = |line: &str| line.replace(|letter| letter != '\t' && is_control(letter), "\u{fffd}") + "\n";
+    print(text.lines().map(shown).collect::<String>())
+}
+
 /// Writes a line to standard error. If that fails there is nowhere to say so.
 pub fn aside(text: impl AsRef<str>) {
     let _ = writeln!(io::stderr(), "{}", clean(text.as_ref()));
@@ -87,6 +93,6 @@ fn clean(text: &str) -> String {
 }
 
 /// Marks that reorder text count too, since they can make one line read as another.
-fn is_control(letter: char) -> bool {
+pub fn is_control(letter: char) -> bool {
     letter.is_control() || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

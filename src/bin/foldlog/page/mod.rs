@@ -1,26 +1,61 @@
-//! One self-contained page about a session. It has no script: an edit is chosen by following a link to it.
+//! One self-contained page about a session, and the proxy's list of sessions.
+//!
+//! The template has the totals and the charts. The script draws a step, an edit or a search from `data`.
 
 mod chart;
+mod data;
+mod texts;
 mod wording;
 
 use std::{fs, path::Path};
 
 use anyhow::{Context, Result, ensure};
-use foldlog::{Item, Node, Rewrite, Seq, SessionId, Usage};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use foldlog::{Rewrite, SessionId};
 use minijinja::{Environment, UndefinedBehavior, context, syntax::SyntaxConfig, value::Serde};
 use serde::Serialize;
+use sha2::{Digest, Sha256};
 
-use self::chart::Chart;
+use self::{chart::Chart, data::Data, texts::visible};
 use crate::{
-    history::{Action, Edit, History},
-    inspect::label,
+    history::{Action, History},
     terminal::{brief, counted, thousands},
+    troubles,
 };
 
-/// Code points of a message's first line, and of what opens under it. Whole messages would make the
-/// page as large as the log.
-const PREVIEW: usize = 110;
-const EXCERPT: usize = 700;
+const SCRIPT: &str = include_str!("page.js");
+/// The newest troubles and remedies that are listed. `inspect` lists every trouble.
+const MOST_LISTED: usize = 200;
+/// Code points of a remedy, which may quote a host's error.
+const REMEDY: usize = 300;
+
+/// The links of a page that the proxy serves.
+#[derive(Serialize)]
+pub struct Links {
+    pub list: String,
+    /// Answers 204 for as long as the log has not grown.
+    pub news: String,
+}
+
+/// A line of the list of sessions.
+#[derive(Serialize)]
+pub struct Listed {
+    pub id: SessionId,
+    pub link: String,
+    pub updated: String,
+    pub events: u64,
+    /// A log that cannot be read has none.
+    pub about: Option<About>,
+}
+
+#[derive(Serialize)]
+pub struct About {
+    pub tenant: Option<String>,
+    pub model: Option<String>,
+    /// The start of the user's latest words.
+    pub words: String,
+    pub tokens: u64,
+}
 
 /// Refuses, before any work is done, a path that cannot be written or is one of the command's `inputs`.
 pub fn check_destination<'a>(path: &Path, inputs: impl IntoIterator<Item = &'a Path>) -> Result<()> {
@@ -36,127 +71,55 @@ pub fn check_destination<'a>(path: &Path, inputs: impl IntoIterator<Item = &'a P
 }
 
 pub fn write(path: &Path, id: &SessionId, history: &History) -> Result<()> {
-    fs::write(path, render(id, history)?).with_context(|| format!("cannot write {}", path.display()))
+    fs::write(path, render(id, history, None)?).with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn render(id: &SessionId, history: &History) -> Result<String, minijinja::Error> {
+pub fn render(id: &SessionId, history: &History, links: Option<Links>) -> Result<String> {
+    let troubles = troubles::of(history);
+    let remedies = newest(&history.remedies).iter().map(|(step, one)| (step + 1, brief(&wording::remedy(one), REMEDY)));
+    // A browser reads CRLF as LF before it checks the hash, and a checkout may have either.
+    let script = SCRIPT.replace("\r\n", "\n");
+    Ok(templates()?.get_template("page.html")?.render(context! {
+        session => id.as_str(),
+        links => Serde(links),
+        model => history.view.header().map(|header| header.route().model.as_str()),
+        status => Serde(history.view.status()),
+        messages => history.messages,
+        steps => history.steps.len(),
+        largest => history.largest_prompt(),
+        sent => history.tokens_sent(),
+        maskings => history.count(Action::Rewrite(Rewrite::Masked)),
+        edits => history.edits.len(),
+        chart => Serde(Chart::of_prompts(history)),
+        trouble_count => troubles.len(),
+        troubles => Serde(newest(&troubles)),
+        remedy_count => history.remedies.len(),
+        remedies => Serde(remedies.collect::<Vec<_>>()),
+        data => Serde(Data::of(history)?),
+        script_hash => BASE64_STANDARD.encode(Sha256::digest(&script)),
+        script => script,
+    })?)
+}
+
+/// `older` links to the sessions that follow these.
+pub fn render_list(sessions: &[Listed], total: usize, older: Option<String>) -> Result<String> {
+    Ok(templates()?.get_template("list.html")?.render(context! { sessions => Serde(sessions), total, older })?)
+}
+
+fn newest<T>(items: &[T]) -> &[T] {
+    &items[items.len().saturating_sub(MOST_LISTED)..]
+}
+
+fn templates() -> Result<Environment<'static>, minijinja::Error> {
     let mut templates = Environment::new();
     templates.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
     templates.set_undefined_behavior(UndefinedBehavior::Strict);
     templates.add_filter("thousands", thousands);
     templates.add_filter("counted", counted);
+    templates.add_filter("visible", |text: &str| visible(text).into_owned());
     // The name's ending is what turns escaping on.
     templates.add_template("page.html", include_str!("page.html"))?;
+    templates.add_template("list.html", include_str!("list.html"))?;
     templates.add_template("page.css", include_str!("page.css"))?;
-
-    let chart = Chart::of(history);
-    let edits: Vec<_> = history.edits.iter().map(|edit| Change::of(edit, history, &chart)).collect();
-    let surface: Vec<_> = history.view.surface().iter().map(|node| Row::of(node, None, history)).collect();
-    let remedies: Vec<_> = history.remedies.iter().map(|(step, remedy)| (step + 1, wording::remedy(remedy))).collect();
-    templates.get_template("page.html")?.render(context! {
-        session => id.as_str(),
-        route => Serde(history.view.header().map(|header| header.route())),
-        status => Serde(history.view.status()),
-        messages => history.messages,
-        steps => history.steps.len(),
-        largest => history.steps.iter().map(|step| step.tokens).max().unwrap_or(0),
-        maskings => history.count(Action::Rewrite(Rewrite::Masked)),
-        chart => Serde(&chart),
-        edits => Serde(edits),
-        surface => Serde(surface),
-        remedies => Serde(remedies),
-    })
-}
-
-/// An edit, as the page shows it.
-#[derive(Serialize)]
-struct Change<'a> {
-    seq: Seq,
-    action: &'static str,
-    /// The step that it came before, from 1.
-    step: usize,
-    /// Its place across the chart, in percent.
-    x: f64,
-    why: String,
-    error: Option<&'a str>,
-    before: u64,
-    after: u64,
-    uncached: u64,
-    left: Vec<Row>,
-    left_tokens: u64,
-    /// The size of what took their place.
-    new_tokens: u64,
-    checkpoint: Option<String>,
-    /// The model that summarized, unless it was the digest.
-    model: Option<&'a str>,
-    usage: Option<Usage>,
-    millis: Option<u64>,
-}
-
-impl<'a> Change<'a> {
-    fn of(edit: &'a Edit, history: &History, chart: &Chart) -> Self {
-        let new = edit.left.iter().flat_map(|left| &left.copy).chain(&edit.checkpoint);
-        let by_model = edit.summary.as_ref().filter(|summary| !summary.digest);
-        Self {
-            seq: edit.seq,
-            action: edit.action.name(),
-            step: edit.step + 1,
-            x: chart.x(edit.step),
-            why: wording::why(edit),
-            error: edit.error.as_deref(),
-            before: edit.before,
-            after: edit.after,
-            uncached: edit.uncached,
-            left: edit.left.iter().map(|left| Row::of(&left.node, left.copy.as_ref(), history)).collect(),
-            left_tokens: edit.left.iter().map(|left| left.node.item.tokens).sum(),
-            new_tokens: new.map(|item| item.tokens).sum(),
-            checkpoint: edit.checkpoint.as_ref().map(|item| item.message.text()),
-            model: by_model.map(|summary| summary.model.as_str()),
-            usage: by_model.and_then(|summary| summary.usage),
-            millis: edit.millis,
-        }
-    }
-}
-
-/// A message, and any copy that took its place.
-#[derive(Serialize)]
-struct Row {
-    seq: Seq,
-    kind: &'static str,
-    label: String,
-    tools: String,
-    preview: String,
-    message: Excerpt,
-    copy: Option<Excerpt>,
-}
-
-#[derive(Serialize)]
-struct Excerpt {
-    tokens: u64,
-    text: String,
-    /// Code points that are not shown.
-    more: usize,
-}
-
-impl Row {
-    fn of(node: &Node, copy: Option<&Item>, history: &History) -> Self {
-        let message = Excerpt::of(&node.item);
-        Self {
-            seq: node.original,
-            kind: node.source.name(),
-            label: label(node),
-            tools: brief(&history.tools_of(node).join(", "), PREVIEW),
-            preview: brief(&message.text, PREVIEW),
-            message,
-            copy: copy.map(Excerpt::of),
-        }
-    }
-}
-
-impl Excerpt {
-    fn of(item: &Item) -> Self {
-        let whole = item.message.to_plain_text();
-        let mut letters = whole.chars();
-        Self { tokens: item.tokens, text: letters.by_ref().take(EXCERPT).collect(), more: letters.count() }
-    }
+    Ok(templates)
 }

@@ -2,13 +2,10 @@
 
 use foldlog::{Remedy, Rewrite, Trigger};
 
-use crate::{
-    history::{Action, Edit},
-    terminal::thousands,
-};
+use crate::{history::Action, terminal::thousands};
 
-pub fn why(edit: &Edit) -> String {
-    let reason = match edit.action {
+pub fn why(action: Action) -> &'static str {
+    match action {
         Action::Rewrite(Rewrite::Masked) => {
             "Old tool results and long call arguments, which the model had already read, were taking room in every request."
         }
@@ -20,11 +17,8 @@ pub fn why(edit: &Edit) -> String {
         Action::Compaction(Trigger::Cost) => "Cost: sending old history again and again cost more than summarizing it.",
         Action::Compaction(Trigger::Model) => "The model asked for it.",
         Action::Compaction(_) => "The host or the user asked for it.",
-        Action::Undo(compaction) => return format!("The host or the user undid the compaction at seq {compaction}."),
-    };
-    let (tokens, threshold) = edit.began;
-    let threshold = threshold.map(|threshold| format!(", and the threshold was {}", thousands(threshold)));
-    format!("{reason} When it began, the request had {} tokens{}.", thousands(tokens), threshold.unwrap_or_default())
+        Action::Undo(_) => "The host or the user undid a compaction.",
+    }
 }
 
 pub fn remedy(remedy: &Remedy) -> String {

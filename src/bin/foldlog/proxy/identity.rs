@@ -47,7 +47,18 @@ fn is_credential(name: &str) -> bool {
     CREDENTIAL_ENDINGS.iter().any(|ending| name.ends_with(ending)) && !name.ends_with(NO_CREDENTIAL)
 }
 
-fn by_credential(headers: &HeaderMap, url: &Url) -> String {
+/// `text` without the request's keys, which an upstream may quote in an error.
+pub fn without_keys(text: &str, headers: &HeaderMap, url: &Url) -> String {
+    keys(headers, url).iter().fold(text.into(), |text, key| {
+        // The last word is the key itself, after a scheme such as `Bearer`.
+        match String::from_utf8_lossy(key).split_whitespace().last() {
+            Some(key) => text.replace(key, "[redacted]"),
+            None => text,
+        }
+    })
+}
+
+fn keys(headers: &HeaderMap, url: &Url) -> Vec<Vec<u8>> {
     let in_headers = headers.iter().filter(|(name, _)| is_credential(name.as_str()));
     let mut keys: Vec<_> = in_headers.map(|(_, value)| value.as_bytes().to_vec()).collect();
     let in_query = url.query_pairs().filter(|(name, _)| is_credential(&name.to_ascii_lowercase()));
@@ -56,6 +67,11 @@ fn by_credential(headers: &HeaderMap, url: &Url) -> String {
     if keys.is_empty() {
         keys.extend(headers.get_all(header::COOKIE).iter().map(|value| value.as_bytes().to_vec()));
     }
+    keys
+}
+
+fn by_credential(headers: &HeaderMap, url: &Url) -> String {
+    let mut keys = keys(headers, url);
     if keys.is_empty() {
         return ANONYMOUS.into();
     }

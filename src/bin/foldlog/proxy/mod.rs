@@ -23,6 +23,7 @@ mod identity;
 mod listed;
 mod opening;
 mod outlet;
+mod pages;
 mod place;
 mod query;
 mod relay;

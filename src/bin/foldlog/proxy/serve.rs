@@ -9,6 +9,7 @@ use super::{
     Listener, Proxy, admin,
     args::Options,
     identity::Tenancy,
+    pages,
     upstream::{Mount, Upstreams},
 };
 use crate::terminal;
@@ -40,7 +41,9 @@ pub async fn serve(options: Options) -> Result<()> {
     let routes = admin::routes(listener.address.ip())?;
     let proxy = Proxy::start(&options, upstreams, tenancy).await?;
     terminal::aside(format!("foldlog: listening on http://{}", listener.address));
-    proxy.serve(listener, routes, stop).await
+    let (pages, where_to_look) = pages::routes(proxy.runtime.store().clone(), listener.address)?;
+    terminal::aside(format!("foldlog: {where_to_look}"));
+    proxy.serve(listener, routes.merge(pages), stop).await
 }
 
 #[cfg(unix)]

@@ -9,6 +9,7 @@ use super::{
     Proxy,
     asked::Asked,
     conversation::Claim,
+    identity,
     outlet::{Ending, Outlet},
     place::Placer,
     relay::{Outcome, Relay},
@@ -102,7 +103,8 @@ impl Step<'_> {
         let (outcome, ending) = self.relay.read(answer).await;
         let reply = match outcome {
             Outcome::Refused(error) if self.recovers(&error).await? => return Ok(None),
-            Outcome::Refused(_) | Outcome::Unread => return Ok(Some(ending)),
+            Outcome::Refused(error) => return self.fail(&error.to_string(), ending).await,
+            Outcome::Unread => return self.fail("the upstream gave no reply that could be read", ending).await,
             Outcome::Reply(reply) => reply,
         };
 
@@ -127,6 +129,15 @@ impl Step<'_> {
         }
         if clients.is_empty() {
             self.claim.turn = None;
+        }
+        Ok(Some(ending))
+    }
+
+    /// Logs why the step has no reply. The client gets the upstream's own answer whether or not that succeeds.
+    async fn fail(&self, cause: &str, ending: Ending) -> Result<Option<Ending>> {
+        let cause = identity::without_keys(cause, &self.asked.incoming.headers, &self.asked.incoming.url);
+        if let Err(error) = in_time(STORE_WAIT, self.turn().session().note_failed_step(&cause)).await {
+            self.proxy.tally.note_failure("a failed step was not logged", &error);
         }
         Ok(Some(ending))
     }

@@ -8,10 +8,9 @@ mod mounts;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use axum::Router;
 
 use self::mounts::Mounts;
-use super::{Listener, Proxy, args::Run, identity::Tenancy, storage};
+use super::{Listener, Proxy, args::Run, identity::Tenancy, pages, storage};
 use crate::terminal;
 
 pub async fn run(Run { options, command }: Run) -> Result<ExitCode> {
@@ -20,12 +19,14 @@ pub async fn run(Run { options, command }: Run) -> Result<ExitCode> {
     let agent = agents::point(&command, &mut mounts)?;
     let tenancy = options.tenant_header.clone().map_or(Tenancy::OneUser, Tenancy::Header);
     let proxy = Proxy::start(&options, mounts.into_upstreams(), tenancy).await?;
+    let (pages, where_to_look) = pages::routes(proxy.runtime.store().clone(), listener.address)?;
+    terminal::aside(format!("foldlog: {where_to_look}"));
 
     agent.notes.iter().for_each(|note| terminal::aside(format!("foldlog: {note}")));
 
     // Nothing is logged while the command has the terminal. Failures are in the report.
     let mut exit = Ok(ExitCode::FAILURE);
-    proxy.serve(listener, Router::new(), async { exit = child::run(agent.command).await }).await?;
+    proxy.serve(listener, pages, async { exit = child::run(agent.command).await }).await?;
     let exit = exit?;
 
     let (mut lines, session) = proxy.tally.report();
