@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use foldlog::{
-    Seq, Turn,
+    Error, Message, Role, Seq, Turn, Usage,
     provider::{Client, Reply, SendError},
 };
 
@@ -17,6 +17,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(20);
 
 pub struct Agent {
     pub client: Client,
+    /// Whether the user's client keeps the history. It gets only final replies, so the other steps are hidden.
+    pub stateless: bool,
 }
 
 impl Agent {
@@ -24,16 +26,25 @@ impl Agent {
     pub async fn work(&self, turn: &Turn) -> Result<(Seq, String), Failure> {
         for _ in 0..MOST_STEPS {
             let Reply { message, usage, .. } = self.step(turn).await?;
-            let (seq, calls) = (turn.append_reply(message.clone(), usage).await?, message.calls());
+            let calls = message.calls();
             if calls.is_empty() {
-                return Ok((seq, message.text()));
+                return Ok((turn.append_reply(message.clone(), usage).await?, message.text()));
             }
+            self.log_tool_use(turn, message, usage).await?;
             for call in calls {
                 let result = turn.dispatch(&call).await?.unwrap_or_else(|| tools::run(&call));
-                turn.append(result).await?;
+                self.log_tool_use(turn, result, None).await?;
             }
         }
         Err(Failure::Endless(MOST_STEPS))
+    }
+
+    async fn log_tool_use(&self, turn: &Turn, message: Message, usage: Option<Usage>) -> Result<Seq, Error> {
+        match message.role() {
+            _ if self.stateless => turn.append_hidden(message, usage).await,
+            Role::Assistant => turn.append_reply(message, usage).await,
+            _ => turn.append(message).await,
+        }
     }
 
     /// One reply. foldlog deals with an overflow, and other errors are the host's to retry.

@@ -25,6 +25,15 @@ pub enum Failure {
     BadRequest(&'static str),
     #[error("only programs on this machine are served, and no web page")]
     NotLocal,
+    #[error("this route is not for tenants")]
+    NotForTenants,
+    #[error("the session's tenant has no key here: give it one with PUT /tenants/NAME")]
+    TenantNotSet,
+    #[error("no message awaits a reply")]
+    NothingToResume,
+    /// The turn failed after the user's message was logged, so the client must not send that again.
+    #[error(transparent)]
+    AfterLogging(Box<Failure>),
 }
 
 impl From<StoreError> for Failure {
@@ -41,14 +50,17 @@ impl Failure {
             Self::Compact(FailureCode::Persistence, _) => StatusCode::SERVICE_UNAVAILABLE,
             Self::Compact(..) => StatusCode::CONFLICT,
             Self::BadRequest(_) => StatusCode::BAD_REQUEST,
-            Self::NotLocal => StatusCode::FORBIDDEN,
+            Self::NotLocal | Self::NotForTenants => StatusCode::FORBIDDEN,
+            Self::TenantNotSet | Self::NothingToResume => StatusCode::CONFLICT,
+            Self::AfterLogging(failure) => failure.status(),
         }
     }
 }
 
 fn status_of(error: &Error) -> StatusCode {
     match error {
-        Error::InvalidId | Error::EmptyText | Error::Message(_) => StatusCode::BAD_REQUEST,
+        Error::InvalidId | Error::EmptyText | Error::Message(_) | Error::Settings(_) => StatusCode::BAD_REQUEST,
+        Error::WrongTenant => StatusCode::FORBIDDEN,
         Error::UnknownSeq(_) | Error::UnknownPin(_) | Error::Store(StoreError::NoSession) => StatusCode::NOT_FOUND,
         Error::Busy
         | Error::Cancelled
@@ -57,7 +69,9 @@ fn status_of(error: &Error) -> StatusCode {
         | Error::WrongApi { .. }
         | Error::NothingToUndo
         | Error::UndoTooLarge { .. }
-        | Error::Store(StoreError::Owned { .. } | StoreError::Fenced | StoreError::Conflict) => StatusCode::CONFLICT,
+        | Error::Store(StoreError::Owned { .. } | StoreError::Fenced | StoreError::Conflict | StoreError::Exists) => {
+            StatusCode::CONFLICT
+        }
         Error::Limit(limit) if *limit == limits::QUEUED_REQUESTS => StatusCode::TOO_MANY_REQUESTS,
         Error::Limit(_) | Error::PinsTooLarge { .. } | Error::NoRoom { .. } => StatusCode::UNPROCESSABLE_ENTITY,
         Error::ShutDown | Error::Store(StoreError::Unavailable(_) | StoreError::Locked | StoreError::Full) => {
@@ -73,6 +87,7 @@ impl IntoResponse for Failure {
         match &self {
             Self::Session(Error::Store(StoreError::Owned { owner })) => body["owner"] = json!(owner),
             Self::Compact(code, _) => body["code"] = json!(code),
+            Self::AfterLogging(_) => body["logged"] = json!(true),
             _ => {}
         }
         (self.status(), Json(body)).into_response()

@@ -7,12 +7,16 @@
 //! `agent.rs` is the part that a host needs. The rest puts it on HTTP.
 
 mod agent;
+mod app;
+mod conversation;
 mod error;
 mod events;
 mod extract;
 mod hooks;
 mod options;
+mod records;
 mod routes;
+mod tenants;
 mod tools;
 mod turns;
 
@@ -25,10 +29,11 @@ use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::net::TcpListener;
 use tracing_subscriber::EnvFilter;
 
-use crate::{agent::Agent, hooks::Verdicts, options::Options, routes::App, turns::Turns};
+use crate::{app::App, hooks::Verdicts, options::Options, tenants::Tenants, turns::Turns};
 
 /// How long a client that has stopped reading may hold up the exit.
 const GRACE: Duration = Duration::from_secs(5);
+const TIDY_EVERY: Duration = Duration::from_secs(5);
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
@@ -41,7 +46,9 @@ async fn main() -> anyhow::Result<()> {
     let stop = stop_signal()?;
     let metrics = metrics()?;
 
-    let (client, settings, header) = (options.client()?, options.settings()?, options.header()?);
+    let client = options.client(&std::env::var("FOLDLOG_API_KEY").unwrap_or_default())?;
+    let idle = Duration::from_secs(options.idle_seconds);
+    let (settings, header) = (options.settings()?, options.header()?);
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, options.port)).await;
     let listener = listener.with_context(|| format!("cannot listen on port {}", options.port))?;
     let verdicts = Verdicts::default();
@@ -50,14 +57,23 @@ async fn main() -> anyhow::Result<()> {
         .settings(settings)
         .summarizer(HttpSummarizer::with_client(client.clone(), &options.model))
         .hooks(verdicts.clone())
-        .idle_timeout(Duration::from_secs(options.idle_seconds))
+        .idle_timeout(idle)
         .start()
         .await?;
-    let turns = Arc::new(Turns::new(Agent { client }, stop.clone()));
-    let app = routes::router(App { runtime: runtime.clone(), header, turns: turns.clone(), verdicts, metrics });
+    let turns = Arc::new(Turns::new(stop.clone()));
+    let app = Arc::new(App {
+        runtime: runtime.clone(),
+        header,
+        tenants: Tenants::new(options, client),
+        turns: turns.clone(),
+        verdicts,
+        metrics,
+        recent: Default::default(),
+    });
+    tokio::spawn(tidy(app.clone(), idle));
 
     println!("listening on http://{}", listener.local_addr()?);
-    let server = axum::serve(listener, app).with_graceful_shutdown(stop.clone().cancelled_owned());
+    let server = axum::serve(listener, routes::router(app)).with_graceful_shutdown(stop.clone().cancelled_owned());
     let server = tokio::spawn(server.into_future());
     stop.cancelled().await;
 
@@ -93,14 +109,14 @@ fn stop_signal() -> std::io::Result<CancellationToken> {
 
 /// Collects what the runtime reports through the `metrics` facade.
 fn metrics() -> anyhow::Result<PrometheusHandle> {
-    let handle = PrometheusBuilder::new().set_buckets(&[0.01, 0.1, 1.0, 10.0, 60.0, 300.0])?.install_recorder()?;
-    let upkeep = handle.clone();
-    // Without this, samples pile up for as long as nobody scrapes.
-    tokio::spawn(async move {
-        loop {
-            tokio::time::sleep(Duration::from_secs(5)).await;
-            upkeep.run_upkeep();
-        }
-    });
-    Ok(handle)
+    Ok(PrometheusBuilder::new().set_buckets(&[0.01, 0.1, 1.0, 10.0, 60.0, 300.0])?.install_recorder()?)
+}
+
+/// Drops what would otherwise pile up: handles to idle sessions, and samples that nobody has scraped.
+async fn tidy(app: Arc<App>, idle: Duration) {
+    loop {
+        tokio::time::sleep(TIDY_EVERY).await;
+        app.forget_older_than(idle);
+        app.metrics.run_upkeep();
+    }
 }

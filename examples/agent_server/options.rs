@@ -2,13 +2,16 @@
 
 use std::path::PathBuf;
 
-use foldlog::{Api, Header, ModelTool, Route, Settings, provider::Client};
+use foldlog::{
+    Api, Header, ModelTool, Route, Settings,
+    provider::{Client, ConfigError},
+};
 use serde_json::{Map, Value};
 
 use crate::tools;
 
 /// An agent server on loopback. The model's key, if it needs one, is read from FOLDLOG_API_KEY.
-#[derive(clap::Parser)]
+#[derive(Clone, clap::Parser)]
 #[command(name = "agent_server")]
 pub struct Options {
     /// An OpenAI-compatible API, such as http://127.0.0.1:8080/v1
@@ -47,9 +50,8 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn client(&self) -> anyhow::Result<Client> {
-        let key = std::env::var("FOLDLOG_API_KEY").unwrap_or_default();
-        let client = Client::new(Api::OpenAi, &self.base_url)?.key(&key)?;
+    pub fn client(&self, key: &str) -> Result<Client, ConfigError> {
+        let client = Client::new(Api::OpenAi, &self.base_url)?.key(key)?;
         Ok(self.fields.iter().fold(client, |client, (name, value)| client.field(name, value.clone())))
     }
 

@@ -1,4 +1,4 @@
-//! The routes. Most are one call of a [`Session`] method.
+//! The table of routes, and those that read a session or steer its compaction.
 
 use std::sync::Arc;
 
@@ -9,48 +9,42 @@ use axum::{
     middleware,
     routing::{delete, get, post, put},
 };
-use foldlog::{
-    CancellationToken, CommandReply, Error, Found, Header, Page, Preview, Request, Runtime, Seq, Session, SessionId,
-    Verdict, limits,
-    store::{self, SessionInfo},
-};
-use metrics_exporter_prometheus::PrometheusHandle;
+use foldlog::{CancellationToken, CommandReply, Error, Found, Page, Preview, Request, Seq, Verdict, limits, store};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
+    app::{Answer, App, Done, Shared},
+    conversation,
     error::{self, Failure},
     events,
-    extract::{self, Existing, Id},
-    hooks::Verdicts,
-    turns::{Sent, Turns},
+    extract::{self, Existing, Id, Operator, not_blank},
+    records, tenants,
 };
 
 const BODY_BYTES: usize = 8 << 20;
 const PAGE_ITEMS: usize = 100;
 const PAGE_CHARS: usize = 100_000;
 
-pub struct App {
-    pub runtime: Runtime,
-    pub header: Header,
-    pub turns: Arc<Turns>,
-    pub verdicts: Verdicts,
-    pub metrics: PrometheusHandle,
-}
-
-type Shared = State<Arc<App>>;
-type Answer<T> = Result<Json<T>, Failure>;
-type Done = Result<StatusCode, Failure>;
-
-pub fn router(app: App) -> Router {
+pub fn router(app: Arc<App>) -> Router {
     Router::new()
-        .route("/metrics", get(async |State(app): Shared| app.metrics.render()))
-        .route("/sessions", get(list))
-        .route("/sessions/{id}", get(status).put(create).delete(remove))
-        .route("/sessions/{id}/messages", post(send))
+        .route("/metrics", get(async |State(app): Shared, _: Operator| app.metrics.render()))
+        .route("/bill", get(records::totals))
+        .route("/expire", post(records::expire))
+        .route("/tenants/{name}", put(tenants::set).delete(tenants::remove))
+        .route("/sessions", get(records::list))
+        .route("/sessions/{id}", get(status).put(create).delete(records::remove))
+        .route("/sessions/{id}/messages", post(conversation::send))
         .route("/sessions/{id}/messages/{seq}", get(read))
-        .route("/sessions/{id}/context", post(inject))
-        .route("/sessions/{id}/cancel", post(cancel))
+        .route("/sessions/{id}/context", post(conversation::inject))
+        .route("/sessions/{id}/cancel", post(conversation::cancel))
+        .route("/sessions/{id}/abort", post(conversation::abort))
+        .route("/sessions/{id}/resume", post(conversation::resume))
+        .route("/sessions/{id}/rewind", post(conversation::rewind))
+        .route("/sessions/{id}/sync", post(conversation::sync))
+        .route("/sessions/{id}/fork", post(conversation::fork))
+        .route("/sessions/{id}/bill", get(records::account))
+        .route("/sessions/{id}/redact", post(records::redact))
         .route("/sessions/{id}/events", get(events::follow))
         .route("/sessions/{id}/request", get(request))
         .route("/sessions/{id}/search", get(search))
@@ -64,75 +58,24 @@ pub fn router(app: App) -> Router {
         .layer(DefaultBodyLimit::max(BODY_BYTES))
         .layer(middleware::map_request(extract::only_local))
         .layer(middleware::map_response(error::as_json))
-        .with_state(Arc::new(app))
+        .with_state(app)
 }
 
-impl App {
-    /// Opens or creates a session. The header is logged only if the server's options have changed.
-    async fn open(&self, id: &SessionId) -> Result<Session, Error> {
-        let session = self.runtime.session(id).await?;
-        session.set_header(self.header.clone()).await?;
-        Ok(session)
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Listing {
-    after: Option<String>,
-}
-
-async fn list(State(app): Shared, Query(Listing { after }): Query<Listing>) -> Answer<Vec<SessionInfo>> {
-    let after = after.map(SessionId::new).transpose()?;
-    Ok(Json(app.runtime.store().list(after.as_ref(), PAGE_ITEMS).await?))
-}
-
-async fn status(State(app): Shared, Id(id): Id) -> Answer<Value> {
-    let view = store::load(app.runtime.store(), &id).await?;
+async fn status(State(app): Shared, Id { id, .. }: Id) -> Answer<Value> {
+    let view = app.view(&id).await?;
     let mut status = json!(view.status());
     status["pins"] = view.pins().map(|(pin, message)| json!({ "pin": pin, "text": message.text() })).collect();
     status["todos"] = json!(view.todos());
     Ok(Json(status))
 }
 
-async fn create(State(app): Shared, Id(id): Id) -> Done {
-    app.open(&id).await?;
+async fn create(State(app): Shared, Id { id, tenant }: Id) -> Done {
+    app.open_or_create(&id, tenant.as_deref()).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-async fn remove(State(app): Shared, Existing(session): Existing) -> Done {
-    app.turns.cancel(&session).await;
-    app.runtime.delete(session.id()).await?;
-    app.verdicts.set(session.id(), Verdict::Proceed);
-    Ok(StatusCode::NO_CONTENT)
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Words {
-    text: String,
-}
-
-fn not_blank(text: String) -> Result<String, Error> {
-    if text.trim().is_empty() { Err(Error::EmptyText) } else { Ok(text) }
-}
-
-async fn send(State(app): Shared, Id(id): Id, Json(words): Json<Words>) -> Result<(StatusCode, Json<Sent>), Failure> {
-    let text = not_blank(words.text)?;
-    let sent = app.turns.clone().send(app.open(&id).await?, text).await?;
-    Ok((if matches!(sent, Sent::Steered { .. }) { StatusCode::ACCEPTED } else { StatusCode::OK }, Json(sent)))
-}
-
-async fn inject(Existing(session): Existing, Json(words): Json<Words>) -> Answer<Value> {
-    Ok(Json(json!({ "seq": session.inject(not_blank(words.text)?.as_str()).await? })))
-}
-
-async fn cancel(State(app): Shared, Existing(session): Existing) -> Json<Value> {
-    Json(json!({ "ended_turn": app.turns.cancel(&session).await }))
-}
-
-async fn request(State(app): Shared, Id(id): Id) -> Answer<Request> {
-    Ok(Json(store::load(app.runtime.store(), &id).await?.request()?))
+async fn request(State(app): Shared, Id { id, .. }: Id) -> Answer<Request> {
+    Ok(Json(app.view(&id).await?.request()?))
 }
 
 #[derive(Deserialize)]
@@ -143,7 +86,7 @@ struct Search {
     from: Seq,
 }
 
-async fn search(State(app): Shared, Id(id): Id, Query(Search { query, from }): Query<Search>) -> Answer<Found> {
+async fn search(State(app): Shared, Id { id, .. }: Id, Query(Search { query, from }): Query<Search>) -> Answer<Found> {
     Ok(Json(store::search(app.runtime.store(), &id, &query, from, PAGE_ITEMS).await?))
 }
 

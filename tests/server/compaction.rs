@@ -25,7 +25,7 @@ async fn preview_compact_search_read_and_undo() {
     let compacted = server.ok("POST /sessions/a/compact", json!({ "focus": "the lighthouse" })).await;
     assert_eq!(compacted["compaction"]["summary"]["shadowed"], preview["take"]);
     assert!(model.summaries()[0].to_string().contains("the lighthouse"));
-    assert!(!server.get("/sessions/a/request").await.to_string().contains("marker-0"));
+    assert!(server.get("/sessions/a").await["tokens"].as_u64() < status["tokens"].as_u64());
 
     let seq = &server.get("/sessions/a/search?query=MARKER-0").await["hits"][0]["seq"];
     assert_eq!(server.get(&format!("/sessions/a/messages/{seq}?offset=2000")).await["text"], "marker-0");

@@ -9,4 +9,5 @@ mod model;
 mod process;
 mod refusals;
 mod server;
+mod service;
 mod turns;

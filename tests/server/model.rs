@@ -28,6 +28,7 @@ pub struct Model {
 }
 
 struct Shared {
+    keys: Mutex<Vec<String>>,
     steps: Mutex<Vec<Value>>,
     summaries: Mutex<Vec<Value>>,
     held: Semaphore,
@@ -37,7 +38,13 @@ struct Shared {
 impl Model {
     pub async fn start() -> Self {
         let (held, released) = (Semaphore::new(0), Semaphore::new(0));
-        let shared = Arc::new(Shared { steps: Mutex::default(), summaries: Mutex::default(), held, released });
+        let shared = Arc::new(Shared {
+            keys: Mutex::default(),
+            steps: Mutex::default(),
+            summaries: Mutex::default(),
+            held,
+            released,
+        });
         let app = Router::new().fallback(answer).layer(DefaultBodyLimit::disable()).with_state(shared.clone());
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
@@ -50,6 +57,11 @@ impl Model {
         let model = Self::start().await;
         let server = Server::start(&model.url, &["--window", &WINDOW.to_string()]).await;
         (model, server)
+    }
+
+    /// The key of each call.
+    pub fn keys(&self) -> Vec<String> {
+        self.shared.keys.lock().unwrap().clone()
     }
 
     pub fn steps(&self) -> Vec<Value> {
@@ -75,7 +87,9 @@ impl Model {
 }
 
 async fn answer(State(shared): State<Arc<Shared>>, headers: HeaderMap, Json(body): Json<Value>) -> Response {
-    assert_eq!(headers["authorization"], format!("Bearer {KEY}"));
+    let key = headers["authorization"].to_str().unwrap().strip_prefix("Bearer ").unwrap();
+    assert!(key.starts_with(KEY));
+    shared.keys.lock().unwrap().push(key.into());
     let tokens = body.to_string().len() / 5;
     if tokens > WINDOW {
         let error = format!("The prompt has {tokens} tokens, but the context size is {WINDOW}.");

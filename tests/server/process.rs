@@ -102,6 +102,37 @@ async fn an_idle_session_moves_to_another_server_and_its_events_follow() {
     second.ok(&format!("DELETE /sessions/{id}"), Value::Null).await;
 }
 
+#[tokio::test]
+async fn a_server_that_has_lost_a_session_neither_deletes_nor_cancels_it() {
+    let Some(url) = postgres() else { return };
+    let (model, options) = (Model::start().await, ["--store", url.as_str()]);
+    let (first, second) = tokio::join!(Server::start(&model.url, &options), Server::start(&model.url, &options));
+    let id = &format!("server-test-{:x}", fastrand::u64(..));
+    first.say(id, "One").await;
+    first.signal("STOP").await;
+    eventually(async || (second.send(id, "Two").await.0 == 200).then_some(())).await;
+    first.signal("CONT").await;
+    for line in [format!("DELETE /sessions/{id}"), format!("POST /sessions/{id}/cancel")] {
+        let (status, answer) = first.ask(&line, Value::Null).await;
+        assert!(status == 409 && answer["owner"].as_str().unwrap().contains(&second.pid()), "{answer}");
+    }
+    second.ok(&format!("DELETE /sessions/{id}"), Value::Null).await;
+}
+
+#[tokio::test]
+async fn a_session_in_memory_can_be_read_while_the_store_fails() {
+    let (model, folder) = (Model::start().await, tempfile::tempdir().unwrap());
+    let store = folder.path().join("a.db");
+    let server = Server::start(&model.url, &["--store", store.to_str().unwrap()]).await;
+    server.say("a", "Hello").await;
+    let status = server.get("/sessions/a").await;
+    let other = rusqlite::Connection::open(&store).unwrap();
+    other.execute_batch("ALTER TABLE sessions RENAME TO gone").unwrap();
+    let (code, refusal) = server.send("a", "Lost").await;
+    assert!(code == 503 && refusal["logged"].is_null(), "{code} {refusal}");
+    assert_eq!(server.get("/sessions/a").await, status);
+}
+
 #[allow(clippy::explicit_write, reason = "the harness hides what `eprintln!` prints")]
 fn postgres() -> Option<String> {
     let url = std::env::var("FOLDLOG_POSTGRES").ok();

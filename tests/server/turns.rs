@@ -86,7 +86,10 @@ async fn cancel_ends_a_turn_and_keeps_its_message() {
         server.ok("POST /sessions/a/cancel", Value::Null).await
     };
     let (sent, cancelled) = tokio::join!(server.send("a", "hold"), cancel);
-    assert_eq!((sent, cancelled), ((409, json!({ "error": "cancelled" })), json!({ "ended_turn": true })));
+    assert_eq!(
+        (sent, cancelled),
+        ((409, json!({ "error": "cancelled", "logged": true })), json!({ "ended_turn": true }))
+    );
     assert_eq!(server.ok("POST /sessions/a/cancel", Value::Null).await["ended_turn"], false);
     server.say("a", "Again").await;
     assert!(model.last_step().contains(r#""content":"hold""#));
