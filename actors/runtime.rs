@@ -212,7 +212,7 @@ impl Builder {
         self
     }
 
-    /// With more sessions than this in memory, the longest idle are put away early. The default is 2,000.
+    /// With more sessions than this in memory, the longest idle are unloaded early. The default is 2,000.
     pub fn max_live_sessions(mut self, sessions: usize) -> Self {
         self.options.max_live_sessions = sessions;
         self

@@ -20,7 +20,7 @@ use crate::{
     wire::{Header, Message},
 };
 
-/// A cheap, cloneable handle to one session. It stays valid while the session is put away, and if
+/// A cheap, cloneable handle to one session. It stays valid while the session is unloaded, and if
 /// its actor dies. Whatever a method has logged is durable when it returns.
 #[derive(Clone)]
 pub struct Session {

@@ -53,7 +53,7 @@ impl Link {
         Ok(limits::QUEUED_REQUESTS.check(self.0.queued() + 1)?)
     }
 
-    /// Sends a message, first starting an actor if the last was put away or has died. A message that
+    /// Sends a message, first starting an actor if the last was unloaded or has died. A message that
     /// cannot be delivered is dropped, and its answer with it.
     pub(in crate::actors) fn send(&self, message: SessionMessage) {
         let mail = Mail { message, counted: Counted::among(&self.0.queued) };
@@ -147,7 +147,7 @@ impl Link {
         self.until(|head| !head.locked).await;
     }
 
-    /// Keeps the session from being put away, for as long as the claim is held.
+    /// Keeps the session from being unloaded, for as long as the claim is held.
     pub(in crate::actors) fn claim_for_background(&self) -> Claim {
         self.0.memory().background.grant(self.head().next)
     }

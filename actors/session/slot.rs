@@ -47,7 +47,7 @@ pub(in crate::actors) struct Head {
 }
 
 pub(super) struct Address {
-    /// `None` while the session is put away.
+    /// `None` while the session is unloaded.
     pub(super) actor: Option<ActorRef<Mail>>,
     /// When it was last sent a message.
     pub(super) used: Instant,

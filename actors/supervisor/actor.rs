@@ -190,7 +190,7 @@ impl Actor for Supervisor {
                 lifecycle.note_crash(child.kind);
                 myself.send_after(child.next_delay(), || RuntimeMessage(Command::Restart(child.into())));
             }
-            // A session that was put away, or a summarizer whose tenant has gone.
+            // A session that was unloaded, or a summarizer whose tenant has gone.
             None if stopped_itself => {}
             None if cell.is_message_type_of::<Summarize>() == Some(true) => lifecycle.note_crash("summarizer"),
             None => lifecycle.note_crash("session"),

@@ -1,5 +1,5 @@
 //! The supervisor: it routes the host's messages, restarts the actors that all sessions share, and
-//! puts idle sessions away.
+//! unloads idle sessions.
 
 mod actor;
 mod directory;

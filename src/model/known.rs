@@ -6,7 +6,7 @@
 //! `C/` stands for <https://platform.claude.com/docs/en/build-with-claude/>, and `O/` for
 //! <https://developers.openai.com/api/docs/guides/>.
 
-use super::{Api, ThinkingRule};
+use super::ThinkingRule;
 
 /// What holds for a family of models.
 pub(crate) struct Family {
@@ -59,16 +59,10 @@ pub(crate) struct MediaCosts {
     pub(crate) per_page: u64,
 }
 
-/// The costs at the provider whose wire form this is.
-pub(crate) fn media_costs(api: Api) -> MediaCosts {
-    match api {
-        // C/vision and C/pdf-support. Newer models take up to 4,784 an image, and a page up to 3,000.
-        Api::Anthropic => MediaCosts { pixels_per_token: 750, most_per_image: 1600, per_page: 1500 },
-        // A page is 258 and an image 1,120 at most by default (https://ai.google.dev/gemini-api/docs/gemini-3).
-        Api::Gemini => MediaCosts { pixels_per_token: 750, most_per_image: 1120, per_page: 258 },
-        // A token for each patch of 32 by 32 pixels (O/images-vision). No figure is given for a page.
-        Api::OpenAi | Api::Responses | Api::Unknown => {
-            MediaCosts { pixels_per_token: 1024, most_per_image: 1536, per_page: 500 }
-        }
-    }
-}
+/// C/vision and C/pdf-support. Newer models take up to 4,784 an image, and a page up to 3,000.
+pub(crate) const ANTHROPIC_MEDIA: MediaCosts =
+    MediaCosts { pixels_per_token: 750, most_per_image: 1600, per_page: 1500 };
+/// A page is 258 and an image 1,120 at most by default (<https://ai.google.dev/gemini-api/docs/gemini-3>).
+pub(crate) const GEMINI_MEDIA: MediaCosts = MediaCosts { pixels_per_token: 750, most_per_image: 1120, per_page: 258 };
+/// A token for each patch of 32 by 32 pixels (O/images-vision). No figure is given for a page.
+pub(crate) const OPENAI_MEDIA: MediaCosts = MediaCosts { pixels_per_token: 1024, most_per_image: 1536, per_page: 500 };

@@ -189,6 +189,8 @@ pub(crate) mod guidance {
     pub(crate) const MOST_WINDOW: Share = Share(1, 6);
     /// ...and of the room.
     pub(crate) const MOST_ROOM: Share = Share(1, 4);
+    /// The todo list in a checkpoint takes at most this share of the window, which holds 15 items in 4,000 tokens.
+    pub(crate) const MOST_TODOS: Share = Share(1, 12);
     /// A skill lapses after so many further requests. The first few are often about the same work.
     pub(crate) const SKILL_REQUESTS: usize = 3;
 }

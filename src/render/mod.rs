@@ -126,7 +126,8 @@ pub(crate) fn in_form(header: &Header, messages: Arc<Vec<Message>>) -> Arc<Vec<M
     if messages.iter().all(|message| header.form().takes(message, header)) {
         return messages;
     }
-    let entries: Vec<_> = messages.iter().map(|message| Entry { message, thinking_invalid: false }).collect();
+    let entries: Vec<_> =
+        messages.iter().map(|message| Entry { message, thinking_invalid: false, gap_follows: false }).collect();
     let mut layout = Repaired::default();
     layout.add_all(
         Target { header, alternate_roles: false, requires_thinking: false },

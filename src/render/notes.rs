@@ -2,11 +2,14 @@
 //!
 //! They belong to the checkpoint and are added as a request is made, so an undo takes them away.
 
-use std::{borrow::Cow, collections::HashMap};
+use std::{
+    borrow::Cow,
+    collections::{HashMap, HashSet},
+};
 
 use crate::{
     log::{About, Node},
-    model::Seq,
+    model::{Role, Seq},
     wire::{Block, Change, Message, Part},
 };
 
@@ -17,7 +20,14 @@ pub(crate) fn text(about: About) -> &'static str {
     }
 }
 
-/// `nodes`, with the notes of the checkpoints among them.
+/// The messages that a gap follows. Unless one is a result, the note is a message of its own, so that
+/// what the user or the model said is sent exactly as it was.
+pub(super) fn before_gaps(nodes: &[Node]) -> HashSet<Seq> {
+    let notes = nodes.iter().flat_map(|node| node.item.notes());
+    notes.filter(|note| note.about == About::Gap).map(|note| note.seq).collect()
+}
+
+/// `nodes`, with the notes of the checkpoints among them added to their results.
 pub(super) fn added(nodes: &[Node]) -> Cow<'_, [Node]> {
     let mut notes: HashMap<Seq, Vec<About>> = HashMap::new();
     for note in nodes.iter().flat_map(|node| node.item.notes()) {
@@ -27,7 +37,7 @@ pub(super) fn added(nodes: &[Node]) -> Cow<'_, [Node]> {
         return nodes.into();
     }
     let mut nodes = nodes.to_vec();
-    for node in &mut nodes {
+    for node in nodes.iter_mut().filter(|node| node.role() == Role::Tool) {
         if let Some(notes) = notes.get(&node.original) {
             node.item.message = with_notes(node.message(), notes);
         }

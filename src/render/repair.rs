@@ -2,9 +2,9 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use super::{Layout, ids::Ids, pairing::Pairing, results, server_tools};
+use super::{Layout, ids::Ids, notes, pairing::Pairing, results, server_tools};
 use crate::{
-    log::{Node, State},
+    log::{About, Node, State},
     model::{Role, Route, ThinkingRule},
     wire::{Header, Message, Neighbours},
 };
@@ -48,6 +48,8 @@ pub(super) struct Target<'a> {
 pub(super) struct Entry<'a> {
     pub(super) message: &'a Message,
     pub(super) thinking_invalid: bool,
+    /// Whether a note is to say that messages are left out after it.
+    pub(super) gap_follows: bool,
 }
 
 impl Layout for Repaired {
@@ -70,12 +72,16 @@ impl Layout for Repaired {
         if !whole && (self.server_call_open || (0..nodes.len()).any(is_stray)) {
             return false;
         }
-        let nodes = super::notes::added(nodes);
+        let before_gaps = notes::before_gaps(nodes);
+        let nodes = notes::added(nodes);
         let sendable = server_tools::sendable(&nodes, &pairing, self.input_follows);
         self.server_call_open = sendable.ends_open;
         let nodes = &*sendable.nodes;
-        let entries =
-            nodes.iter().map(|node| Entry { message: node.message(), thinking_invalid: node.thinking_invalid });
+        let entries = nodes.iter().map(|node| Entry {
+            message: node.message(),
+            thinking_invalid: node.thinking_invalid,
+            gap_follows: node.role() != Role::Tool && before_gaps.contains(&node.original),
+        });
         with_target(state, |target| self.add_all(target, &entries.collect::<Vec<_>>(), &pairing));
         true
     }
@@ -101,7 +107,7 @@ impl Repaired {
         if self.starts.is_empty() {
             self.starts.push(self.messages.len());
         }
-        for (position, Entry { message, .. }) in entries.iter().enumerate() {
+        for (position, Entry { message, gap_follows, .. }) in entries.iter().enumerate() {
             let is_unpaired = pairing.partners(position).iter().all(Option::is_none);
             let is_server_summary = message.bonds().is_some_and(|bonds| bonds.must_be_first);
             match message.role() {
@@ -117,6 +123,9 @@ impl Repaired {
                 }
                 Role::Assistant => sent_whole = self.add_reply(target, entries, pairing, position),
                 Role::User | Role::System => self.add_input(target, message),
+            }
+            if *gap_follows {
+                self.add_words(target, notes::text(About::Gap));
             }
             self.starts.push(self.messages.len());
         }
@@ -146,7 +155,7 @@ impl Repaired {
     /// message that was sent as it is, if one held all those answers in the right place.
     fn add_reply(&mut self, target: Target, entries: &[Entry], pairing: &Pairing, position: usize) -> Option<usize> {
         let Target { header, .. } = target;
-        let Entry { message, thinking_invalid } = entries[position];
+        let Entry { message, thinking_invalid, .. } = entries[position];
         let in_form = if !header.form().takes(message, header) {
             let ids = self.ids.for_translated(message);
             message.translate(header.form(), Role::Assistant, &ids)?

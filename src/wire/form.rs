@@ -9,6 +9,7 @@ use super::{
 use crate::model::{
     Api, MessageError, Role, Route,
     json::{Fields, Object, Raw},
+    known::MediaCosts,
 };
 
 /// The code for a wire form.
@@ -54,6 +55,7 @@ pub(crate) struct Rules {
     pub(crate) signs_thinking: bool,
     /// Whether a result can hold images and files.
     pub(crate) media_in_results: bool,
+    pub(crate) media_costs: MediaCosts,
     /// Whether an unknown block is as valid in one message as in another.
     pub(crate) moves_unknown_blocks: bool,
     /// Whether a result repeats more of its call than the id, so that it is valid only once it is

@@ -9,7 +9,7 @@ use super::{
     Block, Message, Part, form,
     media::{PDF, Source},
 };
-use crate::model::{Estimate, Measure, Role, json::Object, known, text::pattern, tuning::meter::MEDIA};
+use crate::model::{Estimate, Measure, Role, json::Object, text::pattern, tuning::meter::MEDIA};
 
 /// An image's dimensions are within this much of its base64, after any metadata. It is a multiple of four.
 const IMAGE_HEAD: usize = 256 << 10;
@@ -81,7 +81,7 @@ impl Load {
         load.files = u64::from(!media.mime.starts_with("image/"));
         let Source::Base64(data) = &media.source else { return load };
         load.file_bytes = data.len() as u64;
-        let costs = known::media_costs(form.rules().api);
+        let costs = &form.rules().media_costs;
         if media.mime == PDF {
             load.pages = BASE64_STANDARD.decode(data).map_or(0, |pdf| pages(&pdf));
             load.media_size = Estimate(load.pages * costs.per_page).max(MEDIA);

@@ -63,7 +63,8 @@ fn words_before_the_final_reply_steer_the_open_turn() {
     assert!(number(&report["compactions"]) > 0, "{report}");
     let last = provider.steps().pop().unwrap().body;
     for words in ["The first request.", "And a correction."] {
-        assert!(list(&last["messages"]).contains(&said("user", words)), "{last}");
+        let mut following = list(&last["messages"]).iter().skip_while(|message| **message != said("user", words));
+        assert_eq!(following.nth(2), Some(&said("user", "[System: messages are left out here.]")), "{last}");
     }
 }
 

@@ -90,7 +90,8 @@ async fn all_but_reasoning_carries_over_and_a_change_back_restores_every_byte() 
         assert_eq!(strict::judge(to, &chat.body().await), Ok(()), "{from:?} to {to:?}");
         let media = [true, false].map(|is_image| model::media(to, is_image).to_string());
         for carried in ["Be brief.", "Look.", "Looking.", "Seen.", "read_file", "recall_read", &media[0], &media[1]] {
-            assert!(text.contains(carried), "{from:?} to {to:?} lacks {carried}");
+            // A cache mark may follow a block's own fields.
+            assert!(text.contains(carried.strip_suffix('}').unwrap_or(carried)), "{from:?} to {to:?} lacks {carried}");
         }
         assert!(!text.contains("thought-of") && !text.contains("OBJECT"), "{from:?} to {to:?}");
         assert_eq!(request.messages().iter().flat_map(Message::calls).collect::<Vec<_>>(), [call]);

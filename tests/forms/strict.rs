@@ -6,7 +6,7 @@ use std::{
 };
 
 use foldlog::Api;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 type Verdict = Result<(), String>;
 
@@ -93,15 +93,35 @@ fn chat(body: &Value) -> Verdict {
 
 /// Binds thinking to all that comes before the message at `index`.
 pub fn sign(body: &Value, index: usize) -> String {
+    let body = unmarked(body);
     let mut hasher = DefaultHasher::new();
     (&body["system"], &body["tools"], &list(&body["messages"])[..index]).hash(&mut hasher);
     hasher.finish().to_string()
 }
 
+/// An Anthropic body as the provider reads it: a cache mark is no content, and a string is one text block.
+fn unmarked(body: &Value) -> Value {
+    let unmark = |content: &mut Value| {
+        if content.is_string() {
+            *content = json!([{ "type": "text", "text": content }]);
+        }
+        for block in content.as_array_mut().into_iter().flatten() {
+            block.as_object_mut().unwrap().shift_remove("cache_control");
+        }
+    };
+    let mut body = body.clone();
+    for key in ["system", "tools"] {
+        body.get_mut(key).map(unmark);
+    }
+    body["messages"].as_array_mut().unwrap().iter_mut().for_each(|message| unmark(&mut message["content"]));
+    body
+}
+
 fn anthropic(body: &Value) -> Verdict {
+    require!(body.to_string().matches("cache_control").count() <= 4, "over four cache marks");
     only(body, "model system messages tools max_tokens")?;
     for tool in list(&body["tools"]) {
-        only(tool, "name description input_schema")?;
+        only(tool, "name description input_schema cache_control")?;
     }
     let mut open = Vec::new();
     let mut ids = HashSet::new();

@@ -130,8 +130,16 @@ async fn a_failed_summary_leaves_the_surface_as_it_was() {
 }
 
 #[tokio::test]
-async fn retry_after_is_obeyed_up_to_a_cap() {
-    for (asked, waited) in [("7", 7), ("86400", 20)] {
+async fn a_call_is_given_up_if_the_provider_asks_for_a_day() {
+    let mock = in_turn(|_| (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "86400")]).into_response()).await;
+    let failure = compact(&session(&mock).await).await.unwrap_err();
+    assert!(matches!(failure, Error::Summary(SummaryError::Provider(error)) if error.rate_limited));
+    assert_eq!(mock.seen().len(), 1);
+}
+
+#[tokio::test]
+async fn retry_after_is_obeyed() {
+    for (asked, waited) in [("7", 7), ("90", 90)] {
         let (arrived, mut arrivals) = mpsc::unbounded_channel();
         let mock = in_turn(move |nth| {
             arrived.send(Instant::now()).unwrap();

@@ -1,7 +1,7 @@
 //! Compacting and cancelling through the runtime's actor, with no handle.
 
 use foldlog::{
-    Error, Message, RuntimeMessage, SessionRequest, Trigger,
+    Error, History, Message, RewindTo, RuntimeMessage, SessionRequest, Trigger,
     ractor::{RpcReplyPort, concurrency::oneshot},
 };
 use serde_json::json;
@@ -73,4 +73,20 @@ async fn a_cancel_stops_what_was_sent_before_it_and_nothing_after() {
     let cancel = send(&rig, SessionRequest::Cancel);
     let after = send(&rig, |reply| SessionRequest::CompactRegion(0..=3, never(), reply));
     assert!(after.await.is_ok() && cancel.await.is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn sync_abort_and_rewind_are_messages() {
+    let rig = Rig::new().await;
+    let history = History::new(vec!["One.".into(), Message::assistant("Yes."), "Two.".into()]);
+    let header = Box::new(rig.setup.header.clone());
+    let turn = send(&rig, |reply| SessionRequest::Sync(header, history, reply)).await.unwrap().turn;
+    assert!(turn.pre_step().await.unwrap().to_json().contains("Two."));
+
+    send(&rig, |reply| SessionRequest::Abort(turn.id(), None, None, reply)).await.unwrap();
+    assert!(rig.surface().await.contains("The user stopped"));
+
+    let reply_seq = rig.session.view().await.unwrap().surface()[1].original;
+    send(&rig, |reply| SessionRequest::Rewind(RewindTo::After(reply_seq), reply)).await.unwrap();
+    assert_eq!(rig.session.view().await.unwrap().surface().len(), 2);
 }

@@ -108,8 +108,8 @@ async fn a_summary_call_reads_the_cache_and_writes_nothing() {
         let mut rig = setup.start().await;
         let mut cache = Cache::default();
         for _ in 0..30 {
-            let text = rig.next_marked(200);
-            cache.send(&rig.chat(text, "Good.").await);
+            let reply = rig.next_marked(200);
+            cache.send(&rig.chat("Go on.", &reply).await);
         }
         rig.compact().await;
         let bill = cache.send(&rig.model.last_call().request.to_json());

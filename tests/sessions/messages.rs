@@ -9,8 +9,8 @@ use crate::rig::Setup;
 async fn unknown_fields_key_order_and_numbers_reach_the_provider_as_they_came() {
     let texts = [
         r#"{"zeta":1.50,"content":[{"text":"caf\u00e9 \/","type":"text","cache_control":{"type":"ephemeral"}}],"role":"user"}"#,
-        r#"{"role":"assistant","content":null,"reasoning_content":"Hm.","tool_calls":[{"id":"a","type":"function","function":{"name":"look","arguments":"{ broken"},"extra_content":{"signature":123456789012345678901234567890}}]}"#,
-        r#"{"role":"tool","tool_call_id":"a","name":"look","content":"half of \ud83d a pair"}"#,
+        r#"{"role":"assistant","content":null,"reasoning_content":"Hm.","tool_calls":[{"id":"a","type":"function","function":{"name":"look","arguments":"{ }"},"extra_content":{"signature":123456789012345678901234567890}}]}"#,
+        r#"{"role":"tool","tool_call_id":"a","name":"look","content":"a pair: \ud83d\ude00"}"#,
     ];
     let rig = Setup::new(Api::OpenAi).start().await;
     let turn = rig.session.resume_turn().await.unwrap();

@@ -27,7 +27,7 @@ async fn next_body(rig: &mut Rig) -> Value {
 #[tokio::test(start_paused = true)]
 async fn an_image_is_sent_in_the_routes_form() {
     for (from, to) in SWITCHES {
-        let mut rig = Setup::new(from).start().await;
+        let mut rig = Setup::new(from).with(|settings| settings.cache_marks = false).start().await;
         let content = json!([{ "type": "text", "text": "What is this?" }, image(from, "AAAA")]);
         rig.session.append(Message::from_value(&json!({ "role": "user", "content": content })).unwrap()).await.unwrap();
         switch(&mut rig, header(to)).await;
@@ -43,7 +43,7 @@ async fn tools_are_defined_in_the_routes_form() {
         _ => json!({ "name": "look", "input_schema": schema }),
     };
     for (from, to) in SWITCHES {
-        let mut rig = Setup::new(from).start().await;
+        let mut rig = Setup::new(from).with(|settings| settings.cache_marks = false).start().await;
         rig.load(1, 10).await;
         let with_tools = header(from).tool(&look(from).to_string()).unwrap().model_tools(&[ModelTool::RecallRead]);
         switch(&mut rig, with_tools.with_route(route(to, 10_000))).await;

@@ -15,11 +15,18 @@ pub struct Provider {
     pub reports_usage: bool,
     /// Whether it refuses a user message after another, or after a result.
     pub alternates: bool,
+    pub most_images: usize,
+    pub most_bytes: usize,
+    /// Whether its model is taken not to check thinking, so that only a refusal can show that it does.
+    pub checks_thinking_unexpectedly: bool,
+    /// Whether it is a chat server that wants `reasoning_content` with every call.
+    pub requires_thinking: bool,
 }
 
 #[derive(Debug)]
 pub enum Refusal {
-    TooLong(ProviderError),
+    /// For a limit or a rule that a host cannot know beforehand.
+    Stated(ProviderError),
     Malformed(String),
 }
 
@@ -33,13 +40,32 @@ pub fn count(text: &str) -> u64 {
 
 impl Provider {
     pub fn new(window: u64) -> Self {
-        Self { window, density: 1.0, gives_figures: true, reports_usage: true, alternates: true }
+        Self {
+            window,
+            density: 1.0,
+            gives_figures: true,
+            reports_usage: true,
+            alternates: true,
+            most_images: usize::MAX,
+            most_bytes: usize::MAX,
+            checks_thinking_unexpectedly: false,
+            requires_thinking: false,
+        }
     }
 
     /// The size of the prompt, if the request is accepted.
     pub fn judge(&self, api: Api, body: &Value) -> Result<u64, Refusal> {
         let messages = ["messages", "input", "contents"].iter().find_map(|key| body[key].as_array()).unwrap();
-        strict::check(api, body, messages, self.alternates).map_err(Refusal::Malformed)?;
+        match strict::check(api, body, messages, self.alternates) {
+            Err(problem) if self.checks_thinking_unexpectedly && problem.ends_with("thinking is not as signed") => {
+                return Err(stated(
+                    400,
+                    "Invalid `signature` in `thinking` block: it is bound to a different conversation.",
+                ));
+            }
+            verdict => verdict.map_err(Refusal::Malformed)?,
+        }
+        self.check_limits(body, messages)?;
         let tools = body.get("tools").map_or(0, |tools| count(&tools.to_string()));
         let raw = tools
             + ["system", "instructions", "systemInstruction"].iter().map(|key| size(&body[key])).sum::<u64>()
@@ -57,7 +83,35 @@ impl Provider {
             ),
             false => "The input exceeds the context window of this model.".into(),
         };
-        Err(Refusal::TooLong(ProviderError::classify(400, &json!({ "error": { "message": message } }).to_string())))
+        Err(stated(400, &message))
+    }
+
+    fn check_limits(&self, body: &Value, messages: &[Value]) -> Result<(), Refusal> {
+        let limit = |most: usize| if self.gives_figures { format!(": the limit is {most}") } else { String::new() };
+        if self.most_bytes < usize::MAX && body.to_string().len() > self.most_bytes {
+            return Err(stated(413, &format!("Request body too large{} bytes.", limit(self.most_bytes))));
+        }
+        if messages.iter().map(images).sum::<usize>() > self.most_images {
+            return Err(stated(400, &format!("Too many images{}.", limit(self.most_images))));
+        }
+        let lacks_thinking = |reply: &Value| reply["tool_calls"].is_array() && !reply["reasoning_content"].is_string();
+        if self.requires_thinking && messages.iter().any(lacks_thinking) {
+            return Err(stated(400, "The `reasoning_content` in the thinking mode must be passed back to the API."));
+        }
+        Ok(())
+    }
+}
+
+fn stated(status: u16, message: &str) -> Refusal {
+    Refusal::Stated(ProviderError::classify(status, &json!({ "error": { "message": message } }).to_string()))
+}
+
+fn images(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => items.iter().map(images).sum(),
+        Value::Object(_) if is_image(value) => 1,
+        Value::Object(fields) => fields.values().map(images).sum(),
+        _ => 0,
     }
 }
 

@@ -142,7 +142,7 @@ async fn the_servers_own_summary_stays_first_and_its_system_messages_keep_their_
         json!({ "role": "assistant", "content": [{ "type": "compaction", "content": "So far.", "signature": "s" }] });
     let system = json!({ "role": "system", "content": "Be quick.", "clear_at": "next_user_message" });
     let setup = Setup::new(Api::Anthropic).header(|header: Header| header.instructions("No puns."));
-    let rig = setup.start().await;
+    let rig = setup.with(|settings| settings.cache_marks = false).start().await;
     add(&rig, &summary).await;
     add(&rig, Message::user("Go on.").json()).await;
     add(&rig, &system).await;

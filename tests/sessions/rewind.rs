@@ -3,7 +3,7 @@
 use foldlog::{Api, Error, EventKind, Message, RewindTo, Role, Seq, Source, store};
 use serde_json::json;
 
-use crate::{provider::with_thinking, rig::*};
+use crate::{provider::with_thinking, rig::*, writers::ALL_FORMS};
 
 pub async fn assert_reload_equals_live(rig: &Rig) {
     let (store, id) = (&*rig.setup.store, rig.session.id());
@@ -203,7 +203,7 @@ async fn thinking_comes_back_only_under_the_header_that_it_was_signed_over() {
 
 #[tokio::test(start_paused = true)]
 async fn an_aborted_turn_is_told_to_the_model_and_is_not_taken_up_again() {
-    for api in FORMS {
+    for api in ALL_FORMS {
         let mut rig = Setup::new(api).start().await;
         let turn = rig.turn("delete the logs").await;
         rig.step(&turn).await;

@@ -43,10 +43,20 @@ pub fn calling(api: Api, calls: &[(&str, &str, Value)]) -> Message {
         Api::OpenAi => {
             json!({ "id": id, "type": "function", "function": { "name": name, "arguments": arguments.to_string() } })
         }
+        Api::Responses => {
+            json!({ "type": "function_call", "call_id": id, "name": name, "arguments": arguments.to_string() })
+        }
+        Api::Gemini => json!({ "functionCall": { "id": id, "name": name, "args": arguments } }),
         _ => json!({ "type": "tool_use", "id": id, "name": name, "input": arguments }),
     };
-    let field = if api == Api::OpenAi { "tool_calls" } else { "content" };
-    Message::from_value(&json!({ "role": "assistant", field: calls.iter().map(call).collect::<Value>() })).unwrap()
+    let calls: Value = calls.iter().map(call).collect();
+    let reply = match api {
+        Api::OpenAi => json!({ "role": "assistant", "tool_calls": calls }),
+        Api::Responses => calls,
+        Api::Gemini => json!({ "role": "model", "parts": calls }),
+        _ => json!({ "role": "assistant", "content": calls }),
+    };
+    Message::from_value(&reply).unwrap()
 }
 
 pub fn image(api: Api, data: &str) -> Value {
@@ -183,7 +193,7 @@ impl Summarizer for Model {
         }
         match provider.judge(call.request.route().api, &body_of(&call.request)) {
             Ok(_) => {}
-            Err(Refusal::TooLong(error)) => return Err(error.into()),
+            Err(Refusal::Stated(error)) => return Err(error.into()),
             Err(Refusal::Malformed(problem)) => self.script().malformed.push(problem),
         }
         let writes = self.script().writes.clone();
@@ -349,8 +359,8 @@ impl Rig {
                     self.prompt = prompt;
                     return Ok(request);
                 }
-                Err(Refusal::Malformed(problem)) => panic!("malformed request: {problem}"),
-                Err(Refusal::TooLong(error)) => {
+                Err(Refusal::Malformed(problem)) => panic!("malformed request in {:?} form: {problem}", self.api),
+                Err(Refusal::Stated(error)) => {
                     self.refused += 1;
                     let recovery = turn.request_error(&error).await?;
                     if !recovery.retry {

@@ -18,6 +18,9 @@ use crate::{
 };
 
 const WINDOWS: [u64; 5] = [1500, 3000, 6000, 12_000, 30_000];
+const SHORT_REQUEST: u64 = 200;
+/// With less room than this, a checkpoint's own frame and summary can crowd out the user's words.
+const ROOM_FOR_WORDS: i64 = 2000;
 const STEPS_PER_SEED: usize = 100;
 
 #[test]
@@ -52,6 +55,9 @@ struct World {
     pins: Vec<(Seq, String)>,
     /// The user's latest words.
     request: String,
+    /// All of the user's short messages, and the least room that the session has had.
+    short_requests: Vec<String>,
+    least_room: i64,
     /// Every message that was handed in, and the log as it was last read.
     given: Vec<Message>,
     log: Vec<Event>,
@@ -69,9 +75,22 @@ impl World {
             settings.retain_tokens = (rng.u8(..4) == 0).then(|| rng.u64(..4000));
         });
         let rig = setup.start().await;
-        let (pins, request, given, log, replayed) = Default::default();
+        let (pins, request, short_requests, given, log, replayed) = Default::default();
         let translates = rng.bool();
-        let mut world = Self { rng, rig, translates, steps: 0, lead: 0, pins, request, given, log, replayed };
+        let mut world = Self {
+            rng,
+            rig,
+            translates,
+            steps: 0,
+            lead: 0,
+            pins,
+            request,
+            short_requests,
+            least_room: i64::MAX,
+            given,
+            log,
+            replayed,
+        };
         world.change_route().await;
         world
     }
@@ -107,7 +126,9 @@ impl World {
             self.rig.api = ALL_FORMS[self.rng.usize(..ALL_FORMS.len())];
         }
         let mut route = route(self.rig.api, window);
-        route.model = format!("model{}", self.rng.u32(..));
+        let seems_not_to_check = self.chance(4);
+        let family = if seems_not_to_check { "claude-sonnet-4" } else { "model" };
+        route.model = format!("{family}-{}", self.rng.u32(..));
         // The host may have the window wrong, or not know it.
         route.window = [Some(window), Some(window), Some(window), Some(window * 4), None][self.rng.usize(..5)];
         route.max_output = Some(window / [16, 16, 8, 3][self.rng.usize(..4)]);
@@ -125,6 +146,11 @@ impl World {
         provider.window = window;
         provider.density = [1.0, 1.0, 1.0, 0.8, 1.3, 2.0][self.rng.usize(..6)];
         (provider.gives_figures, provider.reports_usage) = (self.rng.u8(..4) > 0, self.rng.u8(..4) > 0);
+        provider.checks_thinking_unexpectedly = seems_not_to_check;
+        provider.requires_thinking = self.rng.u8(..5) == 0;
+        provider.most_images = if self.rng.u8(..4) == 0 { self.rng.usize(1..4) } else { usize::MAX };
+        // Under half of what the largest window holds, and well above its system prompt.
+        provider.most_bytes = if self.rng.u8(..3) == 0 && system <= 6000 { 50_000 } else { usize::MAX };
         self.rig.model.script().provider = *provider;
         self.rig.session.set_header(header.clone()).await.unwrap();
         self.rig.setup.header = header;
@@ -152,7 +178,7 @@ impl World {
 
     async fn turn(&mut self) {
         self.between_turns().await;
-        self.request = self.text();
+        self.new_request();
         let images = if self.chance(20) { self.rng.usize(1..12) } else { 0 };
         let message = Writer { api: self.rig.api, rng: &mut self.rng }.user(&self.request, images);
         self.given.push(message.clone());
@@ -212,10 +238,13 @@ impl World {
         turn.end().await.unwrap();
     }
 
-    /// The same handle goes on with an empty session.
+    /// The session is then created again, empty.
     async fn delete(&mut self) {
         self.rig.runtime.delete(self.rig.session.id()).await.unwrap();
+        self.rig.runtime.session(self.rig.session.id()).await.unwrap();
         self.pins.clear();
+        self.short_requests.clear();
+        self.least_room = i64::MAX;
         self.given.clear();
         self.log.clear();
         self.replayed = SessionView::default();
@@ -244,8 +273,15 @@ impl World {
         }
     }
 
-    async fn steer(&mut self) {
+    fn new_request(&mut self) {
         self.request = self.text();
+        if count(&self.request) <= SHORT_REQUEST {
+            self.short_requests.push(self.request.clone());
+        }
+    }
+
+    async fn steer(&mut self) {
+        self.new_request();
         self.given.push(Message::user(&self.request));
         self.rig.session.steer(&*self.request).await.unwrap();
     }
@@ -286,6 +322,11 @@ impl World {
             .sum();
         let cap = self.rig.setup.header.route().max_output.unwrap();
         let room = ((provider.window - cap) as f64 / provider.density.max(1.0)) as i64 - (self.lead + pinned) as i64;
+        let room = room.min((provider.most_bytes / 6) as i64 - (self.lead + pinned) as i64);
+        // A window that was guessed can be smaller than the provider's.
+        let status = view.status();
+        let known_room = status.threshold.map_or(room, |threshold| threshold as i64 - status.fixed_tokens as i64);
+        self.least_room = self.least_room.min(room).min(known_room);
         let request = match outcome {
             Ok(request) => request,
             Err(Error::NoRoom { .. } | Error::Backend(_)) if room < 300 + provider.window as i64 / 50 => return None,
@@ -295,16 +336,24 @@ impl World {
         assert!(!request.is_over(), "over the window\n{}", self.account().await);
         assert!(!texts.contains("JUNK"), "a refusal was kept\n{}", self.account().await);
         let is_emptied = |message: &Message| message.answers().count() > 0 && message.text().is_empty();
-        assert!(!request.messages().iter().any(is_emptied), "a result was emptied\n{}", self.account().await);
+        let given_empty = self.given.iter().any(is_emptied);
+        assert!(
+            given_empty || !request.messages().iter().any(is_emptied),
+            "a result was emptied\n{}",
+            self.account().await
+        );
         assert!(self.pins.iter().all(|(_, pin)| texts.contains(pin)), "a pin was lost");
         assert_eq!(texts.matches("The standing rule.").count(), request.tools().count().min(1));
+        let is_sent = |words: &String| {
+            let quoted = json!(words).to_string();
+            texts.contains(&quoted[1..quoted.len() - 1])
+        };
         if (count(&self.request) as i64) < room / 4 - 100 {
-            let quoted = json!(self.request).to_string();
-            assert!(
-                texts.contains(&quoted[1..quoted.len() - 1]),
-                "lost the request with room for {room}\n{}",
-                self.account().await
-            );
+            assert!(is_sent(&self.request), "lost the request with room for {room}\n{}", self.account().await);
+        }
+        let said: u64 = self.short_requests.iter().map(|words| count(words) + 4).sum();
+        if self.least_room >= ROOM_FOR_WORDS && (said as i64) < self.least_room / 20 {
+            assert!(self.short_requests.iter().all(is_sent), "lost the user's words\n{}", self.account().await);
         }
         Some(request)
     }

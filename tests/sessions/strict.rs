@@ -191,7 +191,7 @@ fn gemini(calls: &mut Calls, content: &Value, last: &mut String) -> Verdict {
     let parts = || items(&content["parts"]);
     let named = |key| -> Vec<_> {
         let functions = parts().filter_map(|part| part.get(key));
-        functions.map(|function: &Value| format!("{} {}", function["name"], function["id"])).collect()
+        functions.map(|function: &Value| format!("{} {}", function["name"], text(&function["id"]))).collect()
     };
     require(parts().count() > 0 && parts().all(|part| part["text"] != ""), "it is empty, or has empty text")?;
     require(named("functionResponse") == calls.open, "its responses are not those of the calls before it")?;

@@ -23,7 +23,7 @@ use crate::{
 /// The kinds of event in version 1. Later versions may have more.
 const KINDS: usize = 20;
 /// Those that version 2 adds.
-const NEWER_KINDS: usize = 6;
+const NEWER_KINDS: usize = 7;
 
 fn folder() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stores/samples")
@@ -248,11 +248,16 @@ async fn add_version_2(session: &Session) -> Seq {
         turn.append(Message::from_value(&call).unwrap()).await.unwrap();
         turn.append(Message::tool_result(api, "4", "Read.")).await.unwrap();
     }
+    for refusal in ["Request body is larger than 900000 bytes", "`thinking` must be passed back to the API."] {
+        turn.pre_step().await.unwrap();
+        turn.request_error(&ProviderError::classify(400, refusal)).await.unwrap();
+    }
     let mut usage = Usage::new(900, 1);
     (usage.cache_write_tokens, usage.hour_cache_write_tokens) = (500, 200);
     turn.abort(None, Some(usage)).await.unwrap();
     session.rewind(RewindTo::Before(asked + 1)).await.unwrap();
     session.redact("hunter2").await.unwrap();
+    session.set_tenant("acme").await.unwrap();
     asked
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use foldlog::{CancellationToken, Request, Session, SessionId, store::MemoryStore};
+use foldlog::{CancellationToken, Error, Request, Session, SessionId, SummaryError, store::MemoryStore};
 
 use crate::{
     args::Conversation,
@@ -34,9 +34,14 @@ async fn compact(session: &Session, setup: &Setup) -> Result<Request> {
     // The last turn is still open, so that the user's last request stays word for word.
     if let Some(preview) = session.preview().await? {
         let before = thousands(session.status().await?.tokens);
-        let done = session.compact_region(preview.range, &CancellationToken::new()).await.context("cannot compact")?;
-        let (after, messages) = (thousands(session.status().await?.tokens), done.summary.shadowed.len() as u64);
-        terminal::aside(format!("Compacted {}, from {before} tokens to {after}.", counted(messages, "message")));
+        match session.compact_region(preview.range, &CancellationToken::new()).await {
+            Err(Error::Summary(SummaryError::NotSmaller)) => terminal::aside("A summary would be no smaller."),
+            done => {
+                let messages = counted(done.context("cannot compact")?.summary.shadowed.len() as u64, "message");
+                let after = thousands(session.status().await?.tokens);
+                terminal::aside(format!("Compacted {messages}, from {before} tokens to {after}."));
+            }
+        }
     } else {
         terminal::aside("No compactable history yet.");
     }

@@ -12,6 +12,7 @@ use crate::{
     },
     policy::rewrite::Rewriter,
     render::markers::Markers,
+    summary::OPEN_TAG,
     wire::{Block, Change, Message, Part, Piece},
 };
 
@@ -228,7 +229,15 @@ impl Cutter<'_> {
     }
 
     fn text(&self, allowance: &Allowance, text: &str, budget: Estimate) -> String {
-        cut::cut_middle(text, budget, &self.marker(allowance), self.sizer)
+        // A checkpoint's summary is cut before the user's words, which precede it.
+        let summary_start = text.rfind(OPEN_TAG).filter(|_| self.node.is_checkpoint());
+        let (words, rest) = text.split_at(summary_start.unwrap_or(0));
+        match budget - self.sizer.count(words) {
+            left if left >= OLD_TEXT_FLOOR => {
+                words.to_owned() + &cut::cut_middle(rest, left, &self.marker(allowance), self.sizer)
+            }
+            _ => cut::cut_middle(text, budget, &self.marker(allowance), self.sizer),
+        }
     }
 
     /// Joins the text into one block and cuts it. The first images stay, as far as it leaves room.

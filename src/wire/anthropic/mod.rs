@@ -20,6 +20,7 @@ use super::{
 use crate::model::{
     Api, MessageError, Role,
     json::{self, Fields, Object, Raw},
+    known,
 };
 
 const RULES: Rules = Rules {
@@ -33,6 +34,7 @@ const RULES: Rules = Rules {
     input_must_lead: false,
     signs_thinking: true,
     media_in_results: true,
+    media_costs: known::ANTHROPIC_MEDIA,
     moves_unknown_blocks: true,
     fits_results: false,
     cache_marks: Marks::Needed,

@@ -18,6 +18,7 @@ use super::{
 use crate::model::{
     Api, CapField, MessageError, Role, Route, ToolCall,
     json::{self, Fields, Object, Raw},
+    known,
 };
 
 const STREAM_OPTIONS: &str = "stream_options";
@@ -32,6 +33,7 @@ const RULES: Rules = Rules {
     input_must_lead: false,
     signs_thinking: false,
     media_in_results: false,
+    media_costs: known::OPENAI_MEDIA,
     moves_unknown_blocks: true,
     fits_results: false,
     cache_marks: Marks::Hosts,

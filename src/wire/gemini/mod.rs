@@ -22,6 +22,7 @@ use super::{
 use crate::model::{
     Api, MessageError, Role,
     json::{self, Fields, Object, Raw},
+    known,
 };
 
 const RULES: Rules = Rules {
@@ -34,6 +35,7 @@ const RULES: Rules = Rules {
     input_must_lead: true,
     signs_thinking: false,
     media_in_results: true,
+    media_costs: known::GEMINI_MEDIA,
     moves_unknown_blocks: false,
     fits_results: true,
     cache_marks: Marks::None,

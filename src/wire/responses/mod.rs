@@ -24,6 +24,7 @@ use super::{
 use crate::model::{
     Api, MessageError, Role,
     json::{self, Fields, Object, Raw},
+    known,
 };
 
 /// The key of a body's list of items.
@@ -39,6 +40,7 @@ const RULES: Rules = Rules {
     input_must_lead: false,
     signs_thinking: false,
     media_in_results: true,
+    media_costs: known::OPENAI_MEDIA,
     moves_unknown_blocks: false,
     fits_results: true,
     cache_marks: Marks::None,
