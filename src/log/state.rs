@@ -244,7 +244,7 @@ impl State {
         let made_under = self.thinking_header.take().unwrap_or(old);
         if may_return && made_under.route.api != new.route.api {
             self.thinking_header = Some(made_under);
-        } else if !made_under.route.same_model(&new.route) {
+        } else if !made_under.route.same_model(&new.route) || made_under.route.thinking != new.route.thinking {
             self.surface.assume_thinking_rule(rule, false);
         } else if !made_under.opens_like(new) {
             self.surface.invalidate_thinking(0);

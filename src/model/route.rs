@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Api;
+use super::{Api, ThinkingRule};
 
 /// Unless the route says otherwise, a reply may take one part in this many of the window.
 const WINDOW_PER_CAP: u64 = 16;
@@ -23,6 +23,9 @@ pub struct Route {
     pub max_output: Option<u64>,
     /// The field that carries the cap, in the chat form.
     pub cap_field: CapField,
+    /// The rule to assume for earlier thinking. If unset, it goes by the model's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub thinking: Option<ThinkingRule>,
 }
 
 /// The name of a request's output cap. No one name works with every provider.

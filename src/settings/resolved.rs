@@ -68,7 +68,7 @@ impl Settings {
             thinking: if self.preset == Preset::Reference {
                 ThinkingRule::Bound
             } else {
-                known::family(&route.model).thinking
+                route.thinking.unwrap_or(known::family(&route.model).thinking)
             },
         }
     }

@@ -200,6 +200,7 @@ impl Header {
     /// Whether a release that stores only format version 1 would refuse or misread it.
     pub(crate) fn needs_version_2(&self) -> bool {
         self.route.api.needs_version_2()
+            || self.route.thinking.is_some()
             || self.translating
             || !self.fields.is_empty()
             || !self.http_headers.is_empty()

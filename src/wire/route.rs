@@ -10,7 +10,7 @@ impl Route {
     pub fn new(api: Api, provider: impl Into<String>, model: impl Into<String>) -> Self {
         let model = model.into();
         let cap_field = cap_field(api, &model);
-        Self { api, provider: provider.into(), model, window: None, max_output: None, cap_field }
+        Self { api, provider: provider.into(), model, window: None, max_output: None, cap_field, thinking: None }
     }
 }
 

@@ -153,3 +153,26 @@ async fn only_a_cap_that_leaves_no_room_is_lowered() {
         assert!(seen["thinking"]["budget_tokens"].as_u64().unwrap() < sent);
     }
 }
+
+#[tokio::test]
+async fn claude_4_is_sent_its_thinking_across_an_edit_only_while_it_thinks() {
+    let model = Model::start().await;
+    let proxy = Proxy::start(&model, "").await;
+    for (thinking, is_kept) in [(json!({ "type": "adaptive" }), true), (json!(null), false)] {
+        let mut agent = Agent::new(Api::Anthropic, false);
+        let thought = json!({ "type": "thinking", "thinking": "An old thought.", "signature": "signed" });
+        let reply =
+            json!({ "role": "assistant", "content": [thought, { "type": "text", "text": is_kept.to_string() }] });
+        for system in ["Be brief.", "Be brief. It is a new day."] {
+            let mut body = agent.body();
+            body["model"] = "claude-opus-4-6".into();
+            body["system"] = system.into();
+            body["thinking"] = thinking.clone();
+            model.respond(axum::Json(json!({ "content": reply["content"], "stop_reason": "end_turn" })));
+            agent.request(&proxy, &body).send().await.unwrap().text().await.unwrap();
+            agent.history.push(reply.clone());
+            agent.ask("Go on.");
+        }
+        assert_eq!(model.last().body.contains("An old thought."), is_kept);
+    }
+}

@@ -1,7 +1,7 @@
 //! Anthropic's messages.
 
 use axum::http::StatusCode;
-use foldlog::{Api, Route};
+use foldlog::{Api, Route, ThinkingRule};
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -59,7 +59,11 @@ impl Form for Anthropic {
 
     /// A budget for thinking must be under the cap, so it is lowered with it.
     fn reconcile(&self, route: &mut Route, fields: &mut Fields) {
-        let Some(mut thinking) = fields.read::<Value>("thinking") else { return };
+        let mut thinking: Value = fields.read("thinking").unwrap_or_default();
+        // Old thinking is kept across an edit for the sake of a model that thinks on. Otherwise it can only be refused.
+        if route.model.contains("claude") && (thinking.is_null() || thinking["type"] == "disabled") {
+            route.thinking = Some(ThinkingRule::Bound);
+        }
         let Some(cap) = route.max_output.filter(|cap| Some(*cap) < self.cap(fields)) else { return };
         if thinking["budget_tokens"].as_u64() >= Some(cap) {
             let budget = (cap / 2).max(LEAST_BUDGET);
