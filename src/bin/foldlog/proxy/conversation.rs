@@ -22,7 +22,7 @@ pub struct Conversation {
 /// What a history is compared with.
 pub struct Known {
     pub fingerprints: Vec<Fingerprint>,
-    /// The length of the log when the fingerprints were read from the store, if they were.
+    /// The length of the log when the fingerprints were taken, if they were.
     pub events: Option<u64>,
     pub left: Vec<Branch>,
     /// Whether the client offers tools, unless no request has been served since the session was read.

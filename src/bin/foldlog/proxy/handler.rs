@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use axum::{
     body::HttpBody,
     extract::{Request, State},
@@ -19,6 +19,7 @@ use super::{
     identity::ANONYMOUS,
     outlet::{Ending, Outlet},
     query, step,
+    storage::in_time,
     tuning::{BODY_BYTES, STORE_WAIT},
     upstream::{self, Incoming},
 };
@@ -84,8 +85,8 @@ async fn fold(proxy: &Proxy, endpoint: Endpoint, incoming: &Incoming, outlet: &m
     let tenant = proxy.tenants.get(name)?;
 
     if purpose == Purpose::Query {
-        let folded = tokio::time::timeout(STORE_WAIT, query::folded(proxy, form, incoming, &tenant, json)).await;
-        let Some(body) = folded.context("the store did not answer in time")?? else { return Ok(None) };
+        let folded = in_time(STORE_WAIT, query::folded(proxy, form, incoming, &tenant, json)).await?;
+        let Some(body) = folded else { return Ok(None) };
         let query =
             Incoming { headers: upstream::for_new_body(&incoming.headers), body: body.into(), ..incoming.clone() };
         return Ok(Some(Ending::Whole(upstream::pass(&proxy.client, query).await)));

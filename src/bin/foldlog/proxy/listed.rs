@@ -79,6 +79,11 @@ impl<'a> Listed<'a> {
         self.messages[from..].iter().map(|entries| parse(entries)).collect()
     }
 
+    /// The length of their JSON.
+    pub fn bytes(&self, from: usize) -> usize {
+        self.messages[from..].iter().copied().flatten().map(|entry| entry.get().len()).sum()
+    }
+
     /// The history, with the messages from this index on given in full.
     pub fn history(&self, from: usize) -> Result<History, MessageError> {
         Ok(History::continuing(&self.outline.fingerprints()[..from], self.messages(from)?))

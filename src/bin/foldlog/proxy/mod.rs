@@ -43,12 +43,16 @@ mod window;
 use std::{
     net::SocketAddr,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
+    thread::available_parallelism,
 };
 
 use anyhow::{Context, Result};
 use axum::{Router, handler::Handler, serve::ListenerExt};
 use foldlog::{CancellationToken, Runtime, Settings};
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::{
+    net::{TcpListener, TcpSocket},
+    sync::Semaphore,
+};
 
 use self::{
     args::Options,
@@ -57,7 +61,7 @@ use self::{
     summaries::AsClient,
     tally::Tally,
     tenants::Tenants,
-    tuning::{BACKLOG, DRAIN_WAIT, SUMMARY_WAIT, SWEEP_EVERY},
+    tuning::{BACKLOG, DRAIN_WAIT, LARGE_SYNCS_PER_CORE, SUMMARY_WAIT, SWEEP_EVERY},
     upstream::Upstreams,
 };
 pub use self::{run::run, serve::serve, storage::default_location};
@@ -71,6 +75,8 @@ struct Proxy {
     /// The window of every model, if one was given.
     window: Option<u64>,
     tally: Arc<Tally>,
+    /// Turns at a sync that has much to count.
+    large_syncs: Semaphore,
 }
 
 impl Proxy {
@@ -91,7 +97,8 @@ impl Proxy {
         }
         let runtime = builder.start().await?;
         let tenants = Tenants::new(runtime.clone(), tally.clone());
-        Ok(Arc::new(Self { runtime, client, upstreams, tenancy, tenants, window: options.window, tally }))
+        let large_syncs = Semaphore::new(available_parallelism().map_or(1, usize::from) * LARGE_SYNCS_PER_CORE);
+        Ok(Arc::new(Self { runtime, client, upstreams, tenancy, tenants, window: options.window, tally, large_syncs }))
     }
 
     /// Serves until `stop`, and then lets the requests under way finish.

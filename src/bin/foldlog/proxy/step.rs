@@ -1,8 +1,6 @@
 //! One step of a client's agent. It may take several calls: after an overflow, and for recall.
 
-use std::time::Duration;
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use foldlog::{Message, ProviderError, Request, ToolCall, Turn, Usage, provider::Reply};
 
 use super::{
@@ -13,6 +11,7 @@ use super::{
     outlet::{Ending, Outlet},
     place::Placer,
     relay::{Outcome, Relay},
+    storage::in_time,
     sync,
     tuning::{RECALL_ROUNDS, REFUSED_ROUNDS, SMALL_SIDE_BYTES, STORE_WAIT, SUMMARY_WAIT},
     upstream::{self, Incoming},
@@ -36,7 +35,7 @@ struct Step<'a> {
 pub async fn serve(proxy: &Proxy, asked: &Asked<'_>, outlet: &mut Outlet) -> Result<Option<Ending>> {
     let placer = Placer::new(&proxy.runtime, asked);
     if let Some(mut claim) = in_time(STORE_WAIT, placer.claim()).await? {
-        in_time(STORE_WAIT, sync::sync(proxy, asked, &mut claim)).await?;
+        sync::sync(proxy, asked, &mut claim).await?;
         let own_tools = claim.opening.as_ref().map(|opening| opening.own_tools.clone()).unwrap_or_default();
         let relay = Relay::new(asked, own_tools, outlet);
         return Step { proxy, asked, claim, relay, calls: 0, recalls: 0 }.run().await.map(Some);
@@ -64,10 +63,6 @@ pub async fn serve(proxy: &Proxy, asked: &Asked<'_>, outlet: &mut Outlet) -> Res
     })))
 }
 
-async fn in_time<T, E: Into<anyhow::Error>>(wait: Duration, work: impl Future<Output = Result<T, E>>) -> Result<T> {
-    tokio::time::timeout(wait, work).await.context("the store did not answer in time")?.map_err(Into::into)
-}
-
 impl Step<'_> {
     async fn run(mut self) -> Result<Ending> {
         let mut has_synced_again = false;
@@ -82,7 +77,7 @@ impl Step<'_> {
                 // A sync that had nothing to write does not notice that another proxy has had the session.
                 Err(error) if sync::was_taken(&error) && !has_synced_again => {
                     has_synced_again = true;
-                    in_time(STORE_WAIT, sync::sync(self.proxy, self.asked, &mut self.claim)).await?;
+                    sync::sync(self.proxy, self.asked, &mut self.claim).await?;
                 }
                 Err(error) => return Err(error),
             }

@@ -1,7 +1,8 @@
 //! Brings a request's session in line with its history.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use foldlog::{Error, RewindTo, Session, Source, Turn, store::StoreError};
+use tokio::{sync::SemaphorePermit, time::timeout};
 
 use super::{
     Proxy,
@@ -9,13 +10,28 @@ use super::{
     conversation::{Branch, Claim, Left},
     lock,
     opening::Opening,
-    tuning::SYNC_ATTEMPTS,
+    storage::in_time,
+    tuning::{LARGE_SYNC_BYTES, STORE_WAIT, SYNC_ATTEMPTS, TURN_WAIT},
 };
 
 /// The claim then holds the open turn and the opening.
 pub async fn sync(proxy: &Proxy, asked: &Asked<'_>, claim: &mut Claim) -> Result<()> {
     *lock(&claim.conversation.caller) = Some(asked.caller());
     lock(&claim.conversation.known).has_tools = Some(asked.has_tools);
+    let _permit = wait_if_large(proxy, asked, claim).await?;
+    in_time(STORE_WAIT, attempt_until_synced(proxy, asked, claim)).await
+}
+
+/// A burst of long new histories would otherwise share the cores, and all be late.
+async fn wait_if_large<'a>(proxy: &'a Proxy, asked: &Asked<'_>, claim: &Claim) -> Result<Option<SemaphorePermit<'a>>> {
+    let shared = asked.listed.outline.overlap(&lock(&claim.conversation.known).fingerprints).shared;
+    if asked.listed.bytes(shared) <= LARGE_SYNC_BYTES {
+        return Ok(None);
+    }
+    Ok(Some(timeout(TURN_WAIT, proxy.large_syncs.acquire()).await.context("the proxy is too busy")??))
+}
+
+async fn attempt_until_synced(proxy: &Proxy, asked: &Asked<'_>, claim: &mut Claim) -> Result<()> {
     let mut needed = usize::MAX;
     let mut attempts = 1;
     loop {
@@ -84,6 +100,7 @@ pub fn read_opening(proxy: &Proxy, asked: &Asked, claim: &mut Claim, found: Opti
 
 /// Notes what the session has now, by which the next request finds it.
 pub async fn remember(claim: &Claim, session: &Session) -> Result<(), Error> {
-    claim.conversation.set_fingerprints(session.fingerprints().await?, None);
+    let events = session.status().await?.next_seq;
+    claim.conversation.set_fingerprints(session.fingerprints().await?, Some(events));
     Ok(())
 }

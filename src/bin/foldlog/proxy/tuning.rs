@@ -29,6 +29,12 @@ pub const RECALL_ROUNDS: usize = 8;
 pub const REFUSED_ROUNDS: usize = 2;
 /// Attempts at a sync, which starts again if another proxy had the session or an older message is needed.
 pub const SYNC_ATTEMPTS: usize = 5;
+/// A sync with more than this to count takes milliseconds of a core, and waits for its turn.
+pub const LARGE_SYNC_BYTES: usize = 32 << 10;
+/// Enough to keep the cores busy while some wait for the store.
+pub const LARGE_SYNCS_PER_CORE: usize = 3;
+/// A request that has had no turn after this long goes upstream as it came, before its client gives up.
+pub const TURN_WAIT: Duration = Duration::from_secs(45);
 /// Events that may wait for a slow client before the upstream is made to wait.
 pub const QUEUED_CHUNKS: usize = 16;
 
