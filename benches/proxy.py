@@ -1,11 +1,13 @@
 #!/usr/bin/env python3
-"""Measures `foldlog serve` against a mock of Anthropic's API on loopback. It needs Linux.
+"""Measures `foldlog serve` against a mock of Anthropic's API on loopback. It needs Linux and Python 3.11.
 
-    benches/proxy.py latency [--peers FOLDER]    time added before the first byte, at 1 MB of history
-    benches/proxy.py streams                     1,000 streams at once
-    .ci/postgres benches/proxy.py kills          two proxies, one of them killed again and again
+    .ci/postgres benches/proxy.py [--peers FOLDER] [RUN...]
 
-FOLDER has the programs `litellm` and `headroom`, as the `bin` of a virtual environment does.
+    latency    time added before the first byte, at 1 MB of history
+    streams    1,000 streams at once
+    kills      two proxies on the PostgreSQL in FOLDLOG_POSTGRES, one of them killed again and again
+
+With no RUN, all are made. FOLDER has the programs `litellm` and `headroom`.
 """
 
 import argparse
@@ -15,49 +17,67 @@ import json
 import os
 import random
 import resource
+import secrets
 import socket
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+Json = dict[str, Any]
+Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 MODEL = "claude-sonnet-4-6"
-WORDS = "the river stone garden light north table paper cloud market seven window quiet bridge and of".split()
+# The mock takes any key. LiteLLM wants a strong one of its own.
+KEY = f"sk-{secrets.token_hex(32)}"
+WORDS = ["the", "river", "stone", "garden", "light", "north", "table", "paper", "cloud", "market", "and", "of"]
 TOOL = {"name": "read", "description": "Reads a file.", "input_schema": {"type": "object", "properties": {}}}
+FILE_BYTES = 4000
+BYTES_PER_TOKEN = 4
 # The peers are to call nothing but the mock.
 QUIET = {
-    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
-    "LITELLM_TELEMETRY": "False",
+    "DO_NOT_TRACK": "1",
+    "HEADROOM_OFFLINE": "1",
     "HEADROOM_TELEMETRY": "off",
     "HEADROOM_UPDATE_CHECK": "off",
     "HF_HUB_OFFLINE": "1",
-    "DO_NOT_TRACK": "1",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    "LITELLM_LOCAL_BLOG_POSTS": "True",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_POLICY_TEMPLATES": "True",
+    "LITELLM_TELEMETRY": "False",
 }
 
 
-def text(size):
-    lines = (" ".join(random.choices(WORDS, k=14)) for _ in range(size // 80 + 1))
-    return "\n".join(lines)
+def file_text() -> str:
+    text = ""
+    while len(text) < FILE_BYTES:
+        text += " ".join(random.choices(WORDS, k=14)) + "\n"
+    return text
 
 
-def event(kind, **fields):
+def event(kind: str, **fields: object) -> bytes:
     return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n".encode()
 
 
-def chunk(data):
+def chunk(data: bytes) -> bytes:
     return b"%x\r\n%s\r\n" % (len(data), data)
 
 
-async def read_head(reader):
+async def read_head(reader: asyncio.StreamReader) -> tuple[str, dict[str, str]]:
     lines = (await reader.readuntil(b"\r\n\r\n")).decode().lower().split("\r\n")
     return lines[0], dict(line.split(": ", 1) for line in lines[1:] if line)
 
 
-async def read_body(reader, headers):
-    if "content-length" in headers or "transfer-encoding" not in headers:
+async def read_body(reader: asyncio.StreamReader, headers: dict[str, str]) -> AsyncIterator[bytes]:
+    if "transfer-encoding" not in headers:
         yield await reader.readexactly(int(headers.get("content-length", 0)))
         return
-    while size := int(await reader.readline(), 16):
+    while size := int(await reader.readuntil(b"\r\n"), 16):
         yield (await reader.readexactly(size + 2))[:-2]
     await reader.readline()
 
@@ -65,27 +85,28 @@ async def read_body(reader, headers):
 class Mock:
     """Calls `read` in every reply, and parses no request. `pause` is awaited in the middle of each."""
 
-    def __init__(self, pause=lambda: asyncio.sleep(0), window=float("inf")):
+    def __init__(self, pause: Callable[[], Awaitable[object]], window: int = sys.maxsize) -> None:
         self.pause, self.window = pause, window
         self.ids = itertools.count()
         self.overflows = 0
+        self.last_bytes = 0
 
-    async def start(self):
+    async def start(self) -> Self:
         self.server = await asyncio.start_server(self.serve, "127.0.0.1", 0, backlog=4096, limit=1 << 22)
-        self.port = self.server.sockets[0].getsockname()[1]
+        self.port: int = self.server.sockets[0].getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
         return self
 
-    async def serve(self, reader, writer):
+    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             while True:
                 _, headers = await read_head(reader)
-                body = b"".join([part async for part in read_body(reader, headers)])
-                await self.answer(writer, len(body) // 4, "x-foldlog-purpose" in headers)
+                self.last_bytes = sum([len(part) async for part in read_body(reader, headers)])
+                await self.answer(writer, self.last_bytes // BYTES_PER_TOKEN, "x-foldlog-purpose" in headers)
         except (OSError, asyncio.IncompleteReadError, asyncio.CancelledError):
             writer.close()
 
-    async def answer(self, writer, tokens, is_summary):
+    async def answer(self, writer: asyncio.StreamWriter, tokens: int, is_summary: bool) -> None:
         if tokens > self.window:
             self.overflows += 1
             error = json.dumps({"error": {"message": f"prompt is too long: {tokens} tokens > {self.window} maximum"}})
@@ -93,9 +114,9 @@ class Mock:
             return
         usage = {"input_tokens": tokens, "output_tokens": 9}
         message = {"id": "msg", "type": "message", "role": "assistant", "model": MODEL, "content": [], "usage": usage}
-        block = {"type": "tool_use", "id": f"toolu_{next(self.ids)}", "name": "read", "input": {}}
+        block: Json = {"type": "tool_use", "id": f"toolu_{next(self.ids)}", "name": "read", "input": {}}
         if is_summary:
-            block = {"type": "text", "text": "Files were read."}
+            block = {"type": "text", "text": "The agent is reading files, one at a time. " * 8}
         head = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
         writer.write(head + chunk(event("message_start", message=message)))
         await self.pause()
@@ -105,22 +126,21 @@ class Mock:
 
 
 class Agent:
-    def __init__(self, key="made-up-key", file_bytes=4000):
-        self.key, self.file_bytes = key, file_bytes
-        self.history = [{"role": "user", "content": "Read the files."}]
-        self.connections = {}
+    """Sends its whole history at each step. It starts with `size` bytes of files read."""
 
-    def add(self, call):
-        result = {"type": "tool_result", "tool_use_id": call["id"], "content": text(self.file_bytes)}
+    def __init__(self, size: int = 0, key: str = KEY) -> None:
+        self.key = key
+        self.history: list[Json] = [{"role": "user", "content": "Read the files."}]
+        self.connections: dict[int, Connection] = {}
+        for _ in range(size // FILE_BYTES):
+            self.add({"type": "tool_use", "id": f"toolu_{random.getrandbits(64):x}", "name": "read", "input": {}})
+
+    def add(self, call: Json) -> None:
+        result = {"type": "tool_result", "tool_use_id": call["id"], "content": file_text()}
         self.history += [{"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
 
-    def fill(self, size):
-        for step in range(size // self.file_bytes):
-            self.add({"type": "tool_use", "id": f"toolu_old_{step}", "name": "read", "input": {}})
-        return self
-
-    async def step(self, port):
-        """Takes a step, and returns the seconds until the first byte of the reply's body."""
+    async def step(self, port: int) -> float:
+        """Takes a step, and returns the milliseconds until the first byte of the reply's body."""
         request = {"model": MODEL, "max_tokens": 1000, "stream": True, "tools": [TOOL], "messages": self.history}
         body = json.dumps(request, separators=(",", ":")).encode()
         head = (
@@ -128,160 +148,185 @@ class Agent:
             f"anthropic-version: 2023-06-01\r\ncontent-type: application/json\r\ncontent-length: {len(body)}\r\n\r\n"
         )
         message = head.encode() + body
-        reader, writer = self.connections.pop(port, (None, None))
-        if reader is None or reader.at_eof():
-            reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        connection = self.connections.pop(port, None)
+        if connection is None or connection[0].at_eof():
+            connection = await asyncio.open_connection("127.0.0.1", port)
+        reader, writer = connection
         start = time.perf_counter()
         writer.write(message)
         status, headers = await read_head(reader)
-        first, reply = None, b""
-        async for part in read_body(reader, headers):
-            first = first or time.perf_counter()
-            reply += part
-        assert " 200 " in status and b"message_stop" in reply, (status, reply[:300])
+        parts = [(time.perf_counter(), part) async for part in read_body(reader, headers)]
+        reply = b"".join(part for _, part in parts)
+        if " 200 " not in status or b"message_stop" not in reply:
+            raise RuntimeError(f"{status}: {reply[:300]!r}")
         events = [json.loads(line[5:]) for line in reply.split(b"\n") if line.startswith(b"data:")]
         self.add(next(one["content_block"] for one in events if "content_block" in one))
-        self.connections[port] = reader, writer
-        return first - start
+        self.connections[port] = connection
+        return 1000 * (parts[0][0] - start)
 
 
 class Server:
     """A program that listens on `{port}`, with the current folder for its home."""
 
-    started = []
+    started: ClassVar[list[subprocess.Popen[bytes]]] = []
 
-    def __init__(self, *command):
+    def __init__(self, *command: str) -> None:
         with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+            self.port: int = probe.getsockname()[1]
         self.command = [word.replace("{port}", str(self.port)) for word in command]
+        self.log = Path(f"{self.port}.log")
 
-    async def start(self):
+    def spawn(self) -> None:
         environment = {"PATH": os.environ["PATH"], "HOME": os.getcwd(), **QUIET}
-        with open(f"{self.port}.log", "a") as log:
+        with self.log.open("a") as log:
             self.process = subprocess.Popen(self.command, env=environment, stdout=log, stderr=log)
         Server.started.append(self.process)
+
+    async def start(self) -> Self:
+        self.spawn()
         while self.process.poll() is None:
             with socket.socket() as probe:
                 if probe.connect_ex(("127.0.0.1", self.port)) == 0:
                     return self
             await asyncio.sleep(0.02)
-        raise RuntimeError(self.log())
+        raise RuntimeError(self.log.read_text())
 
-    def log(self):
-        with open(f"{self.port}.log") as log:
-            return log.read()
+    def failures(self) -> list[str]:
+        """foldlog's warnings of requests that it could not fold, and of replies that it could not log."""
+        return [line for line in self.log.read_text().splitlines() if " WARN foldlog::proxy" in line]
 
-    def failures(self):
-        return sum(" WARN foldlog::proxy" in line for line in self.log().splitlines())
+    def peak_megabytes(self) -> int:
+        lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) // 1024
 
-    def peak_megabytes(self):
-        with open(f"/proc/{self.process.pid}/status") as status:
-            return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) // 1024
+    @classmethod
+    def stop_all(cls) -> None:
+        while cls.started:
+            process = cls.started.pop()
+            process.kill()
+            process.wait()
 
 
-def foldlog(args, mock, store, *flags):
+def foldlog(args: argparse.Namespace, mock: Mock, store: str, *flags: str) -> Server:
     listen = ["--listen", "127.0.0.1:{port}"]
-    return Server(args.foldlog, "serve", *listen, "--upstream", mock.url, "--store", store, *flags).start()
+    return Server(args.foldlog, "serve", *listen, "--upstream", mock.url, "--store", store, *flags)
 
 
-def peers(folder, mock):
-    model = {"model": f"anthropic/{MODEL}", "api_base": mock.url, "api_key": "made-up-key"}
-    with open("litellm.yaml", "w") as config:
-        json.dump({"model_list": [{"model_name": MODEL, "litellm_params": model}]}, config)
+def peers(folder: str, mock: Mock) -> dict[str, Server]:
+    model = {"model": f"anthropic/{MODEL}", "api_base": mock.url, "api_key": KEY}
+    config = {"model_list": [{"model_name": MODEL, "litellm_params": model}], "general_settings": {"master_key": KEY}}
+    Path("litellm.yaml").write_text(json.dumps(config))
     listen = ["--host", "127.0.0.1", "--port", "{port}"]
+    upstreams = [f"--{vendor}-api-url={mock.url}" for vendor in ("anthropic", "openai", "gemini")]
+    quiet = ["--no-telemetry", "--no-subscription-tracking", "--no-rate-limit"]
     return {
         "LiteLLM": Server(f"{folder}/litellm", *listen, "--config", "litellm.yaml"),
-        "Headroom": Server(f"{folder}/headroom", "proxy", *listen, "--anthropic-api-url", mock.url),
+        "Headroom": Server(f"{folder}/headroom", "proxy", *listen, *upstreams, *quiet),
     }
 
 
-async def latency(args):
-    mock = await Mock().start()
-    ours = {"foldlog, SQLite": await foldlog(args, mock, "log.db"), "foldlog, memory": await foldlog(args, mock, ":memory:")}
-    others = {name: await server.start() for name, server in (peers(args.peers, mock) if args.peers else {}).items()}
-    servers = {"direct": mock, **ours, **others}
-    agents = {name: Agent().fill(1_000_000) for name in servers}
-    times = {name: [] for name in servers}
-    warm_up = 3
-    for _ in range(warm_up + 40):
-        for name, server in servers.items():
-            times[name].append(1000 * await agents[name].step(server.port))
+async def latency(args: argparse.Namespace) -> None:
+    warm_up, rounds = 3, 40
+    # No model ends its reply in the instant that it begins it.
+    mock = await Mock(lambda: asyncio.sleep(0.01)).start()
+    Path("unfolded.toml").write_text("auto = false")
+    ours = {
+        "foldlog": foldlog(args, mock, "log.db"),
+        "foldlog, store in memory": foldlog(args, mock, ":memory:"),
+        "foldlog, folding nothing": foldlog(args, mock, "unfolded.db", "--config", "unfolded.toml", "--window=1000000"),
+    }
+    servers = ours | (peers(args.peers, mock) if args.peers else {})
+    ports = {"direct": mock.port} | {name: (await server.start()).port for name, server in servers.items()}
+    agents = {name: Agent(1_000_000) for name in ports}
+    times: dict[str, list[float]] = {name: [] for name in ports}
+    sent = {}
+    for _ in range(warm_up + rounds):
+        for name, port in ports.items():
+            times[name].append(await agents[name].step(port))
+            sent[name] = mock.last_bytes
             # What a proxy does after its reply is not to slow the next one down.
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(0.2)
     direct = statistics.median(times.pop("direct")[warm_up:])
-    print(f"direct: {direct:.1f} ms")
+    print(f"direct: {direct:.1f} ms to the first byte")
     for name, taken in times.items():
-        deciles = statistics.quantiles(taken[warm_up:], n=10)
-        print(f"{name}: adds {deciles[4] - direct:.1f} ms, p90 {deciles[8] - direct:.1f}; first request {taken[0]:.0f} ms")
+        added = [one - direct for one in taken[warm_up:]]
+        median, p90 = statistics.median(added), statistics.quantiles(added, n=10)[-1]
+        print(f"{name}: adds {median:.1f} ms, p90 {p90:.1f}; first request {taken[0]:.0f} ms; sends {sent[name]:,} B")
     assert not any(server.failures() for server in ours.values())
 
 
-async def streams(args):
-    count, steps = 1000, 3
-    barrier = asyncio.Barrier(count)
-    mock = await Mock(barrier.wait).start()
-    proxy = await foldlog(args, mock, "log.db")
+async def streams(args: argparse.Namespace) -> None:
+    count, steps, keys = 1000, 3, 100
+    # No reply ends until all have begun.
+    mock = await Mock(asyncio.Barrier(count).wait).start()
+    proxy = await foldlog(args, mock, "log.db").start()
 
-    async def work(number):
-        agent = Agent(f"made-up-key-{number % 100}").fill(20_000)
-        agent.history[1]["content"].insert(0, {"type": "text", "text": f"This is agent {number}."})
+    async def work(agent: Agent) -> None:
         for _ in range(steps):
             await agent.step(proxy.port)
 
+    agents = [Agent(args.stream_bytes, f"{KEY}-{number % keys}") for number in range(count)]
     start = time.perf_counter()
-    await asyncio.wait_for(asyncio.gather(*map(work, range(count))), 600)
+    await asyncio.wait_for(asyncio.gather(*map(work, agents)), 600)
     print(f"{count} streams open at once, {steps} times: {time.perf_counter() - start:.1f} s, none failed")
-    print(f"{proxy.failures()} passed through unfolded; peak memory {proxy.peak_megabytes()} MB")
-    assert not proxy.failures()
+    print(f"{len(proxy.failures())} were not folded or not logged; peak memory {proxy.peak_megabytes()} MB")
+    assert not proxy.failures(), proxy.failures()[0]
 
 
-async def kills(args):
-    store, count, steps, window = os.environ["FOLDLOG_POSTGRES"], 8, 80, 20_000
+async def kills(args: argparse.Namespace) -> None:
+    store, count, steps, window = os.environ["FOLDLOG_POSTGRES"], 8, 200, 20_000
     mock = await Mock(lambda: asyncio.sleep(0.1), window).start()
-    proxies = [await foldlog(args, mock, store, "--window", str(window)) for _ in range(2)]
-    killed = retries = 0
+    proxies = [await foldlog(args, mock, store, f"--window={window}").start() for _ in range(2)]
+    killed = broken = 0
 
-    async def work():
-        nonlocal retries
-        agent = Agent()
+    async def work(agent: Agent) -> None:
+        nonlocal broken
         while len(agent.history) <= 2 * steps:
             try:
                 await agent.step(random.choice(proxies).port)
-            except (OSError, ValueError, asyncio.IncompleteReadError):
-                retries += 1
+            except ConnectionRefusedError:
+                pass
+            except (OSError, asyncio.IncompleteReadError):
+                broken += 1
 
-    working = asyncio.gather(*(work() for _ in range(count)))
+    working = asyncio.gather(*(work(Agent()) for _ in range(count)))
     while not (await asyncio.wait([working], timeout=random.uniform(0.3, 1.5)))[0]:
         proxies[1].process.kill()
         proxies[1].process.wait()
         killed += 1
         await proxies[1].start()
     await working
-    sessions = json.loads(subprocess.check_output([args.foldlog, "sessions", "--json", "--store", store]))
-    print(f"{count} agents finished {steps} steps each, in {len(sessions)} sessions; {killed} kills, {retries} retries")
-    print(f"{mock.overflows} overflows, {sum(proxy.failures() for proxy in proxies)} failures of a session")
-    subprocess.run([args.foldlog, "verify", "--store", store], check=True)
+    failures = [line for proxy in proxies for line in proxy.failures()]
+    print(f"{count} agents finished {steps} steps each; {killed} kills broke {broken} requests, which were sent again")
+    print(f"{mock.overflows} overflows; {len(failures)} were not folded or not logged", *failures[:3], sep="\n")
+    verify = await asyncio.create_subprocess_exec(args.foldlog, "verify", "--store", store)
+    assert await verify.wait() == 0
 
 
-def main():
+def main() -> None:
     runs = {run.__name__: run for run in (latency, streams, kills)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("run", choices=runs)
+    parser.add_argument("runs", nargs="*", default=list(runs), metavar="RUN")
     parser.add_argument("--foldlog", default="target/release/foldlog", type=os.path.abspath)
-    parser.add_argument("--peers", type=os.path.abspath)
+    parser.add_argument("--peers", type=os.path.abspath, metavar="FOLDER")
+    parser.add_argument("--stream-bytes", default=100_000, type=int, help="the history of each of the 1,000 streams")
     args = parser.parse_args()
+    if unknown := set(args.runs) - set(runs):
+        parser.error(f"no such run: {', '.join(unknown)}")
+    if "kills" in args.runs and "FOLDLOG_POSTGRES" not in os.environ:
+        parser.error("kills needs a database: start this under .ci/postgres")
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    random.seed(1)
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        try:
-            asyncio.run(runs[args.run](args))
-        finally:
-            for process in Server.started:
-                process.kill()
-                process.wait()
-    print(f"load average {os.getloadavg()[0]:.1f}, on {os.cpu_count()} cores")
+    for name in args.runs:
+        print(f"== {name}, at a load of {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores", flush=True)
+        random.seed(1)
+        with tempfile.TemporaryDirectory() as folder:
+            os.chdir(folder)
+            try:
+                asyncio.run(runs[name](args))
+            finally:
+                Server.stop_all()
+                os.chdir("/")
 
 
 if __name__ == "__main__":
