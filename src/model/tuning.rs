@@ -224,6 +224,10 @@ pub(crate) mod shorten {
     pub(crate) const EARLIER_REQUEST_ROOM: Share = Share(1, 4);
     /// A checkpoint or an earlier message of the user's keeps this share of the room until all results are cut.
     pub(crate) const WORDS_ROOM: Share = Share(1, 4);
+    /// A checkpoint keeps up to this share if its quotes need that.
+    pub(crate) const MOST_WORDS_ROOM: Share = Share(1, 2);
+    /// What it needs besides them: its preamble, and a few lines of its summary.
+    pub(crate) const BESIDE_QUOTES: Estimate = Estimate(300);
     /// Beside images, the text of a result takes at most this share of what the result may keep.
     pub(crate) const TEXT_BESIDE_MEDIA: Share = Share(1, 2);
 }

@@ -8,7 +8,7 @@ use crate::{
     meter::{Context, Sizer, cut, guidance},
     model::{
         Estimate, Role,
-        tuning::{mask::LEAST_ARGUMENTS, meter::MEDIA, shorten::*},
+        tuning::{mask::LEAST_ARGUMENTS, meter::MEDIA, shorten::*, words::MARKUP},
     },
     policy::rewrite::Rewriter,
     render::markers::Markers,
@@ -75,7 +75,8 @@ impl Allotment {
         }
         let earlier_excess = this.above(&[Kind::EarlierRequest], Estimate::ZERO) - EARLIER_REQUEST_ROOM.of(room);
         this.cut(&[Kind::EarlierRequest], FLOOR, earlier_excess.min(this.need));
-        this.cut(&[Kind::Read, Kind::New, Kind::Words], WORDS_ROOM.of(room).max(FLOOR), this.need);
+        let for_words = size_with_quotes_whole(outline).clamp(WORDS_ROOM.of(room), MOST_WORDS_ROOM.of(room));
+        this.cut(&[Kind::Read, Kind::New, Kind::Words], for_words.max(FLOOR), this.need);
         this.cut(&[Kind::Read, Kind::New], FLOOR, this.need);
         this.cut(&[Kind::Reasoning], FLOOR, this.need);
         this
@@ -102,6 +103,12 @@ impl Allotment {
             piece.allowed = piece.allowed.min(level);
         }
     }
+}
+
+/// The size down to which a checkpoint can be cut with no loss to what it quotes.
+fn size_with_quotes_whole(outline: &Outline) -> Estimate {
+    let quotes = outline.nodes().iter().filter_map(|node| node.item.quotes()).flat_map(|quotes| &quotes.kept);
+    quotes.map(|quote| quote.size + MARKUP).sum::<Estimate>() + BESIDE_QUOTES
 }
 
 /// Whether there are so many pieces that their markers alone would crowd out a request whose words fit.
