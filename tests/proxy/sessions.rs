@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use foldlog::{Api, store};
+use serde_json::json;
 use tempfile::TempDir;
 
 use crate::{
@@ -37,6 +38,19 @@ async fn a_retry_an_edit_and_a_changed_first_message_stay_in_their_session() {
         assert!(model.last().body.contains("on a new day"));
     }
     assert_eq!(proxy.sessions().await.len(), APIS.len());
+}
+
+#[tokio::test]
+async fn after_the_providers_compaction_the_agent_goes_on_in_one_new_session() {
+    let model = Model::start().await;
+    let proxy = Proxy::start(&model, "").await;
+    let mut agent = Agent::new(Api::Responses, true);
+    agent.steps(&proxy, 2).await;
+    agent.history.truncate(1);
+    agent.history.push(json!({ "type": "compaction", "id": "cmp_1", "encrypted_content": "opaque" }));
+    agent.steps(&proxy, 3).await;
+    assert_eq!(model.last().json()["input"], json!(agent.history[..agent.history.len() - 3]));
+    assert_eq!(proxy.rewinds().await, [0, 0]);
 }
 
 #[tokio::test]

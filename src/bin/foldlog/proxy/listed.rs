@@ -61,8 +61,12 @@ impl<'a> Listed<'a> {
         let opening = each.iter().take_while(|entry| entry.role() == Role::System).count();
         let (leading, mut rest) = entries.split_at(opening);
 
-        let joins =
-            |one: &Fingerprint, next: &Fingerprint| form.rules().splits_replies && is_reply(one) && is_reply(next);
+        // What the provider compacted comes first among the replies, and the next reply may follow it directly.
+        let first_reply = each.iter().position(is_reply);
+        let compacted = first_reply.filter(|first| form.is_compaction(entries[*first])).map(|first| each[first]);
+        let joins = |one: &Fingerprint, next: &Fingerprint| {
+            form.rules().splits_replies && is_reply(one) && is_reply(next) && Some(*one) != compacted
+        };
         let mut messages = Vec::new();
         let mut fingerprints = Vec::new();
         for run in each[opening..].chunk_by(joins) {

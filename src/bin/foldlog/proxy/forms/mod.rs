@@ -7,7 +7,7 @@ mod responses;
 
 use axum::http::{HeaderMap, StatusCode};
 use foldlog::{Api, Route};
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
 use super::body::{Body, Fields};
 
@@ -75,6 +75,11 @@ pub trait Form: Sync {
 
     /// Whether the client offers tools that it runs itself.
     fn has_functions(&self, body: &Body) -> bool;
+
+    /// Whether an entry of the list stands for history that the provider has compacted.
+    fn is_compaction(&self, _entry: &RawValue) -> bool {
+        false
+    }
 
     /// Whether the model must call one tool that the request names.
     fn forces_one_tool(&self, fields: &Fields) -> bool {
@@ -177,7 +182,7 @@ fn remove_from(value: &mut Value, pointer: &str, unwanted: impl Fn(&Value) -> bo
     entries.len() < before
 }
 
-fn system_message(content: &serde_json::value::RawValue) -> String {
+fn system_message(content: &RawValue) -> String {
     format!(r#"{{"role":"system","content":{content}}}"#)
 }
 

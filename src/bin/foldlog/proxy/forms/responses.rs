@@ -75,6 +75,10 @@ impl Form for Responses {
         !body.tools().into_iter().map(outline).all(is_hosted) || opening.any(|item| item.r#type == "additional_tools")
     }
 
+    fn is_compaction(&self, entry: &RawValue) -> bool {
+        outline(entry).r#type == "compaction"
+    }
+
     /// The server behind a ChatGPT login does.
     fn refusable_cap(&self) -> Option<&'static str> {
         Some(CAP)
