@@ -8,7 +8,7 @@ use super::Meter;
 use crate::{
     log::{Node, Remedy},
     model::{Measure, Seq, Tokens, tuning::meter::*},
-    wire::{Load, Message},
+    wire::Load,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,6 +23,9 @@ pub(crate) struct Limits {
     refused_calls: Seq,
     /// How often thinking has been refused since a request was accepted.
     pub(crate) thinking_refusals: u32,
+    /// How often the request has been refused for anything but its tokens, likewise.
+    #[serde(default)]
+    pub(crate) objections: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,8 +48,9 @@ impl Limits {
             Remedy::MediaRefused { from } => self.refused_media = from..next,
             Remedy::CallsRefused => self.refused_calls = next,
             Remedy::ThinkingLearnt { .. } => self.thinking_refusals = self.thinking_refusals.saturating_add(1),
-            _ => {}
+            _ => return,
         }
+        self.objections = self.objections.saturating_add(1);
     }
 
     /// A guess may have come from a passing fault, so it expires as a guess at the window does.
@@ -79,6 +83,7 @@ impl Limits {
         self.refused_media = 0..0;
         self.refused_calls = 0;
         self.thinking_refusals = 0;
+        self.objections = 0;
     }
 }
 
@@ -103,7 +108,11 @@ impl Meter<'_> {
     pub(crate) fn load_with<'n>(self, nodes: impl Iterator<Item = &'n Node>) -> Load {
         let header = self.state.header.as_ref().map_or(0, |header| header.bytes());
         let pins = self.state.pins.iter().filter(|pin| pin.quoted).map(|pin| pin.item.message.load());
-        pins.chain(nodes.map(Node::message).map(Message::load)).chain([Load::of_bytes(header)]).sum()
+        let as_sent = |node: &Node| match node.message().load() {
+            load if node.thinking_invalid => load.without_thinking(),
+            load => load,
+        };
+        pins.chain(nodes.map(as_sent)).chain([Load::of_bytes(header)]).sum()
     }
 
     /// Whether the request is over a limit other than the window, or has media that were refused.

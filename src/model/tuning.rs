@@ -63,6 +63,8 @@ pub(crate) mod overflow {
     pub(crate) const LATE_GUESS: Share = Share(1, 2);
     /// No limit on bytes or characters is guessed to be lower. So small a request was refused for something else.
     pub(crate) const LEAST_GUESSED_LENGTH: u64 = 16_000;
+    /// A guessed limit on bytes leaves this much beside the header and pins: a short checkpoint and a request.
+    pub(crate) const LEAST_BYTES_FOR_HISTORY: u64 = 4000;
 }
 
 /// The default preset's choice of a remedy.
@@ -220,6 +222,8 @@ pub(crate) mod shorten {
     pub(crate) const REQUEST_ROOM: Share = Share(1, 2);
     /// ...or of the window, if that is more. So a request of a quarter of the window is always whole.
     pub(crate) const REQUEST_WINDOW: Share = Share(2, 7);
+    /// A request that must be cut anyway keeps this share of the room before the user's earlier words are cut.
+    pub(crate) const CUT_REQUEST_ROOM: Share = Share(1, 4);
     /// Earlier messages of the same turn share this much of the room, so that they do not crowd out its results.
     pub(crate) const EARLIER_REQUEST_ROOM: Share = Share(1, 4);
     /// A checkpoint or an earlier message of the user's keeps this share of the room until all results are cut.

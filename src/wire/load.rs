@@ -30,6 +30,8 @@ pub(crate) struct Load {
     pub(crate) has_thinking: bool,
     /// Whether it has blocks that only the provider can read.
     pub(crate) has_opaque: bool,
+    /// The part of its bytes that goes when its thinking is left out.
+    thinking_bytes: u64,
     pages: u64,
     text_length: u64,
     file_bytes: u64,
@@ -52,7 +54,14 @@ impl Load {
         // Gemini shows only a signature for its thoughts.
         let has_signature = || pattern!(r#""thought(S|_s)ignature":"#).is_match(message.json());
         load.has_thinking |= message.role() == Role::Assistant && has_signature();
+        if load.has_thinking {
+            load.thinking_bytes = load.bytes.saturating_sub(message.without_thinking().json().len() as u64);
+        }
         load
+    }
+
+    pub(crate) fn without_thinking(self) -> Self {
+        Self { bytes: self.bytes - self.thinking_bytes, thinking_bytes: 0, has_thinking: false, ..self }
     }
 
     pub(crate) fn get(&self, measure: Measure) -> u64 {
@@ -104,6 +113,7 @@ impl Sum for Load {
             media_size: one.media_size + other.media_size,
             has_thinking: one.has_thinking || other.has_thinking,
             has_opaque: one.has_opaque || other.has_opaque,
+            thinking_bytes: one.thinking_bytes + other.thinking_bytes,
             pages: one.pages + other.pages,
             text_length: one.text_length.max(other.text_length),
             file_bytes: one.file_bytes.max(other.file_bytes),

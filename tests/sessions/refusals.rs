@@ -301,3 +301,24 @@ async fn a_summary_gets_room_to_reason_and_goes_as_text_if_its_thinking_is_refus
     // The strict provider, too, objects to the made-up signature, in the first call alone.
     assert_eq!(std::mem::take(&mut rig.model.script().malformed).len(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn thinking_that_is_left_out_does_not_count_toward_a_limit_on_bytes() {
+    let rule = |body: &str| (body.len() > 50_000).then(|| "Request body is larger than 50000 bytes".into());
+    let mut rig = start(Api::Anthropic, 1_000_000).await;
+    let thinking = json!({ "type": "thinking", "thinking": words(30_000), "signature": "seal" });
+    let reply = json!({ "role": "assistant", "content": [thinking, { "type": "text", "text": "Thought." }] });
+    chat(&mut rig, words(20_000), &rule).await;
+    rig.session.append(message(reply)).await.unwrap();
+    rig.session.set_header(rig.setup.header.clone().system("New.")).await.unwrap();
+    assert!(chat(&mut rig, "And now?", &rule).await.contains("Thought."));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_paste_is_cut_before_the_users_earlier_words() {
+    let rule = |body: &str| (body.len() > 50_000).then(|| "Request body is larger than 50000 bytes".into());
+    let mut rig = start(Api::OpenAi, 120_000).await;
+    let earlier = format!("Never push.{}", words(150));
+    chat(&mut rig, earlier.as_str(), &rule).await;
+    assert!(chat(&mut rig, words(80_000), &rule).await.contains(&earlier));
+}

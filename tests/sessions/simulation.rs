@@ -351,6 +351,10 @@ impl World {
         if (count(&self.request) as i64) < room / 4 - 100 {
             assert!(is_sent(&self.request), "lost the request with room for {room}\n{}", self.account().await);
         }
+        // The current request comes first.
+        if count(&self.request) as i64 > known_room / 2 && is_sent(&self.request) {
+            self.least_room = 0;
+        }
         let said: u64 = self.short_requests.iter().map(|words| count(words) + 4).sum();
         if self.least_room >= ROOM_FOR_WORDS && (said as i64) < self.least_room / 20 {
             assert!(self.short_requests.iter().all(is_sent), "lost the user's words\n{}", self.account().await);

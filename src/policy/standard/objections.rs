@@ -31,13 +31,15 @@ fn limit_lesson(meter: Meter, measure: Measure, stated: Option<u64>) -> Option<R
         return can_be_met.then_some(Remedy::LimitLearnt { measure, limit, stated: true });
     }
     let least = match measure {
-        Measure::Bytes => floor * 2 + LEAST_GUESSED_LENGTH,
+        Measure::Bytes => (floor + LEAST_BYTES_FOR_HISTORY).max(LEAST_GUESSED_LENGTH),
         Measure::TextLength => floor.max(LEAST_GUESSED_LENGTH),
         Measure::Images | Measure::Pages | Measure::ImagesAndPages | Measure::FileBytes | Measure::ImageSide => floor,
     };
     let refused = sent.get(measure);
     let share = if meter.state.overflow_retries > RETRIES_BEFORE_GUESSING { LATE_GUESS } else { NEXT_GUESS };
-    let limit = (refused * share.0 / share.1).max(least);
+    // As with a window, a guess never takes more than half of the bytes that the history had.
+    let halfway = if measure == Measure::Bytes { floor.midpoint(refused) } else { 0 };
+    let limit = (refused * share.0 / share.1).max(halfway).max(least);
     // A stated limit that seems to be kept is broken by something that foldlog cannot measure.
     let is_of_media = !matches!(measure, Measure::Bytes | Measure::TextLength);
     let is_unmeasured = stated.is_some() && !matches!(measure, Measure::Bytes | Measure::Images);

@@ -11,7 +11,8 @@ pub(super) fn lessons(before: Meter, error: &ProviderError) -> Vec<Remedy> {
     let mut learnt = Learnt { before, calibration: before.calibration.clone(), lessons: Vec::new() };
     let tokens = before.tokens();
     let cap = before.cap().unwrap_or_default();
-    let retries = before.state.overflow_retries;
+    // A refusal for something else does not show that the count is too low.
+    let retries = before.state.overflow_retries.saturating_sub(before.calibration.limits.objections);
 
     let mut stated = error.limit.filter(|limit| *limit > 0).map(Tokens);
     let mut requested = error.requested.map(Tokens);

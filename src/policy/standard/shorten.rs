@@ -79,6 +79,10 @@ impl Allotment {
         this.cut(&[Kind::Read, Kind::New, Kind::Words], for_words.max(FLOOR), this.need);
         this.cut(&[Kind::Read, Kind::New], FLOOR, this.need);
         this.cut(&[Kind::Reasoning], FLOOR, this.need);
+        // More of a paste that cannot stay whole goes before anything that the user said earlier.
+        if this.pieces.iter().any(|piece| piece.kind == Kind::Request && piece.size > piece.allowed.min(room)) {
+            this.cut(&[Kind::Request], CUT_REQUEST_ROOM.of(room).max(FLOOR), this.need);
+        }
         this
     }
 
