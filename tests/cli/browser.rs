@@ -253,6 +253,39 @@ fn failures_and_rewinds_are_listed_with_their_causes() {
 }
 
 #[test]
+fn the_pages_figures_are_the_terminals() {
+    let Some(browser) = Browser::start() else { return };
+    // Its count is unlike foldlog's own.
+    let provider = Provider::start(|seen, _| Answer::Reply(seen.body.to_string().len() as u64 / 3));
+    let send = format!("--send {}", provider.flag);
+    for (log, flags) in [("sample.json", ""), ("sample.json", &send)] {
+        let folder = Folder::new();
+        let sent_before = provider.steps().len();
+        let told = folder.run(&format!("replay {log} --window 6000 {STORED} --html page.html {flags}")).ok();
+        let words = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
+        let lines: Vec<_> = told.lines().map(words).collect();
+
+        browser.open(&folder, "saving");
+        let rows = browser.eval("[...document.querySelectorAll('#totals div, .costs tr')].map(row => row.innerText)");
+        let rows: Vec<_> = list(&rows).iter().map(|row| words(row.as_str().unwrap())).collect();
+        assert!(rows.len() >= 14 && rows.iter().all(|row| lines.contains(row)), "{rows:#?} against {told}");
+        assert!(told.contains(browser.text("#verdict").strip_prefix("The cost through foldlog").unwrap()));
+
+        let cache: u64 = browser.texts("#view-saving-by-step [data-layer]").iter().map(|layer| figure(layer)).sum();
+        assert_eq!(cache, figure(browser.text(".chosen-step").split(' ').next().unwrap()));
+        if flags == send {
+            let sent = provider.steps().split_off(sent_before);
+            let counted: u64 = sent.iter().map(|seen| seen.body.to_string().len() as u64 / 3).sum();
+            assert_eq!(figure(&browser.text("#totals div:last-child dd")), counted);
+        }
+        if log == "sample.json" {
+            let inspected = folder.run(&format!("inspect {STORED}")).ok();
+            assert!(inspected.contains(&told[told.find("\nTokens  ").unwrap()..]), "{inspected}");
+        }
+    }
+}
+
+#[test]
 fn a_page_that_would_be_too_large_says_what_it_leaves_out() {
     let Some(browser) = Browser::start() else { return };
     // Each `<` takes six bytes in the page.
@@ -263,21 +296,10 @@ fn a_page_that_would_be_too_large_says_what_it_leaves_out() {
     assert!(browser.text("#left-out").contains("are left out"));
     browser.click(".row.tool summary");
     assert!(browser.text(".row.tool pre i").contains("not in this page"));
-}
-
-#[test]
-#[ignore = "it takes minutes in a debug build"]
-fn a_log_of_over_109_000_events_makes_a_page_under_10_mb() {
-    let Some(browser) = Browser::start() else { return };
-    let (folder, _) = replayed(files(38_000, 33), "--window 128000");
-    let events = number(&folder.run("sessions --store log.db --json").json()[0]["events"]);
-    let bytes = folder.read("page.html").len();
-    assert!(events >= 109_000 && bytes < MOST_BYTES, "{events} events, {bytes} bytes");
-    browser.open(&folder, "");
-    let opened = browser.eval("Math.round(performance.getEntriesByType('navigation')[0].loadEventEnd)");
-    println!("{events} events, a page of {bytes} bytes, open in {opened} ms");
-    browser.open(&folder, "search=file20000.rs");
-    assert!(browser.text(".hit.tool .fate").contains("step 20,002"));
+    browser.open(&folder, "search=file7.rs");
+    assert!(
+        browser.text(".hit.tool .fate").contains("step 9") && browser.text("#view-search").contains("not searched")
+    );
 }
 
 struct Served(Child);

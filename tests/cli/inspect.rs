@@ -1,4 +1,4 @@
-//! `foldlog inspect --step`.
+//! `foldlog inspect --step`, and the costs that a log gives.
 
 use foldlog::{Api, Header, Message, RewindTo, Route, Runtime, Session, store};
 use serde_json::{Value, json};
@@ -109,4 +109,18 @@ async fn steps_follow_late_words_an_undo_and_a_rewind() {
         { "step": 6, "what": "failed step", "detail": "refused: Bearer [redacted]", "edit": null },
     ]);
     assert_eq!(troubles, expected);
+}
+
+#[test]
+fn the_estimate_of_sending_everything_is_close_to_doing_so() {
+    let provider = Provider::start(|seen, _| Answer::Reply(seen.body.to_string().len() as u64 / 3));
+    let folder = Folder::new();
+    folder.write("off.toml", "auto = false");
+    let costs = |flags: &str| {
+        folder.run(&format!("replay sample.json --send {} --json {flags}", provider.flag)).json()["costs"].clone()
+    };
+    let (folded, whole) = (costs("--window 8000"), costs("--config off.toml"));
+    assert_eq!(whole["sent"], whole["everything"]);
+    let share = |side: &str| number(&folded[side]["tokens"]) as f64 / number(&whole["sent"]["tokens"]) as f64;
+    assert!(share("sent") < 0.8 && (0.95..1.05).contains(&share("everything")), "{folded} against {whole}");
 }

@@ -3,15 +3,16 @@
 use std::{collections::HashSet, pin::pin, sync::Arc};
 
 use foldlog::{
-    Event, EventKind, Item, Node, Remedy, Rewrite, Seq, SessionId, SessionView, Source, Summarized, Trigger, Usage,
+    Event, EventKind, Item, Node, Remedy, Rewrite, Seq, SessionId, SessionView, Summarized, Trigger, Usage,
     store::{self, Store, StoreError},
 };
 use futures_util::TryStreamExt;
 
-use crate::timeline::{State, Timeline};
+use crate::{
+    steps::{Step, StepMeter},
+    timeline::{State, Timeline},
+};
 
-/// The parts that a request's size is split into.
-pub const KINDS: [&str; 6] = ["fixed", "checkpoint", "user", "injected", "model", "tool"];
 /// The name of the note that `Session::note_failed_step` logs.
 const FAILED_STEP: &str = "step/failed";
 
@@ -25,29 +26,18 @@ pub struct History {
     pub edits: Vec<Edit>,
     /// Remedies that are not edits, each with the number of steps before it.
     pub remedies: Vec<(usize, Remedy)>,
+    /// What summaries used, and calls that left no reply.
+    pub other_calls: Vec<Usage>,
     pub failures: Vec<Failure>,
     pub rewinds: Vec<Rewind>,
     pub timeline: Timeline,
     /// The messages that have been passed over since the last rewind.
     discarded: Rewind,
-    /// The surface's size by kind, until it is next edited.
-    sizes: Option<[u64; KINDS.len()]>,
+    meter: StepMeter,
     /// The edit that further replacements would join.
     batch: Option<usize>,
     /// The edit of the compaction that is running, and when it began.
     running: Option<(usize, u64)>,
-}
-
-/// The request that one reply answered.
-pub struct Step {
-    /// The seq of the reply.
-    pub seq: Seq,
-    /// The provider's count where it gave one, and otherwise the meter's. It is 0 if no request could be made.
-    pub tokens: u64,
-    /// `tokens`, split as [`KINDS`] are.
-    pub kinds: [u64; KINDS.len()],
-    pub threshold: Option<u64>,
-    pub window: Option<u64>,
 }
 
 /// A request that could not be made, or got no reply.
@@ -154,7 +144,7 @@ impl History {
     fn pass_over(&mut self, event: &Event) -> Result<(), StoreError> {
         self.close_batch();
         self.end_unfinished("a rewind went back to before its end");
-        self.sizes = None;
+        self.meter.forget_sizes();
         match &event.kind {
             EventKind::Message { item, .. } => {
                 self.discarded.messages += 1;
@@ -174,11 +164,10 @@ impl History {
             self.close_batch();
         }
         match &event.kind {
-            EventKind::Message { source, item, usage, answered, .. } => {
-                if *source == Source::Model {
-                    self.note_step(event.seq, usage.as_deref().copied(), answered.is_some());
-                }
-                self.sizes = Some(added(self.sizes(), *source, item));
+            EventKind::Message { source, item, .. } => {
+                let has_failed = self.failures.last().is_some_and(|failure| failure.step == self.steps.len());
+                self.steps.extend(self.meter.measure(&self.view, event, has_failed));
+                self.meter.add(&self.view, *source, item);
                 self.messages += 1;
             }
             EventKind::Replacement { position, rewrite, item, .. } => {
@@ -196,14 +185,20 @@ impl History {
                 let cause = data["cause"].as_str().unwrap_or_default().into();
                 self.failures.push(Failure { step: self.steps.len(), cause });
             }
-            EventKind::CompactionEnd { error, .. } => {
+            EventKind::CompactionEnd { error, charge, .. } => {
+                self.other_calls.extend(charge.as_ref().map(|charge| charge.usage));
                 if let Some((edit, began)) = self.running.take() {
                     self.edits[edit].error.clone_from(error);
                     self.edits[edit].millis = Some(event.time_ms.saturating_sub(began));
                 }
             }
             EventKind::Undo { compaction, .. } => self.note_undo(event.seq, *compaction),
-            EventKind::Revision { .. } => self.sizes = None,
+            EventKind::Revision { .. } => self.meter.forget_sizes(),
+            EventKind::Shown { message, fingerprint: None, .. } => {
+                self.meter.hide_latest();
+                self.steps.last_mut().into_iter().for_each(|step| step.is_hidden |= step.seq == *message);
+            }
+            EventKind::Spend(charge) => self.other_calls.push(charge.usage),
             EventKind::Remedy(Remedy::Rewrote { .. }) => {}
             EventKind::Remedy(remedy) => self.remedies.push((self.steps.len(), remedy.clone())),
             _ => {}
@@ -216,26 +211,6 @@ impl History {
             _ => self.timeline.follow_opening(event, &self.view, step)?,
         }
         Ok(())
-    }
-
-    fn sizes(&self) -> [u64; KINDS.len()] {
-        let add = |sizes, node: &Node| added(sizes, node.source, &node.item);
-        self.sizes.unwrap_or_else(|| self.view.surface().iter().fold([0; KINDS.len()], add))
-    }
-
-    /// Measures the request for the reply at `seq`, which has not been applied yet.
-    fn note_step(&mut self, seq: Seq, usage: Option<Usage>, had_request: bool) {
-        let status = self.view.status();
-        let has_failed = self.failures.last().is_some_and(|failure| failure.step == self.steps.len());
-        let usage = usage.filter(|usage| usage.prompt_tokens > 0);
-        let metered = if has_failed && !had_request { 0 } else { status.tokens };
-        let tokens = usage.map_or(metered, |usage| usage.prompt_tokens);
-        // The messages' own counts are not calibrated, so they give only the shares.
-        let (sizes, fixed) = (self.sizes(), status.fixed_tokens.min(tokens));
-        let scale = (tokens - fixed) as f64 / sizes.iter().sum::<u64>().max(1) as f64;
-        let mut kinds = sizes.map(|size| (size as f64 * scale).round() as u64);
-        kinds[0] = fixed;
-        self.steps.push(Step { seq, tokens, kinds, threshold: status.threshold, window: status.window });
     }
 
     fn note_copy(&mut self, seq: Seq, position: usize, rewrite: Rewrite, copy: &Item) {
@@ -253,6 +228,7 @@ impl History {
     }
 
     fn note_summary(&mut self, summary: &Arc<Summarized>) {
+        self.other_calls.extend(summary.usage);
         let Some((index, began)) = self.running else { return };
         // Edits are listed in the order that they changed the surface, and others may have come meanwhile.
         let mut edit = self.edits.remove(index);
@@ -299,8 +275,9 @@ impl History {
         let Some(edit) = self.batch.take() else { return };
         let edit = &mut self.edits[edit];
         edit.after = self.view.status().tokens;
-        edit.uncached = self.view.surface().iter().skip(edit.position).map(|node| node.item.tokens).sum();
-        self.sizes = None;
+        let (before, changed) = self.view.surface().split_at(edit.position.min(self.view.surface().len()));
+        edit.uncached = changed.iter().map(|node| node.item.tokens).sum();
+        self.meter.note_edit(before);
         let gone = if edit.summary.is_some() { State::Summarized } else { State::Dropped };
         self.timeline.follow(self.view.surface(), self.steps.len(), Some(edit.seq), gone);
     }
@@ -311,9 +288,4 @@ impl History {
             edit.error = edit.summary.is_none().then(|| cause.into());
         }
     }
-}
-
-fn added(mut sizes: [u64; KINDS.len()], source: Source, item: &Item) -> [u64; KINDS.len()] {
-    sizes[KINDS.iter().position(|kind| *kind == source.name()).unwrap_or(0)] += item.tokens;
-    sizes
 }

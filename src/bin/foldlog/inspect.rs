@@ -1,12 +1,13 @@
 //! `foldlog inspect`: the meter, the surface and the compactions of a stored session.
 
 use anyhow::{Context, Result};
-use foldlog::{SessionId, Status};
+use foldlog::{SessionId, Settings, Status};
 use serde_json::{Value, json};
 
 use crate::{
     accounts,
     args::Inspect,
+    costs::Costs,
     history::{Edit, History},
     page, seen,
     terminal::{self, brief, counted, thousands},
@@ -20,15 +21,16 @@ pub async fn run(args: Inspect) -> Result<()> {
     let id = &args.stored.session;
     let store = args.stored.location.read().await?;
     let history = History::read(&*store, id).await.with_context(|| args.stored.name())?;
+    let costs = Costs::of(&history, &Settings::default());
     if let Some(path) = &args.html {
         page::check_destination(path, [args.stored.location.store.as_ref()])?;
-        page::write(path, id, &history)?;
+        page::write(path, id, &history, &costs)?;
     }
     if let Some(step) = args.step {
         return seen::print(&*store, &args, &history, step).await;
     }
     let bytes = store.size(id).await?;
-    if args.json { terminal::json(&as_json(id, &history, bytes)) } else { print(id, &history, bytes) }
+    if args.json { terminal::json(&as_json(id, &history, &costs, bytes)) } else { print(id, &history, &costs, bytes) }
 }
 
 /// A table of edits, which `replay` shows too.
@@ -53,7 +55,7 @@ pub fn print_edits(edits: &[Edit]) -> Result<()> {
     terminal::table([">Step", "Edit", ">Messages", ">Tokens before", ">after", ""], rows)
 }
 
-fn print(id: &SessionId, history: &History, bytes: u64) -> Result<()> {
+fn print(id: &SessionId, history: &History, costs: &Costs, bytes: u64) -> Result<()> {
     let status = history.view.status();
     let route = history.view.header().map(|header| header.route());
     let log = [(status.next_seq, "event"), (history.messages, "message"), (history.steps.len() as u64, "step")];
@@ -77,6 +79,7 @@ fn print(id: &SessionId, history: &History, bytes: u64) -> Result<()> {
 
     terminal::line("")?;
     accounts::print_bill(history.view.bill())?;
+    costs.print()?;
 
     terminal::line("")?;
     terminal::line(format!("Surface: {}", counted(status.nodes as u64, "message")))?;
@@ -109,7 +112,7 @@ fn meter(status: &Status) -> String {
     })
 }
 
-fn as_json(id: &SessionId, history: &History, bytes: u64) -> Value {
+fn as_json(id: &SessionId, history: &History, costs: &Costs, bytes: u64) -> Value {
     let surface = history.view.surface().iter().map(|node| {
         json!({
             "seq": node.seq,
@@ -130,6 +133,7 @@ fn as_json(id: &SessionId, history: &History, bytes: u64) -> Value {
         "parent": history.view.parent(),
         "bytes": bytes,
         "bill": history.view.bill(),
+        "costs": costs,
         "meter": history.view.status(),
         "messages": history.messages,
         "steps": history.steps.len(),

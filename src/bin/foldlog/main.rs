@@ -1,11 +1,13 @@
 //! The `foldlog` command. It is a host like any other, and uses only the library's public API.
 //!
 //! `proxy` has `serve` and `run`. `replay` and `compact` feed a transcript to a runtime. The other
-//! commands work on a store. `history` and `timeline` fold a log into what `inspect` and the page show.
+//! commands work on a store. `history`, with `steps` and `timeline`, folds a log into what `inspect` and the
+//! page show.
 
 mod accounts;
 mod args;
 mod compact;
+mod costs;
 mod estimate;
 mod feed;
 mod forget;
@@ -18,6 +20,7 @@ mod report;
 mod rewind;
 mod seen;
 mod setup;
+mod steps;
 mod stored;
 mod subjects;
 mod terminal;

@@ -12,6 +12,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::{
     args::{PRESETS, Replay, name_of},
+    costs::Costs,
     estimate::Estimator,
     feed::{self, Cue, Feeder},
     history::History,
@@ -39,7 +40,7 @@ pub async fn run(args: Replay) -> Result<()> {
 
     let (report, history) = player.play(setup.preset(), store).await?;
     if let Some(path) = &args.html {
-        page::write(path, &id, &history)?;
+        page::write(path, &id, &history, &report.costs)?;
     }
     let mut compared = Vec::new();
     for (_, preset) in PRESETS.iter().filter(|_| args.compare) {
@@ -51,7 +52,7 @@ pub async fn run(args: Replay) -> Result<()> {
     match (args.json, args.compare) {
         (true, _) => report::print_json(&report, &compared)?,
         (false, true) => report::print_comparison(&compared)?,
-        (false, false) => report::print(&report, &history)?,
+        (false, false) => report::print(&report, &history).and_then(|()| report.costs.print())?,
     }
 
     let Tally { steps, failed_steps, first_failure: Some(first), .. } = report.tally else { return Ok(()) };
@@ -108,7 +109,8 @@ impl Player<'_> {
         let tally = self.setup.host((store.clone(), self.id), preset, self.header(preset), work).await?;
         let history = History::read(&*store, self.id).await?;
         let estimate = estimator.map(|estimator| estimator.finish(&history, self.setup.prices()));
-        Ok((Report::new(self.id, preset, self.setup.window(), tally, &history, estimate), history))
+        let costs = Costs::of(&history, &self.setup.settings(preset));
+        Ok((Report::new(self.id, preset, self.setup.window(), tally, &history, costs, estimate), history))
     }
 
     async fn feed(&self, session: &Session, preset: Preset, mut estimator: Option<&mut Estimator>) -> Result<Tally> {

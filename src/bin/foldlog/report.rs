@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use crate::{
     args::{PRESETS, name_of},
+    costs::Costs,
     estimate::Estimate,
     history::{Action, History},
     inspect,
@@ -48,6 +49,7 @@ pub struct Report {
     preset: Preset,
     window: u64,
     messages: u64,
+    pub costs: Costs,
     #[serde(flatten)]
     pub tally: Tally,
     compactions: u64,
@@ -69,6 +71,7 @@ impl Report {
         window: u64,
         tally: Tally,
         history: &History,
+        costs: Costs,
         estimated: Option<Estimate>,
     ) -> Self {
         let summaries = history.edits.iter().filter_map(|edit| edit.summary.as_ref());
@@ -77,6 +80,7 @@ impl Report {
             preset,
             window,
             messages: history.messages,
+            costs,
             tally,
             compactions: history.view.status().compactions,
             digests: summaries.filter(|summary| summary.digest).count() as u64,

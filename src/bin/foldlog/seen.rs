@@ -12,7 +12,8 @@ use serde::Serialize;
 
 use crate::{
     args::Inspect,
-    history::{History, Step},
+    history::History,
+    steps::Step,
     subjects::{self, Subjects},
     terminal::{self, brief, counted, thousands},
     timeline::{Entry, State, Version},

@@ -99,7 +99,7 @@ impl Setup {
 
     /// The settings under one preset. The reference is set up as its own agent is, with the pruner and no
     /// safe points, and with a cap on summaries that a small window has room for.
-    fn settings(&self, preset: Preset) -> Settings {
+    pub fn settings(&self, preset: Preset) -> Settings {
         let mut settings = self.settings.clone();
         settings.preset = preset;
         // The one URL stands for every provider.

@@ -1,8 +1,12 @@
 //! The shapes of a chart of tokens at each step. Both axes run from 0 to 100, and the page stretches them.
 
+use foldlog::Usage;
 use serde::Serialize;
 
-use crate::history::{History, KINDS, Step};
+use crate::{
+    history::History,
+    steps::{KINDS, Step},
+};
 
 /// More columns than this would be under two pixels wide. Past it, each shows the largest of several steps.
 const MOST_COLUMNS: usize = 500;
@@ -10,6 +14,7 @@ const MOST_COLUMNS: usize = 500;
 const FARTHEST_LIMIT: f64 = 1.5;
 /// The height of the highest value, which leaves room for a line's width.
 const TOP: f64 = 97.0;
+const CACHE_USES: [&str; 3] = ["read", "written", "uncached"];
 
 #[derive(Serialize)]
 pub struct Chart {
@@ -55,6 +60,18 @@ impl Chart {
         let lines = [line("threshold", |step| step.threshold), line("window", |step| step.window)];
         Self { lines: lines.into_iter().flatten().collect(), ..scale.stack(KINDS, |step| steps[step].kinds) }
     }
+
+    /// Each prompt by what the cache did with it.
+    pub fn of_cache(steps: &[Usage]) -> Self {
+        let highest = steps.iter().map(|usage| usage.prompt_tokens).max().unwrap_or(0);
+        let missed = |step: usize| steps[step].prompt_tokens.saturating_sub(steps[step].cached_tokens);
+        Scale::new(steps.len(), highest, missed).stack(CACHE_USES, |step| cache_uses(steps[step]))
+    }
+}
+
+/// A prompt's tokens, split as [`CACHE_USES`] are.
+pub fn cache_uses(usage: Usage) -> [u64; CACHE_USES.len()] {
+    [usage.cached_tokens, usage.cache_write_tokens, usage.uncached_tokens()]
 }
 
 impl Scale {

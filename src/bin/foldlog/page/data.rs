@@ -6,11 +6,14 @@ use foldlog::{Seq, Source, Usage};
 use serde::Serialize;
 
 use super::{
+    chart::cache_uses,
     texts::{Excerpt, TextId, Texts, Worth, visible},
     wording,
 };
 use crate::{
-    history::{Edit, History, KINDS},
+    costs::Costs,
+    history::{Edit, History},
+    steps::{KINDS, kind_of},
     subjects::Subjects,
     timeline::{Entry, State},
 };
@@ -50,9 +53,9 @@ struct Session {
     openings: Vec<(usize, Vec<(&'static str, TextId)>)>,
 }
 
-/// The prompt's tokens, and the part of them that is never compacted.
+/// The prompt's tokens, the part that is never compacted, and if there was a request its use of the cache.
 #[derive(Serialize)]
-struct StepRow(u64, u64);
+struct StepRow(u64, u64, Option<[u64; 3]>);
 
 /// The seq, the kind, the subject and the versions.
 #[derive(Serialize)]
@@ -89,9 +92,9 @@ struct EditRow {
 }
 
 impl Data {
-    pub fn of(history: &History) -> serde_json::Result<Self> {
+    pub fn of(history: &History, costs: &Costs) -> serde_json::Result<Self> {
         let mut texts = Texts::default();
-        let session = embedded(&Session::of(history, &mut texts))?;
+        let session = embedded(&Session::of(history, costs, &mut texts))?;
         let room = MOST_BYTES.saturating_sub(session.len()).max(LEAST_TEXT_BYTES);
         // Escapes make JSON longer than its texts, so the budget is lowered until the JSON fits.
         let mut budget = room;
@@ -112,16 +115,19 @@ impl LeftOut {
         let lost = excerpts.iter().filter_map(|excerpt| match excerpt {
             Excerpt::Whole(_) => None,
             Excerpt::Part(before, _, after) => Some(before + after),
+            Excerpt::Absent(characters) => Some(*characters),
         });
         let (texts, characters) = (lost.clone().count(), lost.sum());
-        (texts > 0).then_some(Self { texts, characters, ordinary: share, high: share * Worth::High as usize })
+        (texts > 0).then_some(Self { texts, characters, ordinary: Worth::Ordinary.room(share), high: share })
     }
 }
 
 impl Session {
-    fn of(history: &History, texts: &mut Texts) -> Self {
+    fn of(history: &History, costs: &Costs, texts: &mut Texts) -> Self {
         let now = history.view.status();
-        let steps = history.steps.iter().map(|step| StepRow(step.tokens, step.kinds[0]));
+        let steps = history.steps.iter().zip(&costs.steps);
+        let steps = steps
+            .map(|(step, usage)| StepRow(step.tokens, step.kinds[0], step.had_request.then(|| cache_uses(*usage))));
         let mut subjects = Subjects::default();
         let messages = history.timeline.entries().into_iter().map(|entry| MessageRow::of(entry, &mut subjects, texts));
         let messages = messages.collect();
@@ -133,7 +139,7 @@ impl Session {
         Self {
             kinds: KINDS,
             states: &State::NAMES,
-            steps: steps.chain([StepRow(now.tokens, now.fixed_tokens)]).collect(),
+            steps: steps.chain([StepRow(now.tokens, now.fixed_tokens, None)]).collect(),
             messages,
             edits: history.edits.iter().map(|edit| EditRow::of(edit, texts)).collect(),
             openings,
@@ -155,8 +161,8 @@ impl MessageRow {
             VersionRow::Sent(step, state, edit, text, item.tokens)
         });
         let versions = versions.collect();
-        let kind = KINDS.iter().position(|kind| *kind == entry.source.name()).unwrap_or(0);
-        Self(entry.seq, kind, texts.add(&subjects.of(&entry.whole().message), Worth::Subject), versions)
+        let kind = kind_of(entry.source);
+        Self(entry.seq, kind, texts.add(&subjects.of(&entry.whole().message), Worth::High), versions)
     }
 }
 

@@ -18,6 +18,7 @@ use sha2::{Digest, Sha256};
 
 use self::{chart::Chart, data::Data, texts::visible};
 use crate::{
+    costs::Costs,
     history::{Action, History},
     terminal::{brief, counted, thousands},
     troubles,
@@ -70,11 +71,11 @@ pub fn check_destination<'a>(path: &Path, inputs: impl IntoIterator<Item = &'a P
     Ok(())
 }
 
-pub fn write(path: &Path, id: &SessionId, history: &History) -> Result<()> {
-    fs::write(path, render(id, history, None)?).with_context(|| format!("cannot write {}", path.display()))
+pub fn write(path: &Path, id: &SessionId, history: &History, costs: &Costs) -> Result<()> {
+    fs::write(path, render(id, history, costs, None)?).with_context(|| format!("cannot write {}", path.display()))
 }
 
-pub fn render(id: &SessionId, history: &History, links: Option<Links>) -> Result<String> {
+pub fn render(id: &SessionId, history: &History, costs: &Costs, links: Option<Links>) -> Result<String> {
     let troubles = troubles::of(history);
     let remedies = newest(&history.remedies).iter().map(|(step, one)| (step + 1, brief(&wording::remedy(one), REMEDY)));
     // A browser reads CRLF as LF before it checks the hash, and a checkout may have either.
@@ -91,11 +92,17 @@ pub fn render(id: &SessionId, history: &History, links: Option<Links>) -> Result
         maskings => history.count(Action::Rewrite(Rewrite::Masked)),
         edits => history.edits.len(),
         chart => Serde(Chart::of_prompts(history)),
+        cache_chart => Serde(Chart::of_cache(&costs.steps)),
+        outgrown => costs.outgrown(),
+        verdict => costs.verdict(),
+        tokens => Serde(costs.token_rows()),
+        costs => Serde(costs.cost_rows()),
+        notes => costs.notes(),
         trouble_count => troubles.len(),
         troubles => Serde(newest(&troubles)),
         remedy_count => history.remedies.len(),
         remedies => Serde(remedies.collect::<Vec<_>>()),
-        data => Serde(Data::of(history)?),
+        data => Serde(Data::of(history, costs)?),
         script_hash => BASE64_STANDARD.encode(Sha256::digest(&script)),
         script => script,
     })?)

@@ -3,7 +3,7 @@
 
 /**
  * The shapes that data.rs writes. A number for a text is its place in `texts`.
- * @typedef {string | [before: number, part: string, after: number]} Excerpt
+ * @typedef {string | [before: number, part: string, after: number] | number} Excerpt a number: an absent text's length
  * @typedef {[step: number, state: number, edit: number, text?: number, tokens?: number]} VersionRow
  * @typedef {[seq: number, kind: number, subject: number, versions: VersionRow[]]} MessageRow
  * @typedef {object} Edit
@@ -20,7 +20,7 @@
  * @typedef {object} Session
  * @property {string[]} kinds
  * @property {string[]} states
- * @property {[tokens: number, fixed: number][]} steps
+ * @property {[tokens: number, fixed: number, cache: [read: number, written: number, uncached: number] | null][]} steps
  * @property {MessageRow[]} messages
  * @property {Edit[]} edits
  * @property {[step: number, parts: [name: string, text: number][]][]} openings
@@ -33,6 +33,7 @@
  * @typedef {[first: number, end: number]} Span
  */
 
+const VIEWS = ["step", "edit", "search", "saving", "troubles"];
 /** Rows that are drawn at a time. */
 const ROWS = 500;
 const HITS = 30;
@@ -150,11 +151,15 @@ const tokensOf = (versions) => versions.reduce((sum, version) => sum + version.t
  */
 const across = (steps) => `${(100 * Math.min(steps, now)) / Math.max(now, 1)}%`;
 
-/** @param {number | undefined} id */
-function textOf(id) {
+/** @param {number | undefined} id @returns {[before: number, part: string, after: number]} */
+function partOf(id) {
   const text = id === undefined ? "" : texts[id];
-  return typeof text === "string" ? text : text[1];
+  if (typeof text === "number") return [text, "", 0];
+  return typeof text === "string" ? [0, text, 0] : text;
 }
+
+/** @param {number | undefined} id */
+const textOf = (id) => partOf(id)[1];
 
 /** @param {[name: string, value: string | false | undefined][]} pairs */
 function figures(pairs) {
@@ -172,8 +177,7 @@ const versionAt = (message, step) => message.versions.findLast((version) => vers
  * @param {number | undefined} id @param {Child[]} [pieces]
  */
 function block(id, pieces = [textOf(id)]) {
-  const text = id === undefined ? "" : texts[id];
-  const [before, , after] = typeof text === "string" ? [0, text, 0] : text;
+  const [before, , after] = partOf(id);
   /** @param {number} count */
   const gap = (count) => count > 0 && element("i", ` … ${counted(count, "character")} not in this page … `);
   return Object.assign(element("pre", gap(before), ...pieces, gap(after)), { tabIndex: 0 });
@@ -225,7 +229,9 @@ function heading(message) {
   const subject = textOf(message.subject);
   // A deep path keeps its end, so that the file's name is in view. Opening the row shows all of it.
   const short = subject.replace(/(^|\s)(?:[A-Z]:)?(?:[/\\][^\s/\\]+){2,}((?:[/\\][^\s/\\]+){2})/g, "$1…$2");
-  const about = subject ? element("code", short) : excerpt(message.versions[0].text, 0);
+  const words =
+    message.kind === "checkpoint" ? "in place of what was summarized" : excerpt(message.versions[0].text, 0);
+  const about = subject ? element("code", short) : words;
   return [element("span.seq", String(message.seq)), element("span.who", message.kind), element("span.about", about)];
 }
 
@@ -311,7 +317,7 @@ function summarizedRow(run) {
 
 function drawStep() {
   const { step } = chosen;
-  const [tokens, fixed] = session.steps[step];
+  const [tokens, fixed, cache] = session.steps[step];
   const history = historyAt(step);
   /** @type {(typeof history)[]} */
   const runs = [];
@@ -337,6 +343,10 @@ function drawStep() {
     element(
       "p",
       tokens ? `A prompt of ${counted(tokens, "token")}. ` : "No request could be made. ",
+      tokens > 0 &&
+        !cache &&
+        step < now &&
+        "This reply came with a loaded history, so foldlog made no request for it. ",
       counts.length > 0 && `Messages: ${counts.join(", ")}. `,
       ...editsBefore.flatMap((edit) => [link("a", `edit=${edit.seq}`, titleOf(edit)), ". "]),
     ),
@@ -356,18 +366,21 @@ function drawStep() {
  * @param {number} step @param {number} place
  */
 function pointAt(step, place) {
-  const [tokens, fixed] = session.steps[step];
+  const [tokens, fixed, cache] = session.steps[step];
   const history = historyAt(step);
   // The messages' own counts are not calibrated, so they give only the shares.
   const scale = (tokens - fixed) / Math.max(tokensOf(history.map(({ version }) => version)), 1);
-  const sizes = new Map([["fixed", fixed]]);
+  const [read, written, uncached] = cache ?? [0, 0, 0];
+  const sizes = new Map(Object.entries({ fixed, read, written, uncached }));
   for (const { message, version } of history) {
     sizes.set(message.kind, (sizes.get(message.kind) ?? 0) + scale * version.tokens);
   }
   for (const figure of document.querySelectorAll("[data-layer]")) {
     figure.textContent = number(Math.round(sizes.get(figure.getAttribute("data-layer") ?? "") ?? 0));
   }
-  byId("chosen-step").textContent = `${number(tokens)} ${step < now ? `at step ${number(step + 1)}` : "now"}`;
+  for (const caption of document.querySelectorAll(".chosen-step")) {
+    caption.textContent = `${number(tokens)} ${step < now ? `at step ${number(step + 1)}` : "now"}`;
+  }
   document.body.style.setProperty("--cursor", across(place));
 }
 
@@ -590,12 +603,14 @@ function drawSearch() {
       ...(spans.length ? [`${what} in the context: `, ...spanWords(spans), "."] : [`${what} never sent.`]),
     );
   };
+  const isCut = document.getElementById("left-out") !== null;
   const count = calls.length + mentions.length;
   fill(
     byId("view-search"),
     element("h2", count ? `Found in ${counted(count, "message")}` : "Found in no message"),
     fixed.length > 0 && element("p", "The system prompt, the tools or the pins have these words."),
-    count + fixed.length > 0 && presence("named", "The words were", named),
+    isCut && element("p.quiet", "Text that this page leaves out was not searched, and may have the words too."),
+    (isCut ? named.length : count + fixed.length) > 0 && presence("named", "The words were", named),
     results.length > 0 && presence("held", `A whole result of ${tool} for them was`, whole),
     ...list("Calls that name this, and their results", calls),
     ...list("Other messages", mentions),
@@ -622,7 +637,7 @@ function drawFound(rows) {
 
 function draw() {
   const [[name, value] = ["step", ""]] = new URLSearchParams(location.hash.slice(1));
-  const view = document.getElementById(`view-${name}`) ? name : "step";
+  const view = VIEWS.includes(name) ? name : "step";
   const hasSteps = view === "step" || view === "saving";
   if (hasSteps && /^\d+$/.test(value)) chosen.step = Math.min(Math.max(Number(value) - 1, 0), now);
   if (view === "edit") chosen.edit = edits.get(Number(value)) ?? chosen.edit;
@@ -631,7 +646,7 @@ function draw() {
 
   const focused = document.activeElement;
   for (const section of document.querySelectorAll(".view"))
-    section.toggleAttribute("hidden", section.id !== `view-${view}`);
+    section.toggleAttribute("hidden", !section.id.startsWith(`view-${view}`));
   for (const tab of document.querySelectorAll("nav a")) tab.ariaCurrent = tab.id === `tab-${view}` ? "page" : null;
   byId("stepper").hidden = !hasSteps || now === 0;
   for (const input of stepInputs) input.value = String(chosen.step + 1);

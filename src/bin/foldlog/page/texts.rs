@@ -10,14 +10,19 @@ use crate::terminal::is_control;
 /// The bytes that a cut text needs for its two counts, and their brackets and commas.
 const COUNTS: usize = 10;
 
-/// How much of a text is kept when not all fit, as a multiple of an ordinary one's share.
+/// The bytes of a text that is left out, which is only its length.
+const LENGTH: usize = 4;
+/// An ordinary text gets this fraction of the room that one of high worth gets.
+const ORDINARY_PART: usize = 16;
+/// Fewer bytes than this would say nothing, so ordinary texts then leave their room to the others.
+const LEAST_EXCERPT: usize = 100;
+
+/// How much of a text is kept when not all fit.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Worth {
-    Ordinary = 1,
-    /// A tool with its file or command, by which a message is found.
-    Subject = 4,
-    /// The user's words, checkpoints, the system prompt, and what is in the context now.
-    High = 16,
+    Ordinary,
+    /// A tool with its file or command, the user's words, checkpoints, and what is in the context now.
+    High,
 }
 
 /// A text's place in the page's list.
@@ -39,6 +44,8 @@ pub enum Excerpt<'a> {
     Whole(&'a str),
     /// With the number of characters left out before it and after it.
     Part(usize, &'a str, usize),
+    /// Only its number of characters.
+    Absent(usize),
 }
 
 impl Texts {
@@ -60,12 +67,10 @@ impl Texts {
         }
     }
 
-    /// The largest share, in bytes of an ordinary text, at which all of them take at most `budget` bytes.
+    /// The largest share, in bytes of a text of high worth, at which all of them take at most `budget` bytes.
     pub fn share(&self, budget: usize) -> usize {
-        let size = |share: usize| -> usize {
-            self.0.iter().map(|(text, wanted)| text.len().min(wanted.room(share) + COUNTS)).sum()
-        };
-        let (mut fits, mut too_large) = (0, budget + 1);
+        let size = |share: usize| -> usize { self.0.iter().map(|(text, wanted)| wanted.size(text, share)).sum() };
+        let (mut fits, mut too_large) = (0, budget * ORDINARY_PART + 1);
         while too_large - fits > 1 {
             let middle = fits.midpoint(too_large);
             if size(middle) <= budget { fits = middle } else { too_large = middle }
@@ -78,13 +83,30 @@ impl Texts {
     }
 }
 
+impl Worth {
+    /// The bytes that a text may keep, if one of high worth may keep `share`.
+    pub fn room(self, share: usize) -> usize {
+        match self {
+            Self::High => share,
+            Self::Ordinary if share / ORDINARY_PART < LEAST_EXCERPT => 0,
+            Self::Ordinary => share / ORDINARY_PART,
+        }
+    }
+}
+
 impl Wanted {
-    fn room(self, share: usize) -> usize {
-        share * self.worth as usize
+    fn size(self, text: &str, share: usize) -> usize {
+        match self.worth.room(share) {
+            0 => LENGTH,
+            room => text.len().min(room + COUNTS),
+        }
     }
 
     fn excerpt(self, text: &str, share: usize) -> Excerpt<'_> {
-        let room = self.room(share);
+        let room = self.worth.room(share);
+        if room == 0 && !text.is_empty() {
+            return Excerpt::Absent(text.chars().count());
+        }
         if text.len() <= room + COUNTS {
             return Excerpt::Whole(text);
         }
@@ -128,6 +150,8 @@ mod tests {
         }
         let kept = [Excerpt::Whole("short"), Excerpt::Part(0, &"é".repeat(50), 850), Excerpt::Whole(&"u".repeat(900))];
         assert_eq!(texts.excerpts(texts.share(5 + 101 + COUNTS + 900)), kept);
+        let only_high = [Excerpt::Absent(5), Excerpt::Absent(900), Excerpt::Whole(&"u".repeat(900))];
+        assert_eq!(texts.excerpts(texts.share(950)), only_high);
         assert!(texts.excerpts(texts.share(2705)).iter().all(|excerpt| matches!(excerpt, Excerpt::Whole(_))));
     }
 
@@ -135,7 +159,7 @@ mod tests {
     fn an_excerpt_shows_the_change() {
         let mut texts = Texts::default();
         let same = "=".repeat(1000);
-        let [whole, copy] = ["before", "after"].map(|word| texts.add(&format!("{same}{word}{same}"), Worth::Ordinary));
+        let [whole, copy] = ["before", "after"].map(|word| texts.add(&format!("{same}{word}{same}"), Worth::High));
         texts.compare(whole, copy);
         assert_eq!(
             texts.excerpts(12),

@@ -68,6 +68,7 @@ pub use self::{run::run, serve::serve, storage::default_location};
 
 struct Proxy {
     runtime: Runtime,
+    settings: Settings,
     client: reqwest::Client,
     upstreams: Upstreams,
     tenancy: Tenancy,
@@ -90,7 +91,7 @@ impl Proxy {
         let tally = Arc::new(Tally::new(settings.prices));
         let client = upstream::client(&upstreams)?;
         let store = WithScratch::new(storage::open(&options.store).await?);
-        let mut builder = Runtime::builder().store(store).settings(settings).step_deadline(SUMMARY_WAIT);
+        let mut builder = Runtime::builder().store(store).settings(settings.clone()).step_deadline(SUMMARY_WAIT);
         // These have no key and are never called. With them, settings may name a provider's cheaper model.
         for provider in forms::PROVIDERS {
             builder = builder.summarizer(AsClient { provider, conversations: Arc::default(), tally: tally.clone() });
@@ -98,7 +99,17 @@ impl Proxy {
         let runtime = builder.start().await?;
         let tenants = Tenants::new(runtime.clone(), tally.clone());
         let large_syncs = Semaphore::new(available_parallelism().map_or(1, usize::from) * LARGE_SYNCS_PER_CORE);
-        Ok(Arc::new(Self { runtime, client, upstreams, tenancy, tenants, window: options.window, tally, large_syncs }))
+        Ok(Arc::new(Self {
+            runtime,
+            settings,
+            client,
+            upstreams,
+            tenancy,
+            tenants,
+            window: options.window,
+            tally,
+            large_syncs,
+        }))
     }
 
     /// Serves until `stop`, and then lets the requests under way finish.

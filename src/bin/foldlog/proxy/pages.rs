@@ -16,7 +16,7 @@ use axum::{
     routing::get,
 };
 use foldlog::{
-    Seq, SessionId, SessionView, Source,
+    Seq, SessionId, SessionView, Settings, Source,
     store::{self, Store, StoreError},
 };
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -24,7 +24,9 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 
+use super::Proxy;
 use crate::{
+    costs::Costs,
     history::History,
     page::{self, About, Links, Listed},
     stored,
@@ -48,6 +50,8 @@ const HEADERS: [(&str, &str); 5] = [
 
 struct Pages {
     store: Arc<dyn Store>,
+    /// For the prices.
+    settings: Settings,
     /// With none, the pages are closed.
     token: Option<String>,
     /// One page is made at a time, so that pages cannot take every core from the steps.
@@ -72,9 +76,10 @@ struct Wanted {
 }
 
 /// The routes of a proxy at `address`, and the line that tells the operator how to open them.
-pub fn routes(store: Arc<dyn Store>, address: SocketAddr) -> Result<(Router, String)> {
+pub(super) fn routes(proxy: &Proxy, address: SocketAddr) -> Result<(Router, String)> {
     let (token, line) = token(std::env::var(TOKEN_VARIABLE).ok().as_deref(), address)?;
-    let pages = Arc::new(Pages { store, token, making: Semaphore::new(1).into() });
+    let (store, settings) = (proxy.runtime.store().clone(), proxy.settings.clone());
+    let pages = Arc::new(Pages { store, settings, token, making: Semaphore::new(1).into() });
     let routes = Router::new().route(PATH, get(show)).route_layer(middleware::from_fn_with_state(pages.clone(), guard));
     Ok((routes.with_state(pages), line))
 }
@@ -148,7 +153,7 @@ impl Pages {
         let history = History::read(&*self.store, id).await?;
         let next = history.view.status().next_seq.to_string();
         let links = Links { list: wanted.link(&[]), news: wanted.link(&[("id", id.as_str()), ("has", &next)]) };
-        page::render(id, &history, Some(links))
+        page::render(id, &history, &Costs::of(&history, &self.settings), Some(links))
     }
 
     async fn list(&self, wanted: &Wanted) -> Result<String> {

@@ -41,7 +41,7 @@ pub async fn serve(options: Options) -> Result<()> {
     let routes = admin::routes(listener.address.ip())?;
     let proxy = Proxy::start(&options, upstreams, tenancy).await?;
     terminal::aside(format!("foldlog: listening on http://{}", listener.address));
-    let (pages, where_to_look) = pages::routes(proxy.runtime.store().clone(), listener.address)?;
+    let (pages, where_to_look) = pages::routes(&proxy, listener.address)?;
     terminal::aside(format!("foldlog: {where_to_look}"));
     proxy.serve(listener, routes.merge(pages), stop).await
 }

@@ -19,7 +19,7 @@ pub async fn run(Run { options, command }: Run) -> Result<ExitCode> {
     let agent = agents::point(&command, &mut mounts)?;
     let tenancy = options.tenant_header.clone().map_or(Tenancy::OneUser, Tenancy::Header);
     let proxy = Proxy::start(&options, mounts.into_upstreams(), tenancy).await?;
-    let (pages, where_to_look) = pages::routes(proxy.runtime.store().clone(), listener.address)?;
+    let (pages, where_to_look) = pages::routes(&proxy, listener.address)?;
     terminal::aside(format!("foldlog: {where_to_look}"));
 
     agent.notes.iter().for_each(|note| terminal::aside(format!("foldlog: {note}")));
