@@ -51,7 +51,8 @@ async fn a_long_question_is_folded_only_if_it_is_refused() {
             let response = agent.request(&proxy, &body).send().await.unwrap();
             assert!(response.text().await.unwrap().contains("A summary."));
             let sent = model.last().body;
-            assert_eq!(sent == body.to_string(), body.to_string().len() < window * BYTES_PER_TOKEN);
+            let asked = body.to_string();
+            assert_eq!(sent == asked, asked.len() < window * BYTES_PER_TOKEN);
             assert!(sent.contains("Summarize this.") && sent.contains("Be brief."));
         }
     }
