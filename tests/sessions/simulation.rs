@@ -52,6 +52,8 @@ struct World {
     translates: bool,
     /// The size of the system prompt, tools and instructions.
     lead: u64,
+    /// What the host's counter makes of 100 tokens.
+    counted_percent: u64,
     pins: Vec<(Seq, String)>,
     /// The user's latest words.
     request: String,
@@ -83,6 +85,7 @@ impl World {
             translates,
             steps: 0,
             lead: 0,
+            counted_percent: 100,
             pins,
             request,
             short_requests,
@@ -205,6 +208,7 @@ impl World {
     async fn reopen(&mut self) {
         if self.chance(3) {
             let percent = [90, 100, 110][self.rng.usize(..3)];
+            self.counted_percent = percent;
             let counter = move |text: &str| (count(text) * percent).div_ceil(100);
             self.rig.setup = self.rig.setup.clone().builder(move |builder| builder.counter(counter));
         }
@@ -321,7 +325,9 @@ impl World {
             .map(|(_, pin)| count(&pin.text()) + 20 + 1600 * pin.json().matches("AAAA").count() as u64)
             .sum();
         let cap = self.rig.setup.header.route().max_output.unwrap();
-        let room = ((provider.window - cap) as f64 / provider.density.max(1.0)) as i64 - (self.lead + pinned) as i64;
+        // foldlog goes by the higher of the provider's count and the host's.
+        let density = provider.density.max(self.counted_percent as f64 / 100.0).max(1.0);
+        let room = ((provider.window - cap) as f64 / density) as i64 - (self.lead + pinned) as i64;
         let room = room.min((provider.most_bytes / 6) as i64 - (self.lead + pinned) as i64);
         // A window that was guessed can be smaller than the provider's.
         let status = view.status();
@@ -352,7 +358,7 @@ impl World {
             assert!(is_sent(&self.request), "lost the request with room for {room}\n{}", self.account().await);
         }
         // The current request comes first.
-        if count(&self.request) as i64 > known_room / 2 && is_sent(&self.request) {
+        if count(&self.request) as i64 > room.min(known_room) / 2 && is_sent(&self.request) {
             self.least_room = 0;
         }
         let said: u64 = self.short_requests.iter().map(|words| count(words) + 4).sum();
