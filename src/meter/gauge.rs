@@ -44,6 +44,8 @@ pub struct Status {
     pub fixed_tokens: u64,
     /// The window: the route's, or a smaller one that an overflow revealed.
     pub window: Option<u64>,
+    /// The window as the route or a refusal stated it. If `window` is smaller, that is a guess.
+    pub stated_window: Option<u64>,
     /// The size at which pressure begins.
     pub threshold: Option<u64>,
     /// The cap on a reply.
@@ -217,6 +219,7 @@ impl Meter<'_> {
             tokens: tokens.0,
             fixed_tokens: self.scale(self.fixed()).min(tokens).0,
             window: self.window().map(|window| window.0),
+            stated_window: self.stated_window().map(|window| window.0),
             threshold: self.threshold().map(|threshold| threshold.0),
             max_output: self.cap().map(|cap| cap.0),
             nodes: state.surface.len(),

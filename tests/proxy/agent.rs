@@ -16,6 +16,8 @@ pub struct Agent {
     pub api: Api,
     pub streams: bool,
     pub has_tools: bool,
+    /// The output cap, in the Responses form.
+    pub cap: Option<u64>,
     pub key: &'static str,
     pub history: Vec<Value>,
     /// What `read` gives.
@@ -30,6 +32,7 @@ impl Agent {
             api,
             streams,
             has_tools: true,
+            cap: None,
             key: KEY,
             history: vec![],
             file: "a needle in hay".into(),
@@ -79,6 +82,9 @@ impl Agent {
         if self.api != Api::Gemini {
             body["model"] = "m".into();
             body["stream"] = self.streams.into();
+        }
+        if let Some(cap) = self.cap {
+            body["max_output_tokens"] = cap.into();
         }
         if !self.has_tools {
             body.as_object_mut().unwrap().shift_remove("tools");

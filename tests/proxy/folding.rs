@@ -176,3 +176,14 @@ async fn claude_4_is_sent_its_thinking_across_an_edit_only_while_it_thinks() {
         assert_eq!(model.last().body.contains("An old thought."), is_kept);
     }
 }
+
+#[tokio::test]
+async fn a_large_cap_does_not_undo_a_guess_at_the_window() {
+    let model = Model::start().await;
+    let proxy = Proxy::start(&model, "").await;
+    model.set_window(8000);
+    let mut agent = Agent { cap: Some(16_000), ..Agent::new(Api::Responses, true).with_long_files() };
+    agent.steps(&proxy, 15).await;
+    assert_eq!(proxy.metric("resends").await, 1);
+    assert_eq!(model.last().json()["max_output_tokens"], 16_000);
+}

@@ -47,7 +47,11 @@ pub(super) fn lessons(before: Meter, error: &ProviderError) -> Vec<Remedy> {
     if unexplained || (retries > 0 && stated.is_none()) || retries > RETRIES_BEFORE_GUESSING {
         // A guess never takes more than half of the room that the conversation had.
         let refused = after.tokens() + cap;
-        let window = NEXT_GUESS.of(refused).max(Tokens(after.least_window(refused).0.midpoint(refused.0)));
+        // A route's own cap does not shrink with the window, so a first guess takes its share of the prompt alone.
+        let has_own_cap = before.state.route().is_some_and(|route| route.max_output.is_some());
+        let share =
+            if has_own_cap && retries == 0 { NEXT_GUESS.of(after.tokens()) + cap } else { NEXT_GUESS.of(refused) };
+        let window = share.max(Tokens(after.least_window(refused).0.midpoint(refused.0)));
         if after.window().is_none_or(|current| window < current) {
             learnt.add(Remedy::WindowLearnt { window: window.0, stated: false });
         }

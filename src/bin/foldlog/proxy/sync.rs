@@ -74,7 +74,7 @@ async fn attempt(proxy: &Proxy, asked: &Asked<'_>, claim: &mut Claim, needed: us
     let overlap = asked.listed.outline.overlap(&session.fingerprints().await?);
     let changes_past = overlap.discarded + overlap.revised > 0;
     let left = if changes_past { Some(current_branch(&session, false).await?) } else { None };
-    let header = read_opening(proxy, asked, claim, session.status().await?.window)?;
+    let header = read_opening(proxy, asked, claim, session.status().await?.stated_window)?;
     let synced = session.sync(header, &asked.listed.history(overlap.shared.min(needed))?).await?;
     if let Some(branch) = left {
         claim.conversation.note_left(branch);
@@ -91,7 +91,8 @@ async fn current_branch(session: &Session, is_for_return: bool) -> Result<Branch
     Ok(Branch { fingerprints, left: Left { last_event, last_message: last.map(|node| node.original), is_for_return } })
 }
 
-/// The header for this request, in a session that has found its window to be `found`.
+/// The header for this request, in a session whose window was stated to be `found`. A guessed one will not do:
+/// it was made with the cap in it, so a lower cap would let the refused prompt through again.
 pub fn read_opening(proxy: &Proxy, asked: &Asked, claim: &mut Claim, found: Option<u64>) -> Result<foldlog::Header> {
     let route = asked.route(proxy.window, found);
     let opening = Opening::read(asked, route, claim.opening.take())?;

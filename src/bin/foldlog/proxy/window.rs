@@ -35,15 +35,10 @@ pub fn of_model(model: &str, headers: &HeaderMap) -> Option<u64> {
 pub fn room(cap: Option<u64>, window: Option<u64>) -> Option<u64> {
     match (cap, window) {
         (Some(cap), Some(window)) if cap > window / WINDOW_PER_KEPT_CAP => {
-            Some(rounded_down((window / WINDOW_PER_LOWERED_CAP).max(1)))
+            Some((window / WINDOW_PER_LOWERED_CAP).max(1))
         }
         _ => cap,
     }
-}
-
-/// To its first digit. A guessed window moves a little at each step, and each new room logs the header again.
-fn rounded_down(tokens: u64) -> u64 {
-    tokens - tokens % 10u64.pow(tokens.ilog10())
 }
 
 /// Whether a prompt of this size leaves room for the client's own cap.
@@ -54,12 +49,6 @@ pub fn fits(prompt: u64, cap: u64, window: Option<u64>) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_room_stays_the_same_while_a_guessed_window_moves() {
-        assert!((57_000..60_000).all(|window| room(Some(32_000), Some(window)) == Some(10_000)));
-        assert_eq!(room(Some(32_000), Some(1)), Some(1));
-    }
 
     #[test]
     fn claude_has_the_window_that_its_client_asks_for() {
