@@ -56,6 +56,7 @@ impl Runtime {
             backend: None,
             hooks: None,
             parent: None,
+            clock: Arc::new(store::now_ms),
             options: Options {
                 idle_timeout: Duration::from_secs(300),
                 max_live_sessions: 2000,
@@ -165,6 +166,7 @@ pub struct Builder {
     backend: Option<Arc<dyn Backend>>,
     hooks: Option<Arc<dyn Hooks>>,
     parent: Option<ActorCell>,
+    clock: Arc<dyn Fn() -> u64 + Send + Sync>,
     options: Options,
 }
 
@@ -204,6 +206,12 @@ impl Builder {
     /// Links the runtime's supervisor under one of the host's.
     pub fn supervised_by(self, parent: ActorCell) -> Self {
         Self { parent: Some(parent), ..self }
+    }
+
+    /// Gives events their times, in milliseconds since 1970, in place of the system's clock. Those times tell
+    /// when the provider's cache has expired, so a replay goes by its log's. Timeouts do not use it.
+    pub fn clock(self, now_ms: impl Fn() -> u64 + Send + Sync + 'static) -> Self {
+        Self { clock: Arc::new(now_ms), ..self }
     }
 
     /// How long a session with no turn open stays in memory. The default is five minutes.
@@ -246,7 +254,7 @@ impl Builder {
 
     /// Checks the settings and starts the actors on the current tokio runtime.
     pub async fn start(self) -> Result<Runtime, Error> {
-        let Self { store, settings, summarizers, counter, backend, hooks, parent, options } = self;
+        let Self { store, settings, summarizers, counter, backend, hooks, parent, clock, options } = self;
         settings.validate()?;
         let lifecycle = Arc::new(Lifecycle::new());
         let lane = |summarizer| Lane::whole(Pool::new(summarizer, options.pool(false), &lifecycle));
@@ -259,7 +267,7 @@ impl Builder {
         }
         let monitor = PressureMonitor { backend };
         let directory = Arc::new(Directory::new(
-            Environment { store, sizers: Sizers::new(settings, counter), lifecycle: lifecycle.clone() },
+            Environment { store, sizers: Sizers::new(settings, counter), clock, lifecycle: lifecycle.clone() },
             Services {
                 pruner: Worker::new(&lifecycle),
                 lanes: lanes.into(),

@@ -19,6 +19,7 @@
 //! | edit, regenerate or stop | [`Session::rewind`], [`Turn::abort`] |
 //! | serve a client that resends its history | [`Session::sync`], [`History`] |
 //! | replay a recorded conversation with no runtime | [`Transcript`], [`Driver`] |
+//! | price calls, and estimate a bill | [`Settings::tariff`], [`Forecaster`], [`Session::keep_warm`] |
 //! | watch | [`Session::subscribe`], [`Session::status`], [`SessionView`] |
 //!
 //! # Features
@@ -58,7 +59,7 @@ pub use self::{
         Backend, Builder, CommandReply, Compactor, HookError, Hooks, Recovery, Runtime, RuntimeMessage, Session,
         SessionRequest, StandardBackend, Stats, Subscription, Synced, Tenant, Turn, Upcoming, Verdict,
     },
-    engine::{History, Overlap, RewindTo, SessionView},
+    engine::{History, KeepWarm, Overlap, RewindTo, SessionView},
     log::{
         Compaction, Event, EventKind, Fork, Item, Node, Redaction, Remedy, Rewound, Rewrite, Source, Summarized,
         Trigger, TurnOutcome,
@@ -68,9 +69,9 @@ pub use self::{
         Api, Bill, CapField, Charge, Error, FailureCode, MessageError, Purpose, RangeError, Role, Route, Seq,
         SettingsError, Todo, ToolCall,
     },
-    model::{Measure, ThinkingRule},
+    model::{LongPrompt, Measure, Tariff, ThinkingRule},
     policy::span::Preview,
-    replay::{Driver, Transcript, TranscriptEntry, TranscriptError},
+    replay::{Driver, Forecast, Forecaster, Transcript, TranscriptEntry, TranscriptError},
     settings::{ModelPolicy, Preset, Prices, Pruner, Settings},
     tools::recall::{Found, Hit, Page},
     wire::{Fingerprint, Header, Message, ModelTool, Request},

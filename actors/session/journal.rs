@@ -176,7 +176,7 @@ impl Journal {
             return Ok(());
         }
         let Freshness::Current(epoch) = self.freshness else { return Err(StoreError::Conflict.into()) };
-        let events = self.engine.numbered(kinds, store::now_ms());
+        let events = self.engine.numbered(kinds, (self.slot.environment.clock)());
 
         // Edits are tried on a copy first, so that one that does not apply is never stored. Plain
         // appends copy nothing.

@@ -24,6 +24,8 @@ use crate::{
 pub(in crate::actors) struct Environment {
     pub(in crate::actors) store: Arc<dyn Store>,
     pub(in crate::actors) sizers: Sizers,
+    /// The time that events are given, in milliseconds since 1970.
+    pub(in crate::actors) clock: Arc<dyn Fn() -> u64 + Send + Sync>,
     pub(in crate::actors) lifecycle: Arc<Lifecycle>,
 }
 

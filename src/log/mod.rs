@@ -1,6 +1,7 @@
 //! A session's log: its events, their stored form, and the state that they fold into.
 
 mod branch;
+mod cache_use;
 mod carried;
 mod client_copy;
 mod event;

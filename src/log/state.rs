@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Answered, Event, EventKind, HeaderSize, Item, Node, Remedy, Rewound, Source, Summarized, TurnOutcome,
-    branch::Branch, surface::Surface,
+    branch::Branch, cache_use::CacheUse, surface::Surface,
 };
 use crate::{
     model::{Api, Bill, Error, Role, Route, Seq, SessionId, ThinkingRule, Todo},
@@ -62,6 +62,7 @@ pub(crate) struct State {
     /// The latest redaction.
     redacted: Option<Seq>,
     pub(crate) bill: Bill,
+    pub(crate) cache: CacheUse,
     /// The session that this one was forked from.
     pub(crate) parent: Option<SessionId>,
 }
@@ -167,6 +168,7 @@ impl State {
             | EventKind::Notice { .. } => {}
         }
         self.add_to_bill(event);
+        self.cache.apply(event);
         self.next += 1;
         Ok(())
     }

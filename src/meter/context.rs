@@ -3,7 +3,7 @@
 use super::{Meter, Sizer};
 use crate::{
     log::State,
-    model::{Estimate, Tokens},
+    model::{Estimate, Tariff, Tokens, known},
     settings::{ResolvedSettings, Settings},
 };
 
@@ -24,6 +24,21 @@ impl<'a> Context<'a> {
     /// The settings that a model policy can override, for the session's route.
     pub(crate) fn resolved(self) -> ResolvedSettings<'a> {
         self.settings.resolved(self.state.route())
+    }
+
+    /// What the session's calls cost. If its writes are for an hour, that is their price and their lifetime.
+    pub(crate) fn tariff(self) -> Tariff {
+        let tariff = self.state.route().map_or(known::PLAIN, |route| self.settings.tariff(route));
+        if self.state.cache.lasts_an_hour {
+            Tariff { cache_write: tariff.hour_cache_write, cache_lifetime: Some(known::HOUR), ..tariff }
+        } else {
+            tariff
+        }
+    }
+
+    /// Whether the provider's cache has let go of the conversation, so that an edit costs nothing.
+    pub(crate) fn cache_is_cold(self) -> bool {
+        self.tariff().cache_lifetime.is_some_and(|lifetime| self.state.cache.idle() > lifetime)
     }
 
     /// The window, or zero while it is unknown.

@@ -17,6 +17,8 @@ pub enum Purpose {
     Compaction,
     /// The calls for a summary that failed or was called off.
     FailedCompaction,
+    /// A call that kept the provider's cache from expiring.
+    KeepWarm,
     /// A purpose that a later release logged.
     #[serde(other)]
     Unknown,
@@ -30,6 +32,7 @@ impl Purpose {
             Self::FailedStep => "failed_step",
             Self::Compaction => "compaction",
             Self::FailedCompaction => "failed_compaction",
+            Self::KeepWarm => "keep_warm",
             Self::Unknown => "unknown",
         }
     }

@@ -25,10 +25,14 @@ pub(crate) struct Line {
 }
 
 /// The lines of a view or an edit, without the numbers and marks that tools put before them.
-pub(crate) fn lines_in(text: &str) -> Box<[Line]> {
+pub(crate) fn bare_lines(text: &str) -> impl Iterator<Item = &str> {
     let is_margin = |letter: char| letter.is_ascii_digit() || letter.is_whitespace() || "+-:|→".contains(letter);
-    let lines = text.lines().map(|line| line.trim_start_matches(is_margin)).filter(|line| !line.is_empty());
-    lines.map(|line| Line { checksum: crc32fast::hash(line.as_bytes()), bytes: line.len() as u32 }).collect()
+    text.lines().map(move |line| line.trim_start_matches(is_margin)).filter(|line| !line.is_empty())
+}
+
+/// The same, as far as is needed to know them again.
+pub(crate) fn lines_in(text: &str) -> Box<[Line]> {
+    bare_lines(text).map(|line| Line { checksum: crc32fast::hash(line.as_bytes()), bytes: line.len() as u32 }).collect()
 }
 
 /// What may be file paths in a text, in order: names with an extension, inside at least one folder.

@@ -9,12 +9,14 @@ mod id;
 mod input_error;
 pub(crate) mod json;
 pub(crate) mod known;
+pub(crate) mod names;
 mod objection;
 mod provider_error;
 mod route;
 pub(crate) mod secrets;
 mod store_error;
 mod summary;
+mod tariff;
 pub(crate) mod text;
 pub(crate) mod todo;
 pub(crate) mod tuning;
@@ -32,6 +34,7 @@ pub use self::{
     route::{CapField, Route},
     store_error::StoreError,
     summary::{Summary, SummaryError},
+    tariff::{LongPrompt, Tariff},
     todo::Todo,
     usage::Usage,
 };

@@ -341,4 +341,33 @@ pub(crate) mod cache {
     pub(crate) const SETTLED_RESULT: Estimate = Estimate(56);
     /// The same for a call's arguments.
     pub(crate) const SETTLED_ARGUMENTS: Estimate = Estimate(128);
+    /// A smaller system prompt with its tools is cheap to write again, and some models would not cache it.
+    pub(crate) const LEAST_LASTING_OPENING: Estimate = Estimate(4096);
+}
+
+/// Keeping the cache warm.
+pub(crate) mod warm {
+    /// A call is due after this share of the cache's lifetime. The rest is for it to arrive.
+    pub(crate) const DUE: f64 = 0.95;
+    /// A pause that has reached the first call ends before the second about one time in this many. For each
+    /// later call, it is one more. That is from Claude Code's logs, with the pause that ends each session.
+    pub(crate) const FIRST_ODDS: u32 = 4;
+    /// However cheap the calls, a user who has let so many lifetimes pass has left.
+    pub(crate) const MOST_CALLS: u32 = 12;
+}
+
+/// Estimating a bill.
+pub(crate) mod forecast {
+    use crate::model::{Share, Tokens};
+
+    /// The length that a summary is taken to have, as a share of the window...
+    pub(crate) const SUMMARY_WINDOW: Share = Share(1, 40);
+    /// ...and at most of its cap, of which it is asked to leave half.
+    pub(crate) const SUMMARY_CAP: Share = Share(1, 2);
+    /// A shorter line, such as a closing brace, is no sign that a file was seen.
+    pub(crate) const LEAST_QUOTED_BYTES: usize = 24;
+    /// The call with which a model looks something up.
+    pub(crate) const LOOKUP_CALL: Tokens = Tokens(80);
+    /// What it gets back: about 150 lines of code.
+    pub(crate) const LOOKUP_RESULT: Tokens = Tokens(1600);
 }

@@ -19,8 +19,8 @@ use self::{
 };
 use crate::{
     log::{Node, State},
-    model::{Error, Role, Seq},
-    wire::{Caching, Header, Message, Request},
+    model::{Error, Role, Seq, tuning::cache::LEAST_LASTING_OPENING},
+    wire::{Caching, Header, Message, Prefixes, Request},
 };
 
 /// The messages of one request, as they are put together. Each preset has its own way.
@@ -74,8 +74,7 @@ impl Renderer {
             None => (laid_out(state, new_layout, &state.surface), Cuts::of(&state.surface)),
         };
         let mut messages = layout.messages();
-        let [stored, settled] = prefixes(&*layout, cuts);
-        let caching = if_marking(state, Caching::Step { stored, settled });
+        let caching = if_marking(state, Caching::Step(prefixes(state, &*layout, cuts)));
         self.0 = Some(Rendered { layout, nodes: state.surface.len(), edited: state.edited, cuts });
         let rules = header.form().rules();
         let ends_with_reply = messages.last().is_some_and(|last| last.role() == Role::Assistant);
@@ -108,13 +107,14 @@ pub(crate) fn followed_by(
     layout.push(state, last);
     let cuts = if span.start == 0 { Cuts::within(&state.surface, span.end) } else { Cuts::default() };
     let is_stored = |settled: &usize| Some(*settled) <= cuts.stored;
-    let [stored, settled] = prefixes(&*layout, Cuts { settled: cuts.settled.filter(is_stored), ..cuts });
-    (layout.messages(), if_marking(state, Caching::Read { stored, settled }))
+    let prefixes = prefixes(state, &*layout, Cuts { settled: cuts.settled.filter(is_stored), ..cuts });
+    (layout.messages(), if_marking(state, Caching::Read(prefixes)))
 }
 
-/// The number of messages before each cut.
-fn prefixes(layout: &dyn Layout, cuts: Cuts) -> [Option<usize>; 2] {
-    [cuts.stored, cuts.settled].map(|cut| layout.messages_before(cut?))
+fn prefixes(state: &State, layout: &dyn Layout, cuts: Cuts) -> Prefixes {
+    let [stored, settled] = [cuts.stored, cuts.settled].map(|cut| layout.messages_before(cut?));
+    let lasting_opening = !state.lead.rules.no_hour_cache && state.lead.size >= LEAST_LASTING_OPENING;
+    Prefixes { stored, settled, lasting_opening }
 }
 
 fn if_marking(state: &State, caching: Caching) -> Caching {

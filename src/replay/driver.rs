@@ -1,9 +1,10 @@
-//! Plays a conversation through the engine on the caller's thread, with no runtime and no clock.
+//! Plays a conversation through the engine on the caller's thread, with no runtime.
 
 use super::{Transcript, TranscriptEntry};
 use crate::{
-    engine::{Arrival, Chosen, Decided, Engine, SentRequest, SessionView},
+    engine::{Arrival, Chosen, Decided, Engine, KeepWarm, SentRequest, SessionView},
     log::{Event, EventKind, Trigger, TurnOutcome},
+    meter::Sizer,
     model::{Error, Role, Seq, Summary, SummaryError, Usage},
     policy::{
         self, Availability, BackgroundSummary, Move, Order, SummarizerStatus, Timing, rewrite::Proposal, span::Keep,
@@ -42,6 +43,10 @@ pub struct Driver {
     background: Option<Written>,
     /// Whether the last summary failed. The model is then left alone until the next step.
     failed: bool,
+    /// Whether the agent waits for the user. Only then does a user message begin a turn.
+    awaits_user: bool,
+    /// The latest of the transcript's times.
+    now_ms: u64,
 }
 
 /// A compaction that holds the lock, and how its summary turned out.
@@ -55,10 +60,21 @@ struct Written {
 impl Driver {
     /// An empty session with this header. Its summaries are digests, unless it is given a model.
     pub fn new(settings: Settings, header: Header) -> Result<Self, Error> {
-        settings.validate()?;
-        let engine = Engine::new(SessionView::default(), policy::sizer(settings.into(), None));
-        let mut driver =
-            Self { engine, events: Vec::new(), model: None, last_request: None, background: None, failed: false };
+        Self::with_sizer(policy::sizer(settings.into(), None), header)
+    }
+
+    pub(super) fn with_sizer(sizer: Sizer, header: Header) -> Result<Self, Error> {
+        sizer.settings.validate()?;
+        let mut driver = Self {
+            engine: Engine::new(SessionView::default(), sizer),
+            events: Vec::new(),
+            model: None,
+            last_request: None,
+            background: None,
+            failed: false,
+            awaits_user: true,
+            now_ms: 0,
+        };
         driver.commit(driver.engine.set_header(header.into())?)?;
         Ok(driver)
     }
@@ -76,32 +92,16 @@ impl Driver {
         transcript: &Transcript,
         mut on_step: impl FnMut(&TranscriptEntry, Result<Request, Error>),
     ) -> Result<(), Error> {
-        // A user message begins a turn only if the agent was waiting for one.
-        let mut awaits_user = true;
         for entry in transcript.entries_for(self.engine.cx().settings.preset) {
-            let message = entry.message.clone();
-            match message.role() {
-                _ if entry.injected => self.append(Arrival::injected(message)?)?,
-                Role::Assistant => {
-                    on_step(&entry, self.pre_step());
-                    awaits_user = message.call_ids().is_empty();
-                    self.reply(message, None)?;
-                }
-                Role::User if awaits_user => {
-                    self.begin_turn(message)?;
-                    awaits_user = false;
-                }
-                Role::Tool => {
-                    self.resume_turn()?;
-                    self.append(Arrival::by_role(message, None))?;
-                }
-                Role::User | Role::System => self.append(Arrival::by_role(message, None))?,
+            if is_step(&entry) {
+                on_step(&entry, self.pre_step());
             }
+            self.take(&entry, None)?;
         }
         self.end_turn()
     }
 
-    /// The log so far. Its times are all zero.
+    /// The log so far. Its times are the transcript's, or zero if it has none.
     pub fn events(&self) -> &[Event] {
         &self.events
     }
@@ -114,6 +114,37 @@ impl Driver {
 
 /// What a host does.
 impl Driver {
+    /// Logs one of a transcript's messages at its own time. `usage` is for a reply.
+    pub(super) fn take(&mut self, entry: &TranscriptEntry, usage: Option<Usage>) -> Result<(), Error> {
+        self.now_ms = self.now_ms.max(entry.time_ms.unwrap_or(0));
+        let message = entry.message.clone();
+        match message.role() {
+            _ if entry.injected => self.append(Arrival::injected(message)?),
+            Role::Assistant => {
+                self.awaits_user = message.call_ids().is_empty();
+                self.reply(message, usage)
+            }
+            Role::User if self.awaits_user => {
+                self.awaits_user = false;
+                self.begin_turn(message)
+            }
+            Role::Tool => {
+                self.resume_turn()?;
+                self.append(Arrival::by_role(message, None))
+            }
+            Role::User | Role::System => self.append(Arrival::by_role(message, None)),
+        }
+    }
+
+    pub(super) fn keep_warm(&self, step: &Request) -> Option<KeepWarm> {
+        self.engine.keep_warm(step)
+    }
+
+    pub(super) fn record_keep_warm(&mut self, time_ms: u64, usage: Usage) -> Result<(), Error> {
+        self.now_ms = self.now_ms.max(time_ms);
+        self.decide(|engine| engine.kept_warm(usage))
+    }
+
     pub(crate) fn begin_turn(&mut self, message: Message) -> Result<(), Error> {
         self.end_turn()?;
         self.last_request = None;
@@ -238,12 +269,17 @@ impl Driver {
     }
 
     fn commit(&mut self, kinds: Vec<EventKind>) -> Result<(), Error> {
-        for event in self.engine.numbered(kinds, 0) {
+        for event in self.engine.numbered(kinds, self.now_ms) {
             self.engine.apply(&event)?;
             self.events.push(event);
         }
         Ok(())
     }
+}
+
+/// Whether a host would have sent a request for this entry.
+pub(super) fn is_step(entry: &TranscriptEntry) -> bool {
+    !entry.injected && entry.message.role() == Role::Assistant
 }
 
 fn write(engine: &Engine, chosen: &Chosen, model: &mut Model) -> Result<Draft, Error> {

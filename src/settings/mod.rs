@@ -1,12 +1,14 @@
 //! Settings, under the names that DeepSeek Harness gives them.
 
 mod load;
+mod prices;
 mod resolved;
 mod tools;
 mod validate;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::prices::Prices;
 pub(crate) use self::{
     resolved::{ResolvedSettings, Rules},
     tools::ToolKind,
@@ -75,8 +77,14 @@ pub struct Settings {
     /// Whether requests in Anthropic form get cache marks, without which nothing is cached there. The
     /// `reference` preset does not read this.
     pub cache_marks: bool,
-    /// What tokens cost.
+    /// Whether the mark on a large system prompt and tools lasts an hour, so that they outlast a pause.
+    pub hour_cache: bool,
+    /// What tokens cost, where that is not what is known of the model.
     pub prices: Prices,
+    /// Whether [`Session::keep_warm`](crate::Session::keep_warm) offers calls that keep the cache from expiring.
+    pub keep_warm: bool,
+    /// The most that those calls may cost in one pause, as a share of what losing the cache would.
+    pub keep_warm_budget: f64,
     /// Further tools that write a todo list.
     pub todo_tools: Vec<String>,
     /// Further tools that show a file.
@@ -125,7 +133,10 @@ impl Default for Settings {
             background: true,
             alternate_roles: true,
             cache_marks: true,
+            hour_cache: true,
             prices: Prices::default(),
+            keep_warm: false,
+            keep_warm_budget: 1.0,
             todo_tools: Vec::new(),
             read_tools: Vec::new(),
             edit_tools: Vec::new(),
@@ -186,24 +197,5 @@ pub struct Pruner {
 impl Default for Pruner {
     fn default() -> Self {
         Self { threshold_chars: 8192, head_chars: 4096, tail_chars: 1024 }
-    }
-}
-
-/// What a token costs, in any one unit. Only the ratios matter.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Prices {
-    /// Input that is not in the provider's cache.
-    pub input: f64,
-    /// Input that is.
-    pub cached: f64,
-    /// Output.
-    pub output: f64,
-}
-
-impl Default for Prices {
-    fn default() -> Self {
-        Self { input: 1.0, cached: 0.1, output: 5.0 }
     }
 }

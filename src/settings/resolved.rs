@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{ModelPolicy, Preset, Prices, Settings};
-use crate::model::{Route, ThinkingRule, Tokens, known};
+use crate::model::{Route, Tariff, ThinkingRule, Tokens, known};
 
 /// The settings that a reader of a log needs to measure and render it. They are logged with each header.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -13,6 +13,8 @@ pub(crate) struct Rules {
     pub(crate) alternate_roles: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) no_cache_marks: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) no_hour_cache: bool,
     /// What is assumed of the model until a refusal shows otherwise.
     #[serde(default, skip_serializing_if = "ThinkingRule::is_bound")]
     pub(crate) thinking: ThinkingRule,
@@ -34,7 +36,7 @@ pub(crate) struct ResolvedSettings<'a> {
     pub(crate) max_tokens: u64,
     pub(crate) compaction_retries: u32,
     pub(crate) max_overflow_retries: u32,
-    pub(crate) prices: Prices,
+    prices: Prices,
 }
 
 #[derive(Clone, Copy)]
@@ -59,12 +61,18 @@ impl Settings {
         self.overridden(self.model_policies.iter().find(matches))
     }
 
+    /// What calls on this route cost: the prices that are set, over those that are known of its model.
+    pub fn tariff(&self, route: &Route) -> Tariff {
+        self.resolved(Some(route)).prices.tariff(route)
+    }
+
     pub(crate) fn rules(&self, route: &Route) -> Rules {
         Rules {
             preset: self.preset,
             threshold_ratio: self.resolved(Some(route)).threshold_ratio,
             alternate_roles: self.alternate_roles,
             no_cache_marks: !self.cache_marks,
+            no_hour_cache: !self.hour_cache,
             thinking: if self.preset == Preset::Reference {
                 ThinkingRule::Bound
             } else {

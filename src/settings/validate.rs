@@ -42,6 +42,7 @@ impl Settings {
         let instructs = self.summary_instruction.as_ref().is_none_or(|text| !text.trim().is_empty());
         require(instructs, "", "summaryInstruction", "must not be blank")?;
         ratio("", "safePointRatio", self.safe_point_ratio)?;
+        ratio("", "keepWarmBudget", Some(self.keep_warm_budget))?;
         ratio("", "pinRatio", Some(self.pin_ratio))
     }
 
@@ -73,11 +74,7 @@ impl Settings {
         let empty = |name: &Option<String>| name.as_ref().map(String::is_empty);
         let paired = empty(&entry.summarization_provider) == empty(&entry.summarization_model);
         require(paired, at, "summarizationModel", "must come with summarizationProvider, both empty or both not")?;
-        if let Some(Prices { input, cached, output }) = entry.prices {
-            require(input > 0.0 && input.is_finite(), at, "prices.input", "must be above 0")?;
-            require((0.0..=input).contains(&cached), at, "prices.cached", "must be from 0 to the price of input")?;
-            require(output >= 0.0 && output.is_finite(), at, "prices.output", "must be at least 0")?;
-        }
+        entry.prices.map_or(Ok(()), |prices| check_prices(at, prices))?;
         // The reference's default tail is the one checked, so that a file is valid under both presets.
         let policy = self.overridden(Some(entry));
         let Retain::Ratio(retain) = policy.retain.unwrap_or(Retain::Ratio(REFERENCE_RETAIN_RATIO)) else {
@@ -91,6 +88,21 @@ impl Settings {
         }
         require(retain < policy.threshold_ratio, at, key, &reason)
     }
+}
+
+fn check_prices(at: &str, prices: Prices) -> Checked {
+    let Prices { input, cached, output, .. } = prices;
+    require(input > 0.0 && input.is_finite(), at, "prices.input", "must be above 0")?;
+    require((0.0..=input).contains(&cached), at, "prices.cached", "must be from 0 to the price of input")?;
+    require(output >= 0.0 && output.is_finite(), at, "prices.output", "must be at least 0")?;
+    for (key, price) in [("prices.cacheWrite", prices.cache_write), ("prices.hourCacheWrite", prices.hour_cache_write)]
+    {
+        let holds = price.is_none_or(|price| price >= input && price.is_finite());
+        require(holds, at, key, "must be at least the price of input")?;
+    }
+    let mut factors = prices.long_prompt.iter().flat_map(|long| [long.input, long.output]);
+    let holds = factors.all(|factor| factor >= 1.0 && factor.is_finite());
+    require(holds, at, "prices.longPrompt", "its factors for input and output must be at least 1")
 }
 
 fn ratio(at: &str, key: &str, value: Option<f64>) -> Checked {

@@ -7,7 +7,7 @@ use super::{
     edit::Changes, gemini::Gemini, media::Media, part::Parsed, responses::Responses, stream::Gather, tool::Tool,
 };
 use crate::model::{
-    Api, MessageError, Role, Route,
+    Api, MessageError, Role, Route, Tariff,
     json::{Fields, Object, Raw},
     known::MediaCosts,
 };
@@ -43,6 +43,10 @@ pub(crate) struct Rules {
     pub(crate) vendor: &'static str,
     /// The cap to send when the route has none, if a request must have one.
     pub(crate) required_cap: Option<u64>,
+    /// The lowest cap that a request may have.
+    pub(crate) least_cap: u64,
+    /// The prices of a model that is not known: its vendor's, unless many servers take the form.
+    pub(crate) tariff: Tariff,
     /// Whether a system message may stand among the others.
     pub(crate) has_system_role: bool,
     /// Whether its newer models take one that changes options or tools, which a host sends only to those.

@@ -32,7 +32,7 @@ mod translate;
 pub(crate) use self::body::{BodyError, hinted_api, join_replies, read_body};
 pub(crate) use self::{
     blocks::text_block,
-    cache::Caching,
+    cache::{Caching, Prefixes, marked_prefixes},
     edit::{Change, Piece},
     form::{Answer, Endpoint, Form, Neighbours, Rules, form, is_portable_id},
     load::Load,

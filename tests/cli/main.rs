@@ -14,6 +14,7 @@ mod provider;
 mod recorded;
 mod replay;
 mod rewind;
+mod saving;
 mod send;
 mod stored;
 mod support;

@@ -20,6 +20,7 @@ mod messages;
 mod model_tools;
 mod other_form;
 mod ownership;
+mod prices;
 mod provider;
 mod reference;
 mod refusals;

@@ -122,3 +122,17 @@ async fn the_model_searches_newest_first_by_several_words_and_by_tool() {
     let found = rig.ask(&turn, "recall_search", json!({ "query": "alpha", "tool": "bash" })).await;
     assert!(found.contains("older") && !found.contains("newer"), "{found}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_short_text_beside_a_long_one_stays_whole_when_their_message_is_cut() {
+    let mut rig = Setup::sized(Api::OpenAi, 8000).start().await;
+    let rules = |tag| format!("# AGENTS.md instructions for /{tag}\n{}", words(5000));
+    let blocks =
+        [rules("a"), "Never push to main.".into(), rules("b")].map(|text| json!({ "type": "text", "text": text }));
+    let first = Message::from_value(&json!({ "role": "user", "content": blocks })).unwrap();
+    assert!(rig.chat(first, "Noted.").await.contains("Never push to main."));
+    rig.chat("Go on with the parser.", &words(500)).await;
+    rig.chat("And now the lexer.", "Done.").await;
+    rig.compact().await;
+    assert!(rig.surface().await.contains(">Never push to main.</user-said>"));
+}

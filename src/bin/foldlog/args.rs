@@ -10,6 +10,8 @@ use clap::{
 };
 use foldlog::{Api, Preset, Seq, SessionId};
 
+pub const DEFAULT_WINDOW: u64 = 128_000;
+
 /// Keeps long AI-agent conversations inside the model's context window, and shows how.
 #[derive(Parser)]
 #[command(
@@ -36,9 +38,11 @@ Examples:
     /// Serve that proxy, for any agent that can be given a base URL
     #[command(after_help = "Example:\n  foldlog serve --upstream https://api.anthropic.com")]
     Serve(crate::proxy::args::Options),
-    /// Feed a recorded conversation through the runtime, step by step, and report
+    /// Feed a recorded conversation through the runtime, step by step, and report. For an agent's log, or
+    /// a folder of them, estimate the saving
     #[command(after_help = "\
 Examples:
+  foldlog replay ~/.claude/projects
   foldlog replay chat.json --window 32000 --html report.html
   foldlog replay chat.json --window 32000 --compare
   foldlog replay chat.json --store log.db --session chat --json
@@ -103,10 +107,17 @@ impl Command {
     pub fn checked(self) -> Result<Self, clap::Error> {
         if let Self::Replay(Replay { conversation, .. }) | Self::Compact(conversation) = &self
             && let Conversation { window, max_output: Some(cap), .. } = conversation
-            && cap >= window
+            && let window = window.unwrap_or(DEFAULT_WINDOW)
+            && *cap >= window
         {
             let problem = format!("--max-output {cap} leaves no room for a prompt in --window {window}\n");
             return Err(clap::Error::raw(ErrorKind::ArgumentConflict, problem));
+        }
+        if let Self::Replay(replay) = &self
+            && replay.conversation.transcript.is_dir()
+            && let Some(flag) = replay.flag_for_one_log()
+        {
+            return Err(clap::Error::raw(ErrorKind::ArgumentConflict, format!("{flag} takes one log, not a folder\n")));
         }
         if let Self::Serve(options) | Self::Run(crate::proxy::args::Run { options, .. }) = &self {
             options.upstream().map_err(|problem| clap::Error::raw(ErrorKind::InvalidValue, problem + "\n"))?;
@@ -121,9 +132,9 @@ pub struct Conversation {
     /// A request body or an array of messages for any of the APIs, or a session of Claude Code, Codex,
     /// DeepSeek Harness, Gemini CLI, opencode or pi; - is standard input
     pub transcript: PathBuf,
-    /// The model's context window, in tokens
-    #[arg(long, value_name = "N", default_value_t = 128_000, value_parser = tokens())]
-    pub window: u64,
+    /// The model's context window, in tokens [default: 128000, or for a log with usage its model's]
+    #[arg(long, value_name = "N", value_parser = tokens())]
+    pub window: Option<u64>,
     /// The cap on a reply, in tokens [default: a sixteenth of the window]
     #[arg(long, value_name = "N", value_parser = tokens())]
     pub max_output: Option<u64>,
@@ -158,6 +169,9 @@ pub struct Replay {
     /// Also send each step's request to the URL, and take usage and errors from the answer
     #[arg(long, requires = "base_url", help_heading = "Model")]
     pub send: bool,
+    /// Keep the provider's cache warm in a log's pauses, while that is expected to pay
+    #[arg(long, help_heading = "Model")]
+    pub keep_warm: bool,
     /// Keep the log in this SQLite file or PostgreSQL database [default: memory]
     #[arg(long, value_name = "PATH|URL", help_heading = "Output", value_parser = NonEmptyStringValueParser::new())]
     pub store: Option<String>,
@@ -173,6 +187,20 @@ pub struct Replay {
     /// Run both presets, and estimate what each would cost
     #[arg(long, help_heading = "Output")]
     pub compare: bool,
+}
+
+impl Replay {
+    /// The first flag given that a folder's estimate has no use for.
+    fn flag_for_one_log(&self) -> Option<&'static str> {
+        let flags = [
+            ("--base-url", self.conversation.base_url.is_some()),
+            ("--store", self.store.is_some()),
+            ("--session", self.session.is_some()),
+            ("--html", self.html.is_some()),
+            ("--compare", self.compare),
+        ];
+        flags.into_iter().find_map(|(flag, is_given)| is_given.then_some(flag))
+    }
 }
 
 #[derive(Args)]

@@ -3,17 +3,20 @@
 //! `replay`, `inspect` and the page all take their figures, and the words for them, from here.
 
 use anyhow::Result;
-use foldlog::{Prices, Settings, Usage};
+use foldlog::{Settings, Tariff, Usage};
 use serde::Serialize;
 
 use crate::{
     history::History,
+    saving::Saving,
     steps::Step,
     terminal::{self, thousands},
 };
 
-const UNIT: &str = "Costs leave out the replies. They are in tokens of uncached input unless the settings give prices.";
+pub const UNIT: &str =
+    "Costs leave out the replies. They are in tokens of uncached input unless the settings give prices.";
 const DIGESTS: &str = "Code built some summaries, at no cost. A model would have been paid for them.";
+const LOGGED_ONLY: &str = "The counts of tokens are foldlog's own, and leave out a system prompt that the log lacks.";
 const REPORTED: &str = "The tokens through foldlog are as the provider reported them.";
 const MODELLED: &str =
     "No provider reported usage, so the tokens are foldlog's own count, with a model of a prefix cache.";
@@ -31,6 +34,9 @@ pub struct Costs {
     /// Each step's prompt. One with no request or no usage has zeros.
     #[serde(skip)]
     pub steps: Vec<Usage>,
+    /// For a replayed log with usage, the estimate against what it was billed. It is shown in place of the costs.
+    #[serde(skip)]
+    pub saving: Option<Saving>,
 }
 
 /// Tokens of all steps' prompts, and costs in the unit of the prices.
@@ -46,30 +52,29 @@ struct Side {
 
 impl Costs {
     pub fn of(history: &History, settings: &Settings) -> Self {
-        let prices = settings.prices;
+        let Some(tariff) = history.view.header().map(|header| settings.tariff(header.route())) else {
+            return Self::default();
+        };
         let usages = || history.steps.iter().filter_map(|step| step.usage);
         let reported = usages().next().is_some();
         let has_cache = !reported || usages().any(|usage| usage.uncached_tokens() < usage.prompt_tokens);
         let has_digests = history.edits.iter().filter_map(|edit| edit.summary.as_ref()).any(|summary| summary.digest);
         let mut costs = Self { reported, has_digests, ..Self::default() };
-        history
-            .other_calls
-            .iter()
-            .for_each(|usage| costs.sent.other_cost += prompt_cost(prices, *usage) + reply_cost(prices, *usage));
+        history.other_calls.iter().for_each(|usage| costs.sent.other_cost += tariff.cost(*usage));
         let mut last_prompt = 0;
         for (index, step) in history.steps.iter().enumerate() {
             let is_warm = has_cache && last_prompt > 0;
             let usage = if reported { step.usage } else { modelled(step, if is_warm { last_prompt } else { 0 }) };
             costs.steps.push(usage.unwrap_or_default());
             let Some(usage) = usage else { continue };
-            costs.sent.add(usage, prompt_cost(prices, usage));
+            costs.sent.add(usage, tariff.prompt_cost(usage));
             if step.is_hidden {
-                costs.sent.other_cost += reply_cost(prices, usage);
+                costs.sent.other_cost += reply_cost(tariff, usage);
             } else {
                 // With no edit to blame, a cache that failed this request would have failed the other too.
                 let was_found = usage.cached_tokens > 0 && usage.cached_tokens >= last_prompt / 2;
                 let whole = with_everything(step, usage, if step.unedited.is_some() { is_warm } else { was_found });
-                costs.everything.add(whole, prompt_cost(prices, whole));
+                costs.everything.add(whole, tariff.prompt_cost(whole));
                 if step.window.is_some_and(|window| whole.prompt_tokens > window) {
                     costs.outgrown_at.get_or_insert(index as u64 + 1);
                 }
@@ -93,6 +98,9 @@ impl Costs {
 
     /// A name and a cost.
     pub fn cost_rows(&self) -> Vec<[String; 2]> {
+        if let Some(saving) = &self.saving {
+            return saving.rows();
+        }
         let rows = [
             ("Sending everything (estimate)", self.everything.total()),
             (if self.reported { "Through foldlog" } else { "Through foldlog (estimate)" }, self.sent.total()),
@@ -104,6 +112,9 @@ impl Costs {
 
     /// Such as "an estimated 40% less than sending everything", if any step has a cost.
     pub fn verdict(&self) -> Option<String> {
+        if let Some(saving) = &self.saving {
+            return Some(saving.verdict());
+        }
         let (sent, everything) = (self.sent.total(), self.everything.total());
         (everything > 0.0).then(|| format!("an estimated {}", against(sent / everything, "sending everything")))
     }
@@ -115,6 +126,9 @@ impl Costs {
 
     /// How the figures came about, a paragraph each.
     pub fn notes(&self) -> Vec<String> {
+        if let Some(saving) = &self.saving {
+            return saving.notes().into_iter().chain([LOGGED_ONLY.into()]).collect();
+        }
         let mut notes = vec![UNIT.into()];
         notes.extend(self.has_digests.then(|| DIGESTS.into()));
         notes.push(if self.reported { REPORTED } else { MODELLED }.into());
@@ -147,7 +161,7 @@ impl Side {
     }
 }
 
-fn against(ratio: f64, other: &str) -> String {
+pub fn against(ratio: f64, other: &str) -> String {
     match (100.0 * (ratio - 1.0)).round() as i64 {
         percent @ ..=0 => format!("{}% less than {other}", percent.unsigned_abs()),
         percent => format!("{percent}% more than {other}"),
@@ -181,11 +195,6 @@ fn with_everything(step: &Step, sent: Usage, is_cached: bool) -> Usage {
     whole
 }
 
-fn prompt_cost(prices: Prices, usage: Usage) -> f64 {
-    usage.prompt_tokens.saturating_sub(usage.cached_tokens) as f64 * prices.input
-        + usage.cached_tokens as f64 * prices.cached
-}
-
-fn reply_cost(prices: Prices, usage: Usage) -> f64 {
-    usage.completion_tokens as f64 * prices.output
+fn reply_cost(tariff: Tariff, usage: Usage) -> f64 {
+    tariff.cost(usage) - tariff.prompt_cost(usage)
 }

@@ -2,7 +2,7 @@
 //!
 //! The presets count tokens differently, so a comparison counts the requests of both again, alike.
 
-use foldlog::{Message, Preset, Prices, Request};
+use foldlog::{Message, Preset, Request, Tariff, Usage};
 use serde::Serialize;
 
 use crate::history::History;
@@ -22,8 +22,10 @@ pub struct Estimate {
     pub cost: u64,
 }
 
-#[derive(Default)]
 pub struct Estimator {
+    tariff: Tariff,
+    /// What the steps have cost so far.
+    cost: f64,
     /// The size of the system prompt and tools, which a replay never changes.
     lead: Option<u64>,
     /// The last request's messages, each with the size of the prompt up to its end.
@@ -32,10 +34,15 @@ pub struct Estimator {
 }
 
 impl Estimator {
+    pub fn new(tariff: Tariff) -> Self {
+        Self { tariff, cost: 0.0, lead: None, last: Vec::new(), sums: Estimate::default() }
+    }
+
     pub fn count(&mut self, request: &Request) {
         let shared = self.last.iter().zip(request.messages()).take_while(|((old, _), new)| old == *new).count();
         self.last.truncate(shared);
-        self.sums.cached_tokens += self.size();
+        let cached = self.size();
+        self.sums.cached_tokens += cached;
         self.lead.get_or_insert_with(|| {
             let system = request.system().iter().map(|message| COUNTER.measure(message));
             system.chain(request.tools().map(|tool| COUNTER.count(tool))).sum()
@@ -43,6 +50,10 @@ impl Estimator {
         for message in &request.messages()[shared..] {
             self.last.push((message.clone(), self.size() + COUNTER.measure(message)));
         }
+        let mut usage = Usage::new(self.size(), 0);
+        usage.cached_tokens = cached;
+        usage.cache_write_tokens = usage.uncached_tokens();
+        self.cost += self.tariff.cost(usage);
         self.sums.tokens_sent += self.size();
         self.sums.max_prompt_tokens = self.sums.max_prompt_tokens.max(self.size());
         let needed = self.size() + request.max_output().unwrap_or(0);
@@ -51,24 +62,18 @@ impl Estimator {
 
     /// Adds the summaries. One with no usage, such as a digest, is priced as a model's call would be:
     /// its span read from the cache, and its text as output.
-    pub fn finish(self, history: &History, prices: Prices) -> Estimate {
-        let (mut sent, mut cached, mut output) = (self.sums.tokens_sent, self.sums.cached_tokens, 0u64);
+    pub fn finish(self, history: &History) -> Estimate {
+        let mut cost = self.cost;
         for edit in &history.edits {
             let Some(summary) = &edit.summary else { continue };
-            let (prompt, from_cache, written) = match summary.usage {
-                Some(usage) => (usage.prompt_tokens, usage.cached_tokens, usage.completion_tokens),
-                None => {
-                    let span = edit.left.iter().map(|left| COUNTER.measure(&left.node.item.message));
-                    let prompt = self.lead.unwrap_or(0) + span.sum::<u64>();
-                    (prompt, prompt, COUNTER.count(&summary.text))
-                }
-            };
-            sent = sent.saturating_add(prompt);
-            cached = cached.saturating_add(from_cache.min(prompt));
-            output = output.saturating_add(written);
+            cost += self.tariff.cost(summary.usage.unwrap_or_else(|| {
+                let span = edit.left.iter().map(|left| COUNTER.measure(&left.node.item.message));
+                let mut usage = Usage::new(self.lead.unwrap_or(0) + span.sum::<u64>(), COUNTER.count(&summary.text));
+                usage.cached_tokens = usage.prompt_tokens;
+                usage
+            }));
         }
-        let input = (sent - cached) as f64 * prices.input + cached as f64 * prices.cached;
-        Estimate { cost: (input + output as f64 * prices.output).round() as u64, ..self.sums }
+        Estimate { cost: cost.round() as u64, ..self.sums }
     }
 
     fn size(&self) -> u64 {

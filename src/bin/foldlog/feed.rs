@@ -17,7 +17,7 @@ pub enum Input {
 }
 
 impl Cue {
-    fn of(entry: &TranscriptEntry) -> Self {
+    pub fn of(entry: &TranscriptEntry) -> Self {
         let message = entry.message.clone();
         match message.role() {
             Role::Assistant => Self::Step(entry.index, message),

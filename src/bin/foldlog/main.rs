@@ -6,6 +6,7 @@
 
 mod accounts;
 mod args;
+mod clock;
 mod compact;
 mod costs;
 mod estimate;
@@ -18,6 +19,7 @@ mod proxy;
 mod replay;
 mod report;
 mod rewind;
+mod saving;
 mod seen;
 mod setup;
 mod steps;

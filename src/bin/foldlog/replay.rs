@@ -4,7 +4,7 @@ use std::{path::Path, sync::Arc};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use foldlog::{
-    Error, Header, ModelTool, Preset, Request, Session, SessionId, Turn, Usage,
+    Error, Preset, Request, Session, SessionId, Turn, Usage,
     provider::{Client, SendError},
     store::{self, MemoryStore, Store, StoreError},
 };
@@ -12,19 +12,24 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::{
     args::{PRESETS, Replay, name_of},
+    clock::Pauses,
     costs::Costs,
     estimate::Estimator,
-    feed::{self, Cue, Feeder},
+    feed::{Cue, Feeder},
     history::History,
     page,
     report::{self, Report, Tally},
+    saving::{self, Saving},
     setup::{Purpose, Setup},
     terminal::{self, counted, thousands},
 };
 
 pub async fn run(args: Replay) -> Result<()> {
+    if args.conversation.transcript.is_dir() {
+        return saving::of_folder(&args);
+    }
     let purpose = if args.send { Purpose::Send } else { Purpose::Replay };
-    let setup = Setup::read(&args.conversation, args.system.as_deref(), purpose)?;
+    let setup = Setup::read(&args.conversation, args.system.as_deref(), purpose)?.keeping_warm(args.keep_warm);
     let id = args.session.clone().unwrap_or_else(|| named_after(&args.conversation.transcript));
     if let Some(path) = &args.html {
         let inputs =
@@ -38,7 +43,10 @@ pub async fn run(args: Replay) -> Result<()> {
         None => Arc::new(MemoryStore::new()),
     };
 
-    let (report, history) = player.play(setup.preset(), store).await?;
+    let (mut report, history) = player.play(setup.preset(), store).await?;
+    // With --send, the provider's own figures are on the session's bill.
+    report.saving = if args.send { None } else { Saving::of(&setup)? };
+    report.costs.saving = report.saving;
     if let Some(path) = &args.html {
         page::write(path, &id, &history, &report.costs)?;
     }
@@ -86,7 +94,7 @@ impl Player<'_> {
     async fn open(&self, location: &str) -> Result<Arc<dyn Store>> {
         // Only a runtime can judge the settings, the header and the pins together.
         let (preset, scratch) = (self.setup.preset(), Arc::new(MemoryStore::new()));
-        self.setup.host((scratch, self.id), preset, self.header(preset), async |_| Ok(())).await?;
+        self.setup.host((scratch, self.id), preset, self.setup.replay_header(preset), async |_| Ok(())).await?;
 
         let store = store::open(location).await?;
         match store::load(&*store, self.id).await {
@@ -98,30 +106,28 @@ impl Player<'_> {
         }
     }
 
-    /// The default preset's placeholders name the recall tools, so it offers them.
-    fn header(&self, preset: Preset) -> Header {
-        self.setup.header(if preset == Preset::Reference { &[] } else { ModelTool::RECALL })
-    }
-
     async fn play(&self, preset: Preset, store: Arc<dyn Store>) -> Result<(Report, History)> {
-        let mut estimator = self.estimates.then(Estimator::default);
+        let mut estimator = self.estimates.then(|| Estimator::new(self.setup.tariff()));
         let work = async |session: &Session| self.feed(session, preset, estimator.as_mut()).await;
-        let tally = self.setup.host((store.clone(), self.id), preset, self.header(preset), work).await?;
+        let tally = self.setup.host((store.clone(), self.id), preset, self.setup.replay_header(preset), work).await?;
         let history = History::read(&*store, self.id).await?;
-        let estimate = estimator.map(|estimator| estimator.finish(&history, self.setup.prices()));
+        let estimate = estimator.map(|estimator| estimator.finish(&history));
         let costs = Costs::of(&history, &self.setup.settings(preset));
         Ok((Report::new(self.id, preset, self.setup.window(), tally, &history, costs, estimate), history))
     }
 
     async fn feed(&self, session: &Session, preset: Preset, mut estimator: Option<&mut Estimator>) -> Result<Tally> {
-        let cues = feed::cues(&self.setup.transcript, preset);
+        let entries = self.setup.transcript.entries_for(preset);
+        let cues: Vec<_> = entries.iter().map(Cue::of).collect();
         // It draws itself only on a terminal.
         let progress = ProgressBar::new(cues.iter().filter(|cue| matches!(cue, Cue::Step(..))).count() as u64)
             .with_style(ProgressStyle::with_template("{prefix} preset {wide_bar} step {human_pos} of {human_len}")?)
             .with_prefix(name_of(PRESETS, preset))
             .with_finish(ProgressFinish::AndClear);
         let (mut feeder, mut tally) = (Feeder::new(session), Tally::default());
-        for cue in cues {
+        let mut pauses = Pauses::new(session, self.setup.clock.as_ref(), self.client);
+        for (entry, cue) in entries.iter().zip(cues) {
+            pauses.pass(entry.time_ms).await?;
             let (index, reply) = match cue {
                 Cue::Step(index, reply) => (index, reply),
                 Cue::Input(input) => {
@@ -136,6 +142,7 @@ impl Player<'_> {
             if let Err(error) = &outcome {
                 session.note_failed_step(&format!("{error:#}")).await?;
             }
+            pauses.note_step(request.clone().filter(|_| outcome.is_ok()));
             let mut usage = tally.count(index, request, outcome);
             // The recorded reply joins the history, and not the one that the usage was for.
             if let Some(usage) = &mut usage {
@@ -145,6 +152,8 @@ impl Player<'_> {
             progress.inc(1);
         }
         feeder.end().await?;
+        pauses.end().await?;
+        tally.keep_warm_calls = pauses.keep_warm_calls;
         Ok(tally)
     }
 

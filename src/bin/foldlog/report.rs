@@ -10,6 +10,7 @@ use crate::{
     estimate::Estimate,
     history::{Action, History},
     inspect,
+    saving::Saving,
     terminal::{self, counted, thousands},
 };
 
@@ -25,6 +26,8 @@ pub struct Tally {
     /// Sizes are the provider's where it reported them, and otherwise the meter's.
     max_prompt_tokens: u64,
     total_prompt_tokens: u64,
+    /// Those that were sent.
+    pub keep_warm_calls: u64,
 }
 
 impl Tally {
@@ -62,6 +65,8 @@ pub struct Report {
     shortenings: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     estimated: Option<Estimate>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub saving: Option<Saving>,
 }
 
 impl Report {
@@ -90,6 +95,7 @@ impl Report {
             prunings: history.count(Action::Rewrite(Rewrite::Pruned)),
             shortenings: history.count(Action::Rewrite(Rewrite::Shortened)),
             estimated,
+            saving: None,
         }
     }
 
@@ -118,6 +124,8 @@ pub fn print(report: &Report, history: &History) -> Result<()> {
         ("Largest prompt", report.tally.max_prompt_tokens),
         ("Tokens sent", report.tally.total_prompt_tokens),
     ];
+    let kept_warm = Some(("Keep-warm calls", report.tally.keep_warm_calls)).filter(|(_, calls)| *calls > 0);
+    let totals = totals.into_iter().chain(kept_warm);
     terminal::table(["", ">"], totals.map(|(name, number)| [name.into(), thousands(number)]))
 }
 

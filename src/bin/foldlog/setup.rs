@@ -10,13 +10,15 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use foldlog::{
-    Api, Header, ModelTool, Preset, Prices, Route, Runtime, Session, SessionId, Settings, Transcript, limits,
+    Api, Header, ModelTool, Preset, Route, Runtime, Session, SessionId, Settings, Tariff, Transcript, limits,
     provider::{Client, HttpSummarizer},
     store::Store,
 };
 
 use crate::{
-    args::{APIS, Conversation, name_of},
+    args::{APIS, Conversation, DEFAULT_WINDOW, name_of},
+    clock::{Clock, Timed},
+    proxy::window,
     terminal::{self, thousands},
 };
 
@@ -27,6 +29,8 @@ pub enum Purpose {
     Replay,
     /// A replay that sends each step, in the form of `--api`.
     Send,
+    /// The estimate for one of a folder's logs.
+    Estimate,
     /// One compaction, which is printed in the form of `--api`.
     Compact,
 }
@@ -39,6 +43,8 @@ pub struct Setup {
     header: Header,
     /// The endpoint at `--base-url`.
     pub client: Option<Client>,
+    /// The transcript's time, if it has times.
+    pub clock: Option<Clock>,
     settings: Settings,
     keeps_safe_points: bool,
     pins: Vec<String>,
@@ -47,24 +53,27 @@ pub struct Setup {
 impl Setup {
     /// `system` is a file that opens the system prompt.
     pub fn read(args: &Conversation, system: Option<&Path>, purpose: Purpose) -> Result<Self> {
-        let mut settings = match &args.config {
-            Some(path) => Settings::from_file(path).with_context(|| path.display().to_string())?,
-            None => Settings::default(),
-        };
+        Self::read_file(&args.transcript, args, system, purpose)
+    }
+
+    /// The same, for the transcript at `path`.
+    pub fn read_file(path: &Path, args: &Conversation, system: Option<&Path>, purpose: Purpose) -> Result<Self> {
+        let mut settings = read_settings(args)?;
         // Settings that were written for the reference say themselves whether its plugin's safe points are on.
         let keeps_safe_points = settings.preset == Preset::Reference;
         settings.preset = args.preset.unwrap_or(settings.preset);
-        let mut transcript = read_transcript(&args.transcript)?;
+        let mut transcript = read_transcript(path)?;
         if let Some(path) = system {
             transcript =
                 transcript.with_system(read_text(path).with_context(|| format!("--system {}", path.display()))?);
         }
-        for (what, count) in transcript.left_out() {
+        for (what, count) in transcript.left_out().filter(|_| purpose != Purpose::Estimate) {
             terminal::aside(format!("note: left out {what}: {}", thousands(count as u64)));
         }
 
         let api = args.api.or(transcript.api()).unwrap_or_default();
-        let form = if purpose == Purpose::Replay { transcript.api().unwrap_or(api) } else { api };
+        let stays_in_form = matches!(purpose, Purpose::Replay | Purpose::Estimate);
+        let form = if stays_in_form { transcript.api().unwrap_or(api) } else { api };
         let api_name = name_of(APIS, api);
         let model = args.model.as_deref().or(transcript.model());
         ensure!(model.is_some() || args.base_url.is_none(), "the transcript names no model, so give --model");
@@ -74,13 +83,16 @@ impl Setup {
         let policy = settings.model_policies.iter().find(|policy| policy.model == model);
         let named = policy.map(|policy| policy.provider.as_str()).or(settings.summarization_provider.as_deref());
         let mut route = Route::new(form, named.filter(|name| !name.is_empty()).unwrap_or(api_name), model);
-        (route.window, route.max_output) = (Some(args.window), args.max_output);
+        let own_window = window::of_model(model, &Default::default()).filter(|_| is_billed(&transcript));
+        route.window = args.window.or(own_window).or(Some(DEFAULT_WINDOW));
+        route.max_output = args.max_output;
 
         let key = env::var("FOLDLOG_API_KEY").or_else(|_| env::var(key_variable(api)));
         let client =
             args.base_url.as_ref().map(|url| Client::new(api, url)?.key(&key.unwrap_or_default())).transpose()?;
         let header = header(&transcript, route.clone(), purpose)?;
-        Ok(Self { transcript, route, header, client, settings, keeps_safe_points, pins: args.pin.clone() })
+        let clock = Clock::of(&transcript);
+        Ok(Self { transcript, route, header, client, clock, settings, keeps_safe_points, pins: args.pin.clone() })
     }
 
     /// The preset that the flags or the settings ask for.
@@ -92,9 +104,19 @@ impl Setup {
         self.route.window.unwrap_or_default()
     }
 
-    pub fn prices(&self) -> Prices {
-        let policy = self.settings.model_policies.iter().find(|policy| policy.model == self.route.model);
-        policy.and_then(|policy| policy.prices).unwrap_or(self.settings.prices)
+    pub fn tariff(&self) -> Tariff {
+        self.settings.tariff(&self.route)
+    }
+
+    /// Whether the transcript has what its provider billed.
+    pub fn is_billed(&self) -> bool {
+        is_billed(&self.transcript)
+    }
+
+    /// Turns keep-warm on if the flag `is_given`, whatever the settings say.
+    pub fn keeping_warm(mut self, is_given: bool) -> Self {
+        self.settings.keep_warm |= is_given;
+        self
     }
 
     /// The settings under one preset. The reference is set up as its own agent is, with the pruner and no
@@ -126,6 +148,11 @@ impl Setup {
         self.header.clone().model_tools(tools)
     }
 
+    /// The default preset's placeholders name the recall tools, so it offers them.
+    pub fn replay_header(&self, preset: Preset) -> Header {
+        self.header(if preset == Preset::Reference { &[] } else { ModelTool::RECALL })
+    }
+
     /// Starts a runtime, and hands `work` a session that has its header and pins. The runtime is shut
     /// down whatever happens, Ctrl-C included, so that a store's lease is not left to lapse.
     pub async fn host<T>(
@@ -136,9 +163,16 @@ impl Setup {
         work: impl AsyncFnOnce(&Session) -> Result<T>,
     ) -> Result<T> {
         let mut builder = Runtime::builder().store(store).settings(self.settings(preset));
+        let clock = self.clock.as_ref().map(Clock::rewound);
+        if let Some(clock) = clock.clone() {
+            builder = builder.clock(move || clock.now_ms());
+        }
         if let Some(client) = self.client.clone() {
-            let summarizer = HttpSummarizer::with_client(client, &self.route.model);
-            builder = builder.summarizer(summarizer.provider(&self.route.provider));
+            let summarizer = HttpSummarizer::with_client(client, &self.route.model).provider(&self.route.provider);
+            builder = match clock {
+                Some(clock) => builder.summarizer(Timed(summarizer, clock)),
+                None => builder.summarizer(summarizer),
+            };
         }
         let runtime = builder.start().await?;
         let hosted = async {
@@ -156,6 +190,17 @@ impl Setup {
         runtime.shutdown().await;
         outcome
     }
+}
+
+pub fn read_settings(args: &Conversation) -> Result<Settings> {
+    match &args.config {
+        Some(path) => Settings::from_file(path).with_context(|| path.display().to_string()),
+        None => Ok(Settings::default()),
+    }
+}
+
+fn is_billed(transcript: &Transcript) -> bool {
+    transcript.entries().iter().any(|entry| entry.usage.is_some_and(|usage| usage.prompt_tokens > 0))
 }
 
 fn key_variable(api: Api) -> &'static str {

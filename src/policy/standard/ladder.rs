@@ -79,11 +79,16 @@ fn has_nothing_to_gain(cx: Context) -> bool {
     if cx.state.undone {
         return true;
     }
-    let has_cause = cx.meter.is_pressed() || cx.is_at_safe_point() || checkpoint_is_new(cx.state);
+    let has_cause = cx.meter.is_pressed() || cx.is_at_safe_point() || edits_are_free(cx);
     !has_cause && cx.meter.surface() < least_batch(cx)
 }
 
-/// Whether a checkpoint has landed since the last reply. The cache is then lost, and edits are free.
+/// Whether the next step must write the cache anew in any case.
+fn edits_are_free(cx: Context) -> bool {
+    checkpoint_is_new(cx.state) || cx.cache_is_cold()
+}
+
+/// Whether a checkpoint has landed since the last reply.
 fn checkpoint_is_new(state: &State) -> bool {
     let checkpoint = state.surface.first().filter(|node| node.is_checkpoint());
     let reply = state.surface.latest_reply().map(|position| &state.surface[position]);
@@ -136,7 +141,10 @@ impl Ladder {
         if cx.state.lock.is_some() || summarizer.background != BackgroundSummary::None {
             return None;
         }
-        if checkpoint_is_new(cx.state) && batch.gain() > Estimate::ZERO && self.used.saving_maskings.take(1) {
+        if (edits_are_free(*cx) || step.masking_ends_surcharge())
+            && batch.gain() > Estimate::ZERO
+            && self.used.saving_maskings.take(1)
+        {
             return Some(mask(batch.clone()));
         }
         let pressed = cx.meter.is_pressed();

@@ -57,7 +57,7 @@ impl Batch {
     /// Keeping a part costs a cached read at every step. Masking it costs one uncached read of all that
     /// follows. It pays once the first, summed since the last edit, is well above the second.
     pub(super) fn worth_masking(&self, outline: &Outline, least: Estimate) -> Option<Self> {
-        let prices = outline.cx.resolved().prices;
+        let prices = outline.cx.tariff();
         let mut steps = 0;
         let mut following = Estimate::ZERO;
         let mut freed = Estimate::ZERO;
@@ -73,7 +73,7 @@ impl Batch {
                 freed += *gain;
                 spent += (*gain * steps).as_f64() * prices.cached;
             }
-            let profit = spent - PAYBACK * (following - freed).as_f64() * (prices.input - prices.cached);
+            let profit = spent - PAYBACK * (following - freed).as_f64() * prices.rewrite();
             if first < first_of_later_nodes && freed >= least && profit >= best_profit {
                 best = Some(first);
                 best_profit = profit;

@@ -251,6 +251,23 @@ impl Cutter<'_> {
         }
     }
 
+    /// The shortest texts of a message that has several, as far as half of `budget` goes. They are taken from it.
+    /// A client may put the user's few words beside a long text of its own, and joined they would be lost with it.
+    fn short_texts<'b>(&self, blocks: &[&'b Block], budget: &mut Estimate) -> Vec<&'b Block> {
+        let sized = |block: &&'b Block| Some((self.sizer.count(block.text()?) + FRAME, *block));
+        let mut texts: Vec<_> = blocks.iter().filter_map(sized).collect();
+        texts.sort_by_key(|(size, _)| *size);
+        // The longest is the one to cut.
+        texts.pop();
+        let least_left = (*budget / 2).max(FLOOR);
+        texts.retain(|(size, _)| {
+            let fits = *size + least_left <= *budget;
+            *budget -= if fits { *size } else { Estimate::ZERO };
+            fits
+        });
+        texts.into_iter().map(|(_, block)| block).collect()
+    }
+
     /// Joins the text into one block and cuts it. The first images stay, as far as it leaves room.
     fn blocks(&self, allowance: &Allowance, blocks: &[&Block]) -> Vec<Change> {
         let mut budget = allowance.allowed - FRAME;
@@ -262,8 +279,10 @@ impl Cutter<'_> {
         let choices: [fn(&Block) -> bool; 2] = [|block| matches!(block, Block::Other(_)), guidance::loads_tools];
         let in_result = allowance.piece != Piece::Body;
         let mut choices = choices.into_iter().take(if in_result { 2 } else { 1 });
-        let is_whole = choices.find(|is_whole| size_of(*is_whole) + FLOOR <= budget).unwrap_or(|_| false);
-        budget -= size_of(is_whole);
+        let is_opaque = choices.find(|is_whole| size_of(*is_whole) + FLOOR <= budget).unwrap_or(|_| false);
+        budget -= size_of(is_opaque);
+        let short = if allowance.piece == Piece::Body { self.short_texts(blocks, &mut budget) } else { Vec::new() };
+        let is_whole = |block: &Block| is_opaque(block) || short.iter().any(|text| std::ptr::eq(*text, block));
 
         let media = blocks.iter().filter(|block| block.is_media()).count() as u64;
         let texts = blocks.iter().filter(|block| !block.is_media() && !is_whole(block));

@@ -78,6 +78,13 @@ impl<'a> Step<'a> {
         unread.map(Node::sent_size).sum::<Estimate>() < self.excess()
     }
 
+    /// Whether the prompt is long enough for higher prices, and masking would end that for a while.
+    pub(super) fn masking_ends_surcharge(&self) -> bool {
+        let meter = self.cx.meter;
+        let after = meter.scale(meter.estimate() + RELIEF.of(least_batch(self.cx)) - self.batch.gain());
+        self.cx.tariff().surcharge(meter.tokens().0).is_some_and(|long| after.0 <= long.above)
+    }
+
     /// The batch, and as much of the working set and then of the tail as the request needs to fit.
     pub(super) fn batch_to_fit(&self) -> Batch {
         if !self.cx.settings.masking {
@@ -115,7 +122,7 @@ impl<'a> Step<'a> {
     /// never summarized just to save money.
     pub(super) fn summary_pays(&self) -> bool {
         let nodes = self.outline.nodes();
-        let prices = self.cx.resolved().prices;
+        let prices = self.cx.tariff();
         let stays = self.stays(self.tail, Keep::WorkingSet);
         let tool_use = span::freeing(self.cx.state, &stays).filter(|node| !node.item.tools().is_empty());
         let maskable = self.batch.gain_where(|place| !stays[place.node]);

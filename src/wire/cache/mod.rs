@@ -14,13 +14,11 @@ use self::holder::{Holder, Mark};
 #[cfg(feature = "http")]
 pub(crate) use self::unplanned::mark_repeated_prefix;
 use super::{Message, Request};
-use crate::model::json::Raw;
+use crate::model::{json::Raw, known::LOOKBACK};
 
 pub(super) const FIELD: &str = "cache_control";
 /// Anthropic refuses a request with more.
 const MOST_MARKS: usize = 4;
-/// From a mark, Anthropic looks back this many blocks for an entry that an earlier request wrote.
-const LOOKBACK: usize = 20;
 
 /// Whose cache marks a wire form has.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,7 +30,16 @@ pub(crate) enum Marks {
     Needed,
 }
 
-/// What a request is to do with the cache. A prefix is given as the number of messages in it.
+/// The prefixes of a request that other requests share, each as the number of messages in it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Prefixes {
+    pub(crate) stored: Option<usize>,
+    pub(crate) settled: Option<usize>,
+    /// Whether the tools and the system prompt are to be stored for an hour.
+    pub(crate) lasting_opening: bool,
+}
+
+/// What a request is to do with the cache.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) enum Caching {
     /// The host's marks are sent as they are.
@@ -41,9 +48,9 @@ pub(crate) enum Caching {
     /// The host's marks are sent, as far as the provider takes them.
     Hosts,
     /// Reads the prefix that is `stored`, and stores the whole request and the prefix that is `settled`.
-    Step { stored: Option<usize>, settled: Option<usize> },
+    Step(Prefixes),
     /// Reads the longer of two prefixes that is still there. No request will repeat what follows it.
-    Read { stored: Option<usize>, settled: Option<usize> },
+    Read(Prefixes),
     /// No other request begins as it does.
     Off,
 }
@@ -90,9 +97,9 @@ pub(super) fn marked(request: &Request, messages: &[Message], further: &Map<Stri
         return None;
     }
 
-    let drops_field = matches!(caching, Caching::Read { .. } | Caching::Off);
+    let drops_field = matches!(caching, Caching::Read(_) | Caching::Off);
     let automatic = prompt.automatic.as_ref().filter(|_| !drops_field);
-    let marks = prompt.with_lifetimes(prompt.places(caching, automatic.is_some()), automatic);
+    let marks = prompt.marks(caching, automatic);
 
     let mut marked = Marked { tools: Vec::new(), system: Vec::new(), messages: Vec::new(), drops_field };
     for (index, holder) in holders.iter().enumerate() {
@@ -106,6 +113,20 @@ pub(super) fn marked(request: &Request, messages: &[Message], further: &Map<Stri
         }
     }
     Some(marked)
+}
+
+/// The prefixes that `request` marks, each as its number of messages and whether it lasts an hour. It is
+/// `None` if the provider needs no marks. Marks within the tools and the system prompt count as one at their end.
+pub(crate) fn marked_prefixes(request: &Request) -> Option<Vec<(usize, bool)>> {
+    if request.header.form().rules().cache_marks != Marks::Needed {
+        return None;
+    }
+    let tools = request.raw_tools();
+    let mut holders: Vec<_> = tools.iter().map(|tool| Holder::Tool(tool)).collect();
+    holders.extend(request.system().iter().chain(request.messages()).map(Holder::Message));
+    let prompt = Prompt::new(&holders, holders.len() - request.messages().len(), None);
+    let marks = prompt.marks(request.caching, None).into_iter();
+    Some(marks.map(|(place, mark)| ((place.holder + 1).saturating_sub(prompt.opening), mark.is_long_lived())).collect())
 }
 
 /// The top-level field, by which the provider itself marks the end of the request.
@@ -163,8 +184,8 @@ impl<'a> Prompt<'a> {
             Caching::Hosts => {
                 return in_messages.first().into_iter().chain(&opening).chain(&in_messages).copied().collect();
             }
-            Caching::Read { stored, settled } => (vec![after(stored), after(settled)], None),
-            Caching::Step { stored, settled } => {
+            Caching::Read(Prefixes { stored, settled, .. }) => (vec![after(stored), after(settled)], None),
+            Caching::Step(Prefixes { stored, settled, .. }) => {
                 let ours = vec![self.last_place(self.holders.len()), after(settled)];
                 (ours, after(stored))
             }
@@ -191,16 +212,18 @@ impl<'a> Prompt<'a> {
         between.is_some_and(|between| between.iter().map(Holder::most_blocks).sum::<usize>() < LOOKBACK)
     }
 
-    /// A mark for each place. Foldlog's last as long as the host last asked of the conversation.
-    fn with_lifetimes(&self, places: Vec<Place>, automatic: Option<&Mark>) -> Vec<(Place, Mark)> {
+    /// The marks and their places. Foldlog's last as long as the host last asked of the conversation.
+    fn marks(&self, caching: Caching, automatic: Option<&Mark>) -> Vec<(Place, Mark)> {
+        let places = self.places(caching, automatic.is_some());
+        let lasting_opening = matches!(caching, Caching::Step(plan) | Caching::Read(plan) if plan.lasting_opening);
         let latest = self.hosts.last().filter(|(place, _)| place.holder >= self.opening).map(|(_, mark)| mark);
         let ours = self.automatic.as_ref().or(latest).map(Mark::same_lifetime).unwrap_or_default();
         let mark_at = |place| self.hosts.iter().find(|(own, _)| *own == place).map_or(&ours, |(_, mark)| mark).clone();
         let mut marks: Vec<_> = places.into_iter().map(|place| (place, mark_at(place))).collect();
         // No mark may outlive one before it. All before a long-lived mark is billed at its rate anyway.
         let mut long_lived_follows = automatic.is_some_and(Mark::is_long_lived);
-        for (_, mark) in marks.iter_mut().rev() {
-            long_lived_follows |= mark.is_long_lived();
+        for (place, mark) in marks.iter_mut().rev() {
+            long_lived_follows |= mark.is_long_lived() || (lasting_opening && place.holder < self.opening);
             if long_lived_follows {
                 mark.make_long_lived();
             }

@@ -27,6 +27,8 @@ const RULES: Rules = Rules {
     api: Api::OpenAi,
     vendor: "openai",
     required_cap: None,
+    least_cap: 1,
+    tariff: known::PLAIN,
     has_system_role: true,
     has_system_options: false,
     may_need_alternation: true,

@@ -29,6 +29,8 @@ const RULES: Rules = Rules {
     api: Api::Gemini,
     vendor: "gemini",
     required_cap: None,
+    least_cap: 1,
+    tariff: known::PLAIN,
     has_system_role: false,
     has_system_options: false,
     may_need_alternation: false,

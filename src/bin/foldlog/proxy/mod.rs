@@ -38,7 +38,8 @@ mod tally;
 mod tenants;
 mod tuning;
 mod upstream;
-mod window;
+mod warm;
+pub mod window;
 
 use std::{
     net::SocketAddr,
@@ -88,7 +89,8 @@ impl Proxy {
         };
         // A summary in the background is paid for and lost if the next step goes to another proxy.
         settings.background &= !storage::is_shared(&options.store);
-        let tally = Arc::new(Tally::new(settings.prices));
+        settings.keep_warm |= options.keep_warm;
+        let tally = Arc::new(Tally::new(settings.clone()));
         let client = upstream::client(&upstreams)?;
         let store = WithScratch::new(storage::open(&options.store).await?);
         let mut builder = Runtime::builder().store(store).settings(settings.clone()).step_deadline(SUMMARY_WAIT);

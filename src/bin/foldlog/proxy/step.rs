@@ -1,7 +1,8 @@
 //! One step of a client's agent. It may take several calls: after an overflow, and for recall.
 
 use anyhow::Result;
-use foldlog::{Message, ProviderError, Request, ToolCall, Turn, Usage, provider::Reply};
+use foldlog::{Message, ProviderError, Request, Route, ToolCall, Turn, Usage, provider::Reply};
+use tokio::time::Instant;
 
 use super::{
     Proxy,
@@ -15,6 +16,7 @@ use super::{
     sync,
     tuning::{RECALL_ROUNDS, REFUSED_ROUNDS, SMALL_SIDE_BYTES, STORE_WAIT, SUMMARY_WAIT},
     upstream::{self, Incoming},
+    warm::Pause,
 };
 
 const NO_MORE_RECALL: &str = "No more lookups are possible in this step. Go on with what you have.";
@@ -94,6 +96,7 @@ impl Step<'_> {
         let window = self.turn().session().status().await?.window;
         let body = self.asked.outgoing(&request, window)?;
         let sent_bytes = body.len();
+        let sent = Instant::now();
         let answer = self.send(&request, body).await;
         let (outcome, ending) = self.relay.read(answer).await;
         let reply = match outcome {
@@ -106,7 +109,7 @@ impl Step<'_> {
         let usage = reply.usage.unwrap_or(Usage::new(request.tokens(), 0));
         let (own, clients): (Vec<_>, Vec<_>) = reply.message.calls().into_iter().partition(|call| self.is_own(call));
         if !own.is_empty() && clients.is_empty() && self.recalls < RECALL_ROUNDS + REFUSED_ROUNDS {
-            self.proxy.tally.add_hidden_call(usage);
+            self.proxy.tally.add_hidden_call(request.route(), usage);
             self.turn().append_hidden(reply.message, reply.usage).await?;
             self.answer(&own).await?;
             self.recalls += 1;
@@ -116,11 +119,16 @@ impl Step<'_> {
         if self.claim.scratch.is_some() {
             return Ok(Some(ending));
         }
-        self.count(usage, sent_bytes);
+        self.count(request.route(), usage, sent_bytes);
         let shown = self.relay.shown(&ending);
         // The client has the reply, and the next sync brings it back.
         if let Err(error) = in_time(STORE_WAIT, self.log(reply, &own, shown)).await {
             self.proxy.tally.note_failure("a reply was not logged", &error);
+        }
+        if self.proxy.settings.keep_warm {
+            let (session, tally) = (self.turn().session().clone(), self.proxy.tally.clone());
+            let pause = Pause { session, step: request, sent, caller: self.asked.caller(), tally };
+            self.claim.warming = Some(pause.keep_warm());
         }
         if clients.is_empty() {
             self.claim.turn = None;
@@ -196,10 +204,10 @@ impl Step<'_> {
     }
 
     /// The client's request is not counted, so its tokens are taken to be as dense as those that were sent.
-    fn count(&mut self, usage: Usage, sent_bytes: usize) {
+    fn count(&mut self, route: &Route, usage: Usage, sent_bytes: usize) {
         let scale = self.asked.body.bytes as f64 / sent_bytes as f64;
         let received = (usage.prompt_tokens as f64 * scale) as u64;
         let repeated = std::mem::replace(&mut self.claim.received, received).min(received);
-        self.proxy.tally.add_step(&self.claim.conversation.id, usage, received, repeated);
+        self.proxy.tally.add_step(&self.claim.conversation.id, route, usage, received, repeated);
     }
 }

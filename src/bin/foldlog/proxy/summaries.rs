@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::http::HeaderMap;
 use foldlog::{
-    Summarizer, Summary, SummaryCall, SummaryError, async_trait,
+    Api, Summarizer, Summary, SummaryCall, SummaryError, async_trait,
     provider::{Client, ConfigError, HttpSummarizer, Profile},
 };
 use reqwest::Url;
@@ -39,9 +39,9 @@ impl Summarizer for AsClient {
         let caller = conversation.and_then(|conversation| lock(&conversation.caller).clone());
         let caller = caller.ok_or_else(|| SummaryError::Failed("the client's key is no longer in memory".into()))?;
         let summarizer = caller.summarizer(&call).map_err(|error| SummaryError::Failed(error.to_string()))?;
-        let prompt = call.request.tokens();
+        let (route, prompt) = (call.request.route().clone(), call.request.tokens());
         let summary = summarizer.summarize(call).await?;
-        self.tally.add_summary(summary.usage.unwrap_or(foldlog::Usage::new(prompt, 0)));
+        self.tally.add_summary(&route, summary.usage.unwrap_or(foldlog::Usage::new(prompt, 0)));
         Ok(summary)
     }
 }
@@ -49,7 +49,11 @@ impl Summarizer for AsClient {
 impl Caller {
     fn summarizer(self, call: &SummaryCall) -> Result<HttpSummarizer, ConfigError> {
         let route = call.request.route();
-        let mut client = Client::new(route.api, self.url.as_str())?;
+        Ok(HttpSummarizer::with_client(self.client(route.api)?, &route.model))
+    }
+
+    pub fn client(self, api: Api) -> Result<Client, ConfigError> {
+        let mut client = Client::new(api, self.url.as_str())?;
         for name in self.headers.keys() {
             let values: Vec<_> = self.headers.get_all(name).iter().filter_map(|value| value.to_str().ok()).collect();
             client = client.header(name.as_str(), &values.join(","))?;
@@ -57,6 +61,6 @@ impl Caller {
         for (name, value) in self.fields {
             client = client.field(name, value);
         }
-        Ok(HttpSummarizer::with_client(client, &route.model))
+        Ok(client)
     }
 }

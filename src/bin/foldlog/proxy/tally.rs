@@ -2,13 +2,14 @@
 
 use std::sync::Mutex;
 
-use foldlog::{Prices, SessionId, Usage};
+use foldlog::{Route, SessionId, Settings, Usage};
 
 use super::lock;
 use crate::terminal::{counted, thousands};
 
 pub struct Tally {
-    prices: Prices,
+    /// For their prices.
+    settings: Settings,
     totals: Mutex<Totals>,
 }
 
@@ -30,30 +31,32 @@ struct Totals {
 }
 
 impl Tally {
-    pub fn new(prices: Prices) -> Self {
-        Self { prices, totals: Mutex::default() }
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, totals: Mutex::default() }
     }
 
     /// Counts a step whose request had `received` tokens, `repeated` of them from the one before.
-    pub fn add_step(&self, session: &SessionId, usage: Usage, received: u64, repeated: u64) {
+    pub fn add_step(&self, session: &SessionId, route: &Route, usage: Usage, received: u64, repeated: u64) {
         metrics::counter!("foldlog_proxy_steps_total").increment(1);
         metrics::counter!("foldlog_proxy_received_tokens_total").increment(received);
-        self.add_call(usage, 0);
+        self.add_call(usage, self.settings.tariff(route).prompt_cost(usage));
         // Where the provider's cache was cold or absent, it would have been so for the client too.
-        let cached = if usage.cached_tokens > 0 { repeated.max(usage.cached_tokens) } else { 0 };
+        let mut unfolded = Usage::new(received, 0);
+        unfolded.cached_tokens = if usage.cached_tokens > 0 { repeated.max(usage.cached_tokens) } else { 0 };
+        unfolded.cache_write_tokens = if usage.cache_write_tokens > 0 { unfolded.uncached_tokens() } else { 0 };
         let mut totals = lock(&self.totals);
         totals.steps += 1;
         totals.received = totals.received.saturating_add(received);
-        totals.unfolded_cost += self.input_cost(received, cached);
+        totals.unfolded_cost += self.settings.tariff(route).prompt_cost(unfolded);
         totals.largest = totals.largest.take().max(Some((received, session.clone())));
     }
 
-    pub fn add_hidden_call(&self, usage: Usage) {
-        self.add_call(usage, usage.completion_tokens);
+    pub fn add_hidden_call(&self, route: &Route, usage: Usage) {
+        self.add_call(usage, self.settings.tariff(route).cost(usage));
     }
 
-    pub fn add_summary(&self, usage: Usage) {
-        self.add_hidden_call(usage);
+    pub fn add_summary(&self, route: &Route, usage: Usage) {
+        self.add_hidden_call(route, usage);
         lock(&self.totals).summaries += 1;
     }
 
@@ -91,14 +94,10 @@ impl Tally {
         (lines, totals.largest.clone().map(|(_, session)| session))
     }
 
-    fn add_call(&self, usage: Usage, output: u64) {
+    fn add_call(&self, usage: Usage, cost: f64) {
         metrics::counter!("foldlog_proxy_sent_tokens_total").increment(usage.prompt_tokens);
         let mut totals = lock(&self.totals);
         totals.sent = totals.sent.saturating_add(usage.prompt_tokens);
-        totals.cost += self.input_cost(usage.prompt_tokens, usage.cached_tokens) + output as f64 * self.prices.output;
-    }
-
-    fn input_cost(&self, tokens: u64, cached: u64) -> f64 {
-        tokens.saturating_sub(cached) as f64 * self.prices.input + cached.min(tokens) as f64 * self.prices.cached
+        totals.cost += cost;
     }
 }
