@@ -82,8 +82,8 @@ pub(crate) mod ladder {
     pub(crate) const MOST_TAIL: Share = Share(1, 2);
     /// A summary that cannot make the request fit is still made if it frees this share of the room.
     pub(crate) const PARTIAL_SUMMARY: Share = Share(1, 4);
-    /// Masking to fit frees this share of the window more than is needed, as its list of paths takes some back.
-    pub(crate) const SQUEEZE_MARGIN: Share = Share(1, 50);
+    /// Masking to fit frees this share of the window more than is needed, as its lists take some back.
+    pub(crate) const SQUEEZE_MARGIN: Share = Share(3, 100);
 
     /// Old media go until a request is at this share of the limit, so that the next ones do not break the cache again.
     pub(crate) const AFTER_UNLOADING: Share = Share(3, 4);
@@ -111,6 +111,32 @@ pub(crate) mod ladder {
     pub(crate) const FULL_FOLDS: u8 = 3;
 }
 
+/// The defaults of the numbers that the tuner varies. `docs/performance.md` says how they were chosen.
+pub(crate) mod tuned {
+    /// How many times over the cached reads of a batch must have paid for breaking the cache. What is
+    /// masked may be wanted again, and the session may end before the saving comes in.
+    pub(crate) const PAYBACK: f64 = 1.5;
+    /// A batch of this size is worth breaking the cache for, however large the window.
+    pub(crate) const BATCH_TOKENS: u64 = 20_000;
+    /// The list of names that a batch or a checkpoint leaves: about eighty. More were seldom used.
+    pub(crate) const NAMES_TOKENS: u64 = 400;
+    /// The first so many tokens of the room are for the checkpoint and new results. In a small window each
+    /// edit comes soon after the last, and writes all that is kept again.
+    pub(crate) const RESERVED_TOKENS: u64 = 8000;
+    /// The working set takes at most this share of the rest.
+    pub(crate) const WORKING_SET_ROOM: f64 = 0.25;
+    /// With the files in use, it may take this share of all the room.
+    pub(crate) const IN_USE_ROOM: f64 = 0.25;
+}
+
+/// The names that are listed when their text leaves.
+pub(crate) mod names {
+    /// A name that the model or the user wrote counts this many times as much as one in a result.
+    pub(crate) const OWN_WEIGHT: f64 = 3.0;
+    /// A mention counts half as much after so many messages.
+    pub(crate) const HALF_AGE: f64 = 40.0;
+}
+
 /// Masking, and what it spares.
 pub(crate) mod mask {
     use crate::model::{Estimate, Share, Tokens};
@@ -123,26 +149,19 @@ pub(crate) mod mask {
     pub(crate) const SHORT_ARGUMENT: usize = 160;
     /// About what a result takes to say that its call has lost arguments.
     pub(crate) const ARGUMENTS_NOTE: Estimate = Estimate(24);
-    /// How many times over the cached reads of a batch must have paid for breaking the cache. What is
-    /// masked may be wanted again, and the session may end before the saving comes in.
-    pub(crate) const PAYBACK: f64 = 3.0;
 
     /// A view of a file is superseded when later ones repeat all but this share of its text.
-    pub(crate) const LEAST_NOVELTY: f64 = 0.1;
+    pub(crate) const LEAST_NOVELTY: f64 = 0.3;
     /// Up to this staleness, which is about ten steps, a file is still being worked on.
     pub(crate) const IN_USE_STALENESS: f64 = 20.0;
-    /// The working set takes at most this share of the room, so that a small window keeps most for new work.
-    pub(crate) const WORKING_SET_ROOM: Share = Share(2, 5);
-    /// A file in use may stretch the working set to this many times its size, or the next edit would be blind...
+    /// A file in use may stretch the working set to this many times the setting, or the next edit would be blind.
     pub(crate) const STRETCH: u64 = 2;
-    /// ...but not past this share of the room.
-    pub(crate) const STRETCHED_ROOM: Share = Share(3, 5);
     /// A view counts as just read until so many steps have done something other than read.
-    pub(crate) const JUST_READ_STEPS: u32 = 4;
+    pub(crate) const JUST_READ_STEPS: u32 = 2;
     /// With what was just read, the working set may take this share of the room. The rest is for new results.
     pub(crate) const JUST_READ_ROOM: Share = Share(2, 3);
 
-    /// The list of paths that a batch leaves behind. Every batch adds one, so it is short.
+    /// The list of paths that a batch leaves behind. Names may take as much of the window again. Every batch adds one, so it is short.
     pub(crate) const BATCH_LEDGER: (Tokens, Share) = (Tokens(250), Share(1, 100));
     /// The list of paths in a checkpoint: at most so many tokens, and at most this share of the window.
     pub(crate) const CHECKPOINT_LEDGER: (Tokens, Share) = (Tokens(900), Share(2, 100));

@@ -4,6 +4,7 @@ mod load;
 mod prices;
 mod resolved;
 mod tools;
+mod tuning;
 mod validate;
 
 use serde::{Deserialize, Serialize};
@@ -39,7 +40,7 @@ pub struct Settings {
     /// The share of the window at which pressure begins.
     pub threshold_ratio: f64,
     /// The share of the window that a summary leaves word for word. If neither this nor
-    /// `retain_tokens` is set, it is 0.16 under the `reference` preset and 0.04 under the default one.
+    /// `retain_tokens` is set, it is 0.16 under the `reference` preset and 0.04, up to 2,000 tokens, under the default one.
     pub retain_ratio: Option<f64>,
     /// The same in tokens.
     pub retain_tokens: Option<u64>,
@@ -101,6 +102,7 @@ pub struct Settings {
     pub plan_tools: Vec<String>,
     /// Further tools that load a skill or other instructions, which do so while they apply.
     pub skill_tools: Vec<String>,
+    pub(crate) tuning: tuning::Tuning,
 }
 
 impl Settings {
@@ -129,7 +131,7 @@ impl Default for Settings {
             summary_instruction: None,
             pin_ratio: 0.25,
             masking: true,
-            working_set_tokens: 12_000,
+            working_set_tokens: 10_000,
             background: true,
             alternate_roles: true,
             cache_marks: true,
@@ -145,6 +147,7 @@ impl Default for Settings {
             question_tools: Vec::new(),
             plan_tools: Vec::new(),
             skill_tools: Vec::new(),
+            tuning: tuning::Tuning::default(),
         }
     }
 }

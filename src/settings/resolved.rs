@@ -48,6 +48,8 @@ pub(super) enum Retain {
 pub(super) const REFERENCE_RETAIN_RATIO: f64 = 0.16;
 /// The working set and the current request are kept apart from the tail, so it can be short.
 const DEFAULT_RETAIN_RATIO: f64 = 0.04;
+/// A step does not grow with the window, so neither does the tail beyond a few of them.
+const DEFAULT_MOST_RETAINED: Tokens = Tokens(2000);
 
 const REFERENCE_OVERFLOW_RETRIES: u32 = 1;
 /// Each refusal without figures takes a quarter off the window, so these find one a thirtieth of the stated size.
@@ -110,10 +112,12 @@ impl Settings {
 impl ResolvedSettings<'_> {
     /// The size of the tail in this window.
     pub(crate) fn retain(&self, window: Tokens) -> Tokens {
-        let default = if self.preset == Preset::Reference { REFERENCE_RETAIN_RATIO } else { DEFAULT_RETAIN_RATIO };
-        match self.retain.unwrap_or(Retain::Ratio(default)) {
-            Retain::Ratio(ratio) => Tokens((window.as_f64() * ratio) as u64),
-            Retain::Tokens(tokens) => Tokens(tokens),
+        let share = |ratio: f64| Tokens((window.as_f64() * ratio) as u64);
+        match self.retain {
+            Some(Retain::Ratio(ratio)) => share(ratio),
+            Some(Retain::Tokens(tokens)) => Tokens(tokens),
+            None if self.preset == Preset::Reference => share(REFERENCE_RETAIN_RATIO),
+            None => share(DEFAULT_RETAIN_RATIO).min(DEFAULT_MOST_RETAINED),
         }
     }
 }

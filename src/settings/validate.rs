@@ -42,6 +42,9 @@ impl Settings {
         let instructs = self.summary_instruction.as_ref().is_none_or(|text| !text.trim().is_empty());
         require(instructs, "", "summaryInstruction", "must not be blank")?;
         ratio("", "safePointRatio", self.safe_point_ratio)?;
+        require(self.tuning.payback >= 0.0, "tuning.", "payback", "must be at least 0")?;
+        ratio("tuning.", "workingSetRoom", Some(self.tuning.working_set_room))?;
+        ratio("tuning.", "inUseRoom", Some(self.tuning.in_use_room))?;
         ratio("", "keepWarmBudget", Some(self.keep_warm_budget))?;
         ratio("", "pinRatio", Some(self.pin_ratio))
     }

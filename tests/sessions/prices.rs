@@ -157,7 +157,8 @@ async fn keep_warm_repeats_the_step_until_its_budget_is_spent_and_is_on_the_bill
 #[tokio::test(start_paused = true)]
 async fn keep_warm_offers_no_call_that_would_not_pay() {
     let thinking = json!({ "type": "enabled", "budget_tokens": 10_000 });
-    let setups: [(&str, Api, &dyn Fn(Setup) -> Setup); 5] = [
+    type Change<'a> = &'a dyn Fn(Setup) -> Setup;
+    let setups: [(&str, Api, Change); 5] = [
         ("it is off", Api::Anthropic, &|setup| setup),
         ("no lifetime is known", Api::OpenAi, &keeping_warm),
         ("nothing is cached", Api::Anthropic, &|setup| {

@@ -136,3 +136,21 @@ async fn a_short_text_beside_a_long_one_stays_whole_when_their_message_is_cut() 
     rig.compact().await;
     assert!(rig.surface().await.contains(">Never push to main.</user-said>"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn names_outlast_the_result_that_they_were_in_and_credentials_do_not() {
+    for api in FORMS {
+        let mut rig = Setup::new(api).start().await;
+        let turn = rig.turn("Find the fault.").await;
+        let output = format!("3f2a9c1 changed parse_header_line\nDB_PASSWORD=correct_horse_battery\n{}", words(1000));
+        rig.use_tool(&turn, "bash", json!({ "command": "git log" }), &output).await;
+        while rig.step(&turn).await.contains("3f2a9c1 changed") {
+            rig.use_tool(&turn, "bash", json!({ "command": "make" }), &words(1000)).await;
+        }
+        let masked = rig.sent.clone();
+        long_work(&mut rig, &turn).await;
+        for sent in [masked, rig.surface().await] {
+            assert!(sent.contains("3f2a9c1 parse_header_line") && !sent.contains("correct_horse_battery"), "{sent}");
+        }
+    }
+}

@@ -45,7 +45,7 @@ pub(super) fn write(cx: Context, stays: &[bool], summary: &str) -> Item {
     let so_far = Message::user(&text);
     let staying = span::kept(state, stays).map(Node::message).chain([&so_far]);
     let ledger = Ledger::of(cx, span::shadowed(state, stays), staying, CHECKPOINT_LEDGER);
-    if !ledger.paths.is_empty() {
+    if !ledger.text.is_empty() {
         _ = write!(text, "\n{}", ledger.text);
     }
     if !notes.is_empty() {

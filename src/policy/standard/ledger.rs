@@ -1,9 +1,10 @@
-//! A list, written by code, of the paths that an edit of the surface would otherwise lose.
+//! Lists, written by code, of the paths and names that an edit of the surface would otherwise lose.
 
 use std::collections::HashSet;
 
 use indexmap::IndexMap;
 
+use super::lost_names;
 use crate::{
     log::Node,
     meter::{Context, Sizer},
@@ -18,22 +19,33 @@ use crate::{
 pub(super) struct Ledger {
     /// The whole paths, the most useful first.
     pub(super) paths: Vec<String>,
+    /// Both lists. It is empty if nothing would be lost.
     pub(super) text: String,
 }
 
 impl Ledger {
-    /// The paths in `leaving` that are not in `staying`, as far as the allowance goes. Those that
-    /// the model or the user named come before those that a tool only listed, and the latest first.
+    /// The paths and names in `leaving` that are not in `staying`, as far as the allowance goes.
     pub(super) fn of<'a>(
         cx: Context,
         leaving: impl DoubleEndedIterator<Item = &'a Node>,
         staying: impl Iterator<Item = &'a Message>,
-        (most, share_of_window): (Tokens, Share),
+        (most_paths, share_of_window): (Tokens, Share),
     ) -> Self {
+        let newest_first: Vec<&Node> = leaving.rev().collect();
+        let staying: Vec<String> = staying.map(Message::to_plain_text).collect();
+        let budget = |most: Tokens| cx.meter.unscale(most.min(share_of_window.of(cx.window_or_zero())));
+        let Self { paths, text } =
+            Self::within(Self::lost_paths(&newest_first, &staying), budget(most_paths), cx.sizer);
+        let most_names = Tokens(cx.settings.tuning.names_tokens);
+        let names = lost_names::list(&newest_first, &staying, budget(most_names), cx.sizer);
+        let lists: Vec<String> = (!paths.is_empty()).then_some(text).into_iter().chain(names).collect();
+        Self { paths, text: lists.join("\n") }
+    }
+
+    /// Those that the model or the user named come before those that a tool only listed, and the latest first.
+    fn lost_paths(newest_first: &[&Node], staying: &[String]) -> Vec<String> {
         let mut visible = FileIds::default();
-        for text in staying.map(Message::to_plain_text) {
-            files::paths_in(&text).for_each(|path| _ = visible.number(path));
-        }
+        staying.iter().flat_map(|text| files::paths_in(text)).for_each(|path| _ = visible.number(path));
         // For each file, its latest path and its best rank. Lower is better.
         let mut lost: IndexMap<usize, (String, usize)> = IndexMap::new();
         let mut ids = FileIds::default();
@@ -43,7 +55,7 @@ impl Ledger {
                 entry.1 = entry.1.min(rank);
             }
         };
-        for node in leaving.rev() {
+        for node in newest_first {
             let listed = node.item.ledger();
             listed.iter().zip(1..).for_each(|(path, rank)| note(path, rank));
             for part in node.message().parts() {
@@ -57,8 +69,7 @@ impl Ledger {
         }
         let mut ranked: Vec<(String, usize)> = lost.into_values().collect();
         ranked.sort_by_key(|(_, rank)| *rank);
-        let budget = cx.meter.unscale(most.min(share_of_window.of(cx.window_or_zero())));
-        Self::within(ranked.into_iter().map(|(path, _)| path).collect(), budget, cx.sizer)
+        ranked.into_iter().map(|(path, _)| path).collect()
     }
 
     fn within(mut paths: Vec<String>, budget: Estimate, sizer: &Sizer) -> Self {

@@ -58,6 +58,7 @@ impl Batch {
     /// follows. It pays once the first, summed since the last edit, is well above the second.
     pub(super) fn worth_masking(&self, outline: &Outline, least: Estimate) -> Option<Self> {
         let prices = outline.cx.tariff();
+        let payback = outline.cx.settings.tuning.payback;
         let mut steps = 0;
         let mut following = Estimate::ZERO;
         let mut freed = Estimate::ZERO;
@@ -73,7 +74,7 @@ impl Batch {
                 freed += *gain;
                 spent += (*gain * steps).as_f64() * prices.cached;
             }
-            let profit = spent - PAYBACK * (following - freed).as_f64() * prices.rewrite();
+            let profit = spent - payback * (following - freed).as_f64() * prices.rewrite();
             if first < first_of_later_nodes && freed >= least && profit >= best_profit {
                 best = Some(first);
                 best_profit = profit;

@@ -9,6 +9,7 @@ mod guidance;
 mod keep;
 mod ladder;
 mod ledger;
+mod lost_names;
 mod mask;
 mod objections;
 mod outline;

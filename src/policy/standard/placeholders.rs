@@ -38,11 +38,11 @@ pub(super) fn copies(outline: &Outline, places: &[Place]) -> BTreeMap<usize, Ite
     let mut messages: BTreeMap<usize, Message> =
         edits.0.iter().map(|(position, parts)| (*position, edited(nodes[*position].message(), parts))).collect();
 
-    // The last result also lists the paths that would otherwise be lost.
+    // The last result also lists the paths and names that would otherwise be lost.
     let staying = nodes.iter().enumerate().map(|(position, node)| messages.get(&position).unwrap_or(node.message()));
     let ledger = Ledger::of(cx, messages.keys().map(|position| &nodes[*position]), staying, BATCH_LEDGER);
     let last_results = edits.0.iter().rfind(|(position, _)| nodes[**position].role() == Role::Tool);
-    let holder = last_results.filter(|_| !ledger.paths.is_empty());
+    let holder = last_results.filter(|_| !ledger.text.is_empty());
     if let Some((position, parts)) = holder {
         let last = parts.keys().last().map(|part| Piece::Tool(*part));
         let add =

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     log::Node,
     meter::Context,
-    model::{Estimate, Role, tuning::ladder::*},
+    model::{Estimate, Role, Tokens, tuning::ladder::*},
     policy::span::{self, Keep},
     render::pairing::Place,
 };
@@ -38,7 +38,7 @@ pub(super) struct Step<'a> {
 
 /// The least that masking must free to be worth breaking the cache.
 pub(super) fn least_batch(cx: Context) -> Estimate {
-    cx.meter.unscale(LEAST_BATCH.of(cx.window_or_zero()))
+    cx.meter.unscale(LEAST_BATCH.of(cx.window_or_zero()).min(Tokens(cx.settings.tuning.batch_tokens)))
 }
 
 impl<'a> Step<'a> {

@@ -24,8 +24,16 @@ pub(super) struct Use {
 
 struct Ranked {
     used: Use,
+    size: Estimate,
     staleness: f64,
     just_read: bool,
+}
+
+impl Ranked {
+    /// Lower is better. A large view is likelier to be quoted than a small one, but far less so for each token.
+    fn rank(&self) -> f64 {
+        self.staleness * self.size.as_f64().sqrt()
+    }
 }
 
 /// What the working set may take.
@@ -45,8 +53,13 @@ impl Budget {
             return Self::default();
         }
         let room = cx.room_within(cx.meter.threshold());
-        let usual = cx.meter.unscale(Tokens(cx.settings.working_set_tokens)).min(WORKING_SET_ROOM.of(room));
-        Self { usual, stretched: (usual * STRETCH).min(STRETCHED_ROOM.of(room)), most: JUST_READ_ROOM.of(room) }
+        let tuning = cx.settings.tuning;
+        let share = |ratio: f64, whole: Estimate| Estimate((whole.as_f64() * ratio) as u64);
+        let wanted = cx.meter.unscale(Tokens(cx.settings.working_set_tokens));
+        let spare = room - cx.meter.unscale(Tokens(tuning.reserved_tokens));
+        let usual = wanted.min(share(tuning.working_set_room, spare));
+        let stretched = (wanted * STRETCH).min(share(tuning.in_use_room, room)).max(usual);
+        Self { usual, stretched, most: JUST_READ_ROOM.of(room) }
     }
 
     pub(super) fn at_most(self, size: Estimate) -> Self {
@@ -68,7 +81,7 @@ impl Budget {
 /// The best of the views and edits before `end` that fit `budget`, best first.
 ///
 /// One is the staler the older it is, the longer its file has lain untouched, and the more of its
-/// lines a later one repeats. After those come the other views that were just read, newest first:
+/// lines a later one repeats. The fresh and small are best. After those come the other views that were just read, newest first:
 /// a model that loses them before it has used them reads in circles.
 pub(super) fn choose(outline: &Outline, end: usize, mut budget: Budget) -> Vec<Use> {
     let nodes = outline.nodes();
@@ -88,20 +101,20 @@ pub(super) fn choose(outline: &Outline, end: usize, mut budget: Budget) -> Vec<U
             let novelty = novelty(nodes[shown.node].item.lines(shown.part), &mut later_lines);
             if result.node < end && novelty >= LEAST_NOVELTY {
                 let staleness = f64::from(age + untouched.unwrap_or(age)) / novelty;
-                ranked.push(Ranked { used, staleness, just_read: !files.edits && other_steps < JUST_READ_STEPS });
+                let just_read = !files.edits && other_steps < JUST_READ_STEPS;
+                ranked.push(Ranked { size: size_of(outline, &used), used, staleness, just_read });
             }
         }
         let reads = reply.item.tools().iter().any(|call| call.files.as_ref().is_some_and(|files| !files.edits));
         other_steps += u32::from(!reads);
     }
-    ranked.sort_by(|one, other| one.staleness.total_cmp(&other.staleness));
-    let fits = |one: &Ranked| budget.spend(size_of(outline, &one.used), one.staleness <= IN_USE_STALENESS);
+    ranked.sort_by(|one, other| one.rank().total_cmp(&other.rank()));
+    let fits = |one: &Ranked| budget.spend(one.size, one.staleness <= IN_USE_STALENESS);
     let (mut chosen, mut others): (Vec<_>, Vec<_>) = ranked.into_iter().partition(fits);
     others.sort_by_key(|one| Reverse(one.used.call.node));
     for one in others.into_iter().filter(|one| one.just_read) {
-        let size = size_of(outline, &one.used);
-        if size <= budget.most {
-            budget.most -= size;
+        if one.size <= budget.most {
+            budget.most -= one.size;
             chosen.push(one);
         }
     }
