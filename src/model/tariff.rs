@@ -60,6 +60,11 @@ impl Tariff {
         cost * self.surcharge(usage.prompt_tokens).map_or(1.0, |long| long.input)
     }
 
+    /// How long the cache keeps a prefix after its last use, if that is known.
+    pub fn cache_lifetime(&self) -> Option<Duration> {
+        self.cache_lifetime
+    }
+
     /// The higher prices, if a prompt of this size pays them.
     pub(crate) fn surcharge(&self, prompt_tokens: u64) -> Option<LongPrompt> {
         self.long_prompt.filter(|long| prompt_tokens > long.above)

@@ -252,14 +252,33 @@ fn failures_and_rewinds_are_listed_with_their_causes() {
     assert!(browser.text("#edit-details").contains("no summaries today"));
 }
 
+/// A Claude Code log of reads, with what each step was billed.
+fn billed_log() -> String {
+    let mut records = vec![json!({ "type": "user", "message": said("user", "Read each file.") })];
+    for file in 0..14 {
+        let id = format!("toolu_{file}");
+        let call =
+            json!({ "type": "tool_use", "id": id, "name": "Read", "input": { "file_path": format!("f{file}") } });
+        let usage =
+            json!({ "input_tokens": 3, "cache_read_input_tokens": 720 * file, "cache_creation_input_tokens": 720 });
+        let reply = json!({ "id": id, "role": "assistant", "model": "claude", "content": [call], "usage": usage });
+        let result =
+            json!({ "type": "tool_result", "tool_use_id": id, "content": "the river runs by the mill\n".repeat(100) });
+        records.push(json!({ "type": "assistant", "message": reply }));
+        records.push(json!({ "type": "user", "message": { "role": "user", "content": [result] } }));
+    }
+    records.iter().map(|record| format!("{record}\n")).collect()
+}
+
 #[test]
 fn the_pages_figures_are_the_terminals() {
     let Some(browser) = Browser::start() else { return };
     // Its count is unlike foldlog's own.
     let provider = Provider::start(|seen, _| Answer::Reply(seen.body.to_string().len() as u64 / 3));
     let send = format!("--send {}", provider.flag);
-    for (log, flags) in [("sample.json", ""), ("sample.json", &send)] {
+    for (log, flags) in [("sample.json", ""), ("sample.json", &send), ("billed.jsonl", ""), ("billed.jsonl", &send)] {
         let folder = Folder::new();
+        folder.write("billed.jsonl", billed_log());
         let sent_before = provider.steps().len();
         let told = folder.run(&format!("replay {log} --window 6000 {STORED} --html page.html {flags}")).ok();
         let words = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
@@ -270,6 +289,8 @@ fn the_pages_figures_are_the_terminals() {
         let rows: Vec<_> = list(&rows).iter().map(|row| words(row.as_str().unwrap())).collect();
         assert!(rows.len() >= 14 && rows.iter().all(|row| lines.contains(row)), "{rows:#?} against {told}");
         assert!(told.contains(browser.text("#verdict").strip_prefix("The cost through foldlog").unwrap()));
+        // Of 14 steps, the last reads 13 times 720 tokens, and each writes 720.
+        assert_eq!(rows.contains(&"Billed, as recorded 19,194".into()), log == "billed.jsonl", "{rows:#?}");
 
         let cache: u64 = browser.texts("#view-saving-by-step [data-layer]").iter().map(|layer| figure(layer)).sum();
         assert_eq!(cache, figure(browser.text(".chosen-step").split(' ').next().unwrap()));

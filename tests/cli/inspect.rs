@@ -122,5 +122,6 @@ fn the_estimate_of_sending_everything_is_close_to_doing_so() {
     let (folded, whole) = (costs("--window 8000"), costs("--config off.toml"));
     assert_eq!(whole["sent"], whole["everything"]);
     let share = |side: &str| number(&folded[side]["tokens"]) as f64 / number(&whole["sent"]["tokens"]) as f64;
-    assert!(share("sent") < 0.8 && (0.95..1.05).contains(&share("everything")), "{folded} against {whole}");
+    // This provider counts bytes, so its count of a message is no fixed multiple of foldlog's.
+    assert!(share("sent") < 0.8 && (0.9..1.1).contains(&share("everything")), "{folded} against {whole}");
 }

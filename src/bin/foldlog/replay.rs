@@ -46,7 +46,7 @@ pub async fn run(args: Replay) -> Result<()> {
     let (mut report, history) = player.play(setup.preset(), store).await?;
     // With --send, the provider's own figures are on the session's bill.
     report.saving = if args.send { None } else { Saving::of(&setup)? };
-    report.costs.saving = report.saving;
+    report.costs = report.costs.beside_the_bill(&setup, report.saving)?;
     if let Some(path) = &args.html {
         page::write(path, &id, &history, &report.costs)?;
     }
@@ -60,7 +60,7 @@ pub async fn run(args: Replay) -> Result<()> {
     match (args.json, args.compare) {
         (true, _) => report::print_json(&report, &compared)?,
         (false, true) => report::print_comparison(&compared)?,
-        (false, false) => report::print(&report, &history).and_then(|()| report.costs.print())?,
+        (false, false) => report::print(&report, &history)?,
     }
 
     let Tally { steps, failed_steps, first_failure: Some(first), .. } = report.tally else { return Ok(()) };
@@ -142,8 +142,8 @@ impl Player<'_> {
             if let Err(error) = &outcome {
                 session.note_failed_step(&format!("{error:#}")).await?;
             }
-            pauses.note_step(request.clone().filter(|_| outcome.is_ok()));
-            let mut usage = tally.count(index, request, outcome);
+            pauses.note_step(request.filter(|_| outcome.is_ok()));
+            let mut usage = tally.count(index, outcome);
             // The recorded reply joins the history, and not the one that the usage was for.
             if let Some(usage) = &mut usage {
                 usage.completion_tokens = preset.measure(&reply);

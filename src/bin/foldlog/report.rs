@@ -1,7 +1,7 @@
 //! What `replay` found, as tables and as JSON.
 
 use anyhow::Result;
-use foldlog::{Preset, Request, Rewrite, SessionId, Usage};
+use foldlog::{Preset, Rewrite, SessionId, Usage};
 use serde::Serialize;
 
 use crate::{
@@ -23,26 +23,19 @@ pub struct Tally {
     pub steps: u64,
     pub failed_steps: u64,
     pub first_failure: Option<String>,
-    /// Sizes are the provider's where it reported them, and otherwise the meter's.
-    max_prompt_tokens: u64,
-    total_prompt_tokens: u64,
     /// Those that were sent.
     pub keep_warm_calls: u64,
 }
 
 impl Tally {
     /// Counts the step for the message at `index`, and returns its usage.
-    pub fn count(&mut self, index: usize, request: Option<Request>, outcome: Result<Option<Usage>>) -> Option<Usage> {
-        let usage = outcome.unwrap_or_else(|error| {
+    pub fn count(&mut self, index: usize, outcome: Result<Option<Usage>>) -> Option<Usage> {
+        self.steps += 1;
+        outcome.unwrap_or_else(|error| {
             self.failed_steps += 1;
             self.first_failure.get_or_insert_with(|| format!("message {index}: {error:#}"));
             None
-        });
-        let tokens = usage.map(|usage| usage.prompt_tokens).or(request.map(|request| request.tokens())).unwrap_or(0);
-        self.steps += 1;
-        self.max_prompt_tokens = self.max_prompt_tokens.max(tokens);
-        self.total_prompt_tokens = self.total_prompt_tokens.saturating_add(tokens);
-        usage
+        })
     }
 }
 
@@ -52,9 +45,10 @@ pub struct Report {
     preset: Preset,
     window: u64,
     messages: u64,
-    pub costs: Costs,
     #[serde(flatten)]
     pub tally: Tally,
+    max_prompt_tokens: u64,
+    total_prompt_tokens: u64,
     compactions: u64,
     /// How many of them are digests built by code.
     digests: u64,
@@ -63,6 +57,7 @@ pub struct Report {
     maskings: u64,
     prunings: u64,
     shortenings: u64,
+    pub costs: Costs,
     #[serde(skip_serializing_if = "Option::is_none")]
     estimated: Option<Estimate>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -85,8 +80,10 @@ impl Report {
             preset,
             window,
             messages: history.messages,
-            costs,
             tally,
+            max_prompt_tokens: history.largest_prompt(),
+            total_prompt_tokens: history.tokens_sent(),
+            costs,
             compactions: history.view.status().compactions,
             digests: summaries.filter(|summary| summary.digest).count() as u64,
             failed_compactions: history.edits.iter().filter(|edit| edit.error.is_some()).count() as u64,
@@ -121,12 +118,13 @@ pub fn print(report: &Report, history: &History) -> Result<()> {
         ("Failed steps", report.tally.failed_steps),
         ("Maskings", report.maskings),
         ("Compactions", report.compactions),
-        ("Largest prompt", report.tally.max_prompt_tokens),
-        ("Tokens sent", report.tally.total_prompt_tokens),
+        ("Largest prompt", report.max_prompt_tokens),
+        ("Tokens sent", report.total_prompt_tokens),
     ];
     let kept_warm = Some(("Keep-warm calls", report.tally.keep_warm_calls)).filter(|(_, calls)| *calls > 0);
     let totals = totals.into_iter().chain(kept_warm);
-    terminal::table(["", ">"], totals.map(|(name, number)| [name.into(), thousands(number)]))
+    terminal::table(["", ">"], totals.map(|(name, number)| [name.into(), thousands(number)]))?;
+    report.costs.print()
 }
 
 /// Prints the reports of both presets side by side.

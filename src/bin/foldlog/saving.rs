@@ -3,14 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use foldlog::{Forecast, Forecaster};
+use foldlog::{Forecast, Forecaster, Preset};
 use indicatif::{ProgressBar, ProgressFinish};
 use serde::Serialize;
 use serde_json::json;
 
 use crate::{
     args::Replay,
-    costs::{UNIT, against},
+    costs::against,
     setup::{self, Purpose, Setup},
     terminal::{self, counted, thousands},
 };
@@ -18,9 +18,12 @@ use crate::{
 /// Codex keeps its logs in folders by year, month and day.
 const MOST_DEPTH: usize = 6;
 const NAME_CHARS: usize = 48;
-const METHOD: &str = "The estimate models the provider's cache at the log's own times, and takes summaries to be of a \
-usual length.";
-const SAME_MOVES: &str = "It assumes that the agent would have made the same moves.";
+pub const BILLED: &str = "Billed, as recorded";
+const METHOD: &str = "\
+Costs are of input and summaries, in tokens of uncached input unless the settings give prices. Replies cost
+the same either way. The estimate models the provider's cache at the log's own times, takes summaries to be
+of a usual length, and assumes that the agent would have made the same moves.
+";
 
 /// The figures that the terminal, the JSON and the page all show.
 #[derive(Clone, Copy, Serialize)]
@@ -47,12 +50,11 @@ impl Saving {
         Self { forecast, total: forecast.total(), ratio: forecast.total() / forecast.billed }
     }
 
-    /// A name and a cost.
-    pub fn rows(&self) -> Vec<[String; 2]> {
-        let Forecast { billed, steps, steps_cost, summaries, summaries_cost, .. } = self.forecast;
+    /// The total, and then its parts.
+    pub fn rows(&self) -> Vec<(String, f64)> {
+        let Forecast { steps, steps_cost, summaries, summaries_cost, .. } = self.forecast;
         let Forecast { keep_warm_calls, keep_warm_cost, lookups, lookups_cost, failed_steps, .. } = self.forecast;
         let mut rows = vec![
-            ("Billed, as recorded".into(), billed),
             ("Through foldlog (estimate)".into(), self.total),
             (format!("  {}", counted(steps - failed_steps, "step")), steps_cost),
             (format!("  {} for summaries", counted(summaries, "call")), summaries_cost),
@@ -61,19 +63,21 @@ impl Saving {
         if keep_warm_calls > 0 {
             rows.push((format!("  {}", counted(keep_warm_calls, "keep-warm call")), keep_warm_cost));
         }
-        rows.into_iter().map(|(name, cost)| [name, rounded(cost)]).collect()
+        rows
     }
 
-    pub fn verdict(&self) -> String {
-        format!("an estimated {}", against(self.ratio, "was billed"))
-    }
-
-    /// How the figures came about, a paragraph each.
     pub fn notes(&self) -> Vec<String> {
         let failed = self.forecast.failed_steps;
         let left_out =
             (failed > 0).then(|| format!("It leaves out {} that would have failed.", counted(failed, "step")));
-        [UNIT, METHOD, SAME_MOVES].map(String::from).into_iter().chain(left_out).collect()
+        left_out.into_iter().chain([METHOD.trim_end().into()]).collect()
+    }
+
+    fn print(&self) -> Result<()> {
+        let rows = [(BILLED.into(), self.forecast.billed)].into_iter().chain(self.rows());
+        terminal::table(["", ">"], rows.map(|(name, cost)| [name, rounded(cost)]))?;
+        terminal::print(format!("\nThat is an estimated {}.\n", against(self.ratio, "the recorded bill")))?;
+        terminal::lines(&self.notes().join("\n"))
     }
 
     fn row(&self, name: String) -> [String; 6] {
@@ -82,7 +86,15 @@ impl Saving {
     }
 }
 
-fn rounded(cost: f64) -> String {
+/// The same estimate with nothing ever taken out, in a window that has room for that.
+pub fn cost_of_everything(setup: &Setup) -> Result<f64> {
+    let (header, mut settings) = (setup.header(&[]), setup.settings(Preset::Default));
+    let mut route = header.route().clone();
+    (route.window, settings.auto, settings.keep_warm) = (None, false, false);
+    Ok(Forecaster::new(&setup.transcript, header.with_route(route)).run(settings)?.steps_cost)
+}
+
+pub fn rounded(cost: f64) -> String {
     thousands(cost.round() as u64)
 }
 
@@ -120,10 +132,7 @@ pub fn of_folder(args: &Replay) -> Result<()> {
     let rows = savings.iter().map(|(name, saving)| saving.row(terminal::brief(name, NAME_CHARS)));
     terminal::table(["Log", ">Steps", ">Billed", ">Estimate", ">Ratio", ">Lookups"], rows)?;
     terminal::line("")?;
-    terminal::table(["Cost", ">"], all.rows())?;
-    terminal::line("")?;
-    terminal::line(format!("That is {}.", all.verdict()))?;
-    terminal::lines(&all.notes().join("\n"))
+    all.print()
 }
 
 /// Adds the `*.jsonl` files in `folder`, and in those up to `depth` below it. It follows no link to a folder.

@@ -1,5 +1,7 @@
 //! The size of each step's request, and how it stands to the one before and to the whole history.
 
+use std::time::Duration;
+
 use foldlog::{Event, EventKind, Item, Node, Seq, SessionView, Source, Usage};
 
 /// The parts that a request's size is split into.
@@ -8,6 +10,7 @@ pub const KINDS: [&str; 6] = ["fixed", "checkpoint", "user", "injected", "model"
 type Sizes = [u64; KINDS.len()];
 
 /// The request that one reply answered.
+#[cfg_attr(test, derive(Default))]
 pub struct Step {
     /// The seq of the reply.
     pub seq: Seq,
@@ -22,6 +25,8 @@ pub struct Step {
     pub had_request: bool,
     /// Whether the client never saw it, as with a call of recall.
     pub is_hidden: bool,
+    /// The time since the reply before.
+    pub pause: Duration,
     /// The tokens that have come since the step before.
     pub added: u64,
     /// If there was an edit since then, the tokens before the first message that it changed.
@@ -40,6 +45,7 @@ pub struct StepMeter {
     added: u64,
     hidden: u64,
     unedited: Option<u64>,
+    replied_ms: Option<u64>,
     /// The last step's `tokens` and `removed`.
     last: Option<(u64, i64)>,
 }
@@ -59,6 +65,7 @@ impl StepMeter {
         let scaled = |size: u64| (size as f64 * scale).round() as u64;
         let mut kinds = sizes.map(scaled);
         kinds[0] = fixed;
+        let replied_ms = self.replied_ms.replace(reply.time_ms).unwrap_or(reply.time_ms);
         let (last_tokens, mut removed) = self.last.unwrap_or((fixed, 0));
         let (added, unedited) = (scaled(self.added), self.unedited.map(|size| fixed.saturating_add(scaled(size))));
         if tokens > 0 {
@@ -79,6 +86,7 @@ impl StepMeter {
             usage,
             had_request: answered.is_some() || usage.is_some(),
             is_hidden: false,
+            pause: Duration::from_millis(reply.time_ms.saturating_sub(replied_ms)),
             added,
             unedited,
             removed,
