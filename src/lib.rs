@@ -48,6 +48,7 @@ mod settings;
 pub mod store;
 mod summary;
 mod tools;
+#[cfg_attr(not(feature = "http"), allow(dead_code, reason = "a form also has its rules for HTTP"))]
 mod wire;
 
 pub use async_trait::async_trait;

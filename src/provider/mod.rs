@@ -6,8 +6,8 @@ mod error;
 mod http;
 mod summarizer;
 
-pub use self::http::{Client, ConfigError, HttpSummarizer, SendError};
 #[cfg(feature = "http")]
+pub use self::http::{Client, ConfigError, HttpSummarizer, SendError};
 pub(crate) use self::summarizer::Reported;
 pub use self::{
     assembler::{StreamAssembler, StreamError},
