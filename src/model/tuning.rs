@@ -115,18 +115,18 @@ pub(crate) mod ladder {
 pub(crate) mod tuned {
     /// How many times over the cached reads of a batch must have paid for breaking the cache. What is
     /// masked may be wanted again, and the session may end before the saving comes in.
-    pub(crate) const PAYBACK: f64 = 1.5;
+    pub(crate) const PAYBACK: f64 = 2.0;
     /// A batch of this size is worth breaking the cache for, however large the window.
     pub(crate) const BATCH_TOKENS: u64 = 20_000;
-    /// The list of names that a batch or a checkpoint leaves: about eighty. More were seldom used.
-    pub(crate) const NAMES_TOKENS: u64 = 400;
+    /// The list of names that a batch or a checkpoint leaves: about 150. More were seldom used.
+    pub(crate) const NAMES_TOKENS: u64 = 600;
     /// The first so many tokens of the room are for the checkpoint and new results. In a small window each
     /// edit comes soon after the last, and writes all that is kept again.
     pub(crate) const RESERVED_TOKENS: u64 = 8000;
     /// The working set takes at most this share of the rest.
     pub(crate) const WORKING_SET_ROOM: f64 = 0.25;
     /// With the files in use, it may take this share of all the room.
-    pub(crate) const IN_USE_ROOM: f64 = 0.25;
+    pub(crate) const IN_USE_ROOM: f64 = 0.17;
 }
 
 /// The names that are listed when their text leaves.

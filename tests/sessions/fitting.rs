@@ -242,7 +242,7 @@ async fn a_summary_that_was_cut_off_is_asked_for_again_shorter() {
 
 #[tokio::test(start_paused = true)]
 async fn with_no_model_the_digest_has_requests_files_commands_and_errors() {
-    let mut rig = Setup::sized(Api::OpenAi, 20_000).no_model().start().await;
+    let mut rig = Setup::sized(Api::OpenAi, 20_000).with(|settings| settings.masking = false).no_model().start().await;
     let turn = rig.turn("Fix the parser.").await;
     rig.use_tool(&turn, "read_file", json!({ "path": "src/lexer.rs" }), &words(3000)).await;
     rig.use_tool(&turn, "edit", json!({ "file_path": "src/parser.rs" }), "ok").await;

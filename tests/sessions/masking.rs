@@ -92,11 +92,11 @@ async fn a_view_that_a_later_one_repeats_is_masked_and_a_diff_is_kept() {
 
 #[tokio::test(start_paused = true)]
 async fn a_file_too_large_for_the_working_set_stays_only_while_it_is_in_hand() {
-    let mut rig = Setup::sized(Api::OpenAi, 32_000).with(|settings| settings.working_set_tokens = 4000).start().await;
+    let mut rig = Setup::sized(Api::OpenAi, 64_000).with(|settings| settings.working_set_tokens = 4000).start().await;
     let turn = rig.turn("Fix it.").await;
     rig.use_tool(&turn, "read_file", json!({ "path": "/repo/src/main.rs" }), &source("large", 600)).await;
     for _ in 0..7 {
-        rig.use_tool(&turn, "bash", json!({ "command": "make" }), &words(3500)).await;
+        rig.use_tool(&turn, "bash", json!({ "command": "make" }), &words(7000)).await;
     }
     let sent = rig.step(&turn).await;
     assert!(sent.contains("Removed by the system") && sent.contains("large_300"));
