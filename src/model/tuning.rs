@@ -245,6 +245,11 @@ pub(crate) mod shorten {
     pub(crate) const CUT_REQUEST_ROOM: Share = Share(1, 4);
     /// Earlier messages of the same turn share this much of the room, so that they do not crowd out its results.
     pub(crate) const EARLIER_REQUEST_ROOM: Share = Share(1, 4);
+    /// Each further shortening for a limit on bytes takes this many times what seems needed.
+    /// The last then suffices for text with a quarter of the average bytes to a token.
+    pub(crate) const BYTES_RETRY_FACTOR: u64 = 2;
+    /// A step's first cut leaves this share of the room if some tokens are unseen. The next cut sees how many went.
+    pub(crate) const FIRST_CUT_LEAVES: Share = Share(3, 4);
     /// A checkpoint or an earlier message of the user's keeps this share of the room until all results are cut.
     pub(crate) const WORDS_ROOM: Share = Share(1, 4);
     /// A checkpoint keeps up to this share if its quotes need that.

@@ -47,6 +47,11 @@ impl Markers {
     }
 }
 
+/// The block of text that takes the place of an image or a file.
+pub(crate) fn media_left_out(seq: Seq) -> String {
+    format!("[An image or file that the provider could not take was left out; seq {seq}]")
+}
+
 pub(crate) fn tokens(size: Estimate) -> String {
     format!("{} tokens", text::thousands(size.0))
 }

@@ -5,6 +5,7 @@ mod ids;
 pub(crate) mod markers;
 pub(crate) mod notes;
 pub(crate) mod pairing;
+pub(crate) mod quotes;
 mod repair;
 mod results;
 mod server_tools;

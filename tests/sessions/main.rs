@@ -8,6 +8,7 @@ mod command;
 #[path = "../common/mod.rs"]
 mod common;
 mod counting;
+mod crowding;
 mod cuts;
 mod deadlines;
 mod fitting;

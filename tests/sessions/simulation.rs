@@ -33,6 +33,17 @@ fn every_request_fits_is_accepted_and_survives_a_reload() {
     assert!(failed.is_empty(), "failed with FOLDLOG_SEED in {failed:?}");
 }
 
+/// Each of these seeds reaches a state that few others do.
+#[test]
+fn the_promise_holds_in_rare_states() {
+    // A request that was cut must be cut again.
+    run(905);
+    // Under a limit on bytes, the text to cut has fewer bytes to a token than the rest.
+    run(1442);
+    // The images of a request cost far more than they seem to.
+    run(1691);
+}
+
 #[tokio::main(flavor = "current_thread", start_paused = true)]
 async fn run(seed: u64) {
     let mut world = World::new(Rng::with_seed(seed)).await;

@@ -154,3 +154,24 @@ async fn names_outlast_the_result_that_they_were_in_and_credentials_do_not() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn pinned_words_are_sent_once_and_stay_after_an_unpin() {
+    for pinned_first in [true, false] {
+        let mut rig = Rig::new().await;
+        rig.chat("Never push to main.", &words(900)).await;
+        let said = rig.session.view().await.unwrap().surface()[0].seq;
+        rig.chat("Go on with the parser.", &words(900)).await;
+        rig.chat("And now the lexer.", &words(900)).await;
+        if !pinned_first {
+            rig.compact().await;
+        }
+        let pin = rig.session.pin_message(said).await.unwrap();
+        if pinned_first {
+            rig.compact().await;
+        }
+        assert_eq!(rig.chat("More.", "Done.").await.matches("Never push to main.").count(), 1);
+        rig.session.unpin(pin).await.unwrap();
+        assert_eq!(rig.chat("More.", "Done.").await.matches(">Never push to main.</user-said>").count(), 1);
+    }
+}

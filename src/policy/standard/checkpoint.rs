@@ -4,20 +4,24 @@ use std::fmt::Write;
 
 use super::{excerpts, ledger::Ledger, words};
 use crate::{
-    log::{Guidance, Item, Node, Quotes, Speaker, State},
+    log::{Guidance, Item, Node, Quotes, State},
     meter::{Context, cut},
     model::{
-        Estimate, Role,
-        text::pattern,
-        todo,
+        Estimate, Role, todo,
         tuning::{
             guidance::MOST_TODOS,
             mask::CHECKPOINT_LEDGER,
             meter::{BRIDGE, FRAME},
+            shorten::{BESIDE_QUOTES, OLD_TEXT_FLOOR},
+            words::LEAST_CUT,
         },
     },
     policy::span,
-    render::{markers::Markers, notes},
+    render::{
+        markers::Markers,
+        notes,
+        quotes::{in_tags, without_tags},
+    },
     summary::{CLOSE_TAG, OPEN_TAG},
     wire::Message,
 };
@@ -36,7 +40,7 @@ pub(super) fn write(cx: Context, stays: &[bool], summary: &str) -> Item {
     let notes = excerpts::notes(state, stays);
 
     let mut text = preamble(Markers::of(state));
-    text += &quoted(state, &quotes);
+    text += &quoted(&quotes);
     _ = write!(text, "\n{OPEN_TAG}\n{}\n{CLOSE_TAG}", without_tags(bare(summary)));
     if let Some(list) = todo_list(state, stays) {
         let list = cut::cut_middle(&list, words::share_of_window(cx, MOST_TODOS), TODOS_CUT, cx.sizer);
@@ -66,6 +70,23 @@ pub(super) fn write(cx: Context, stays: &[bool], summary: &str) -> Item {
     item
 }
 
+/// The `text` of a checkpoint, cut to `budget`. Its summary is cut first, and then its longest quotes.
+pub(super) fn shortened(cx: Context, node: &Node, text: &str, budget: Estimate, marker: &str) -> String {
+    let (opening, summary) = text.split_at(text.rfind(OPEN_TAG).unwrap_or(0));
+    let with_cut_summary = |opening: &str| {
+        let left = budget - cx.sizer.count(opening);
+        (left >= OLD_TEXT_FLOOR).then(|| opening.to_owned() + &cut::cut_middle(summary, left, marker, cx.sizer))
+    };
+    let with_cut_quotes = || {
+        let for_quotes = Some(budget - BESIDE_QUOTES).filter(|room| *room >= LEAST_CUT)?;
+        let quotes = words::within(cx, node.item.quotes()?, for_quotes);
+        with_cut_summary(&format!("{}{}\n", preamble(Markers::of(cx.state)), quoted(&quotes)))
+    };
+    with_cut_summary(opening)
+        .or_else(with_cut_quotes)
+        .unwrap_or_else(|| cut::cut_middle(text, budget, marker, cx.sizer))
+}
+
 fn preamble(markers: Markers) -> String {
     let recall = match (markers.can_search, markers.can_read) {
         (true, true) => " recall_search and recall_read get the original text back.",
@@ -76,19 +97,8 @@ fn preamble(markers: Markers) -> String {
     format!("{PREAMBLE}{recall}]")
 }
 
-fn quoted(state: &State, quotes: &Quotes) -> String {
-    let mut text = String::new();
-    // A pinned message is in the request already.
-    let unpinned = quotes.kept.iter().filter(|quote| state.pins.iter().all(|pin| pin.message != Some(quote.seq)));
-    for quote in unpinned {
-        let (tag, words) = match quote.speaker {
-            Speaker::User => ("user-said", quote.text.clone()),
-            Speaker::Model => ("you-said", without_tags(&quote.text)),
-            Speaker::Client => ("client-said", without_tags(&quote.text)),
-        };
-        let stopped = if quote.stopped { " stopped" } else { "" };
-        _ = write!(text, "\n<{tag} seq={}{stopped}>{words}</{tag}>", quote.seq);
-    }
+fn quoted(quotes: &Quotes) -> String {
+    let mut text: String = quotes.kept.iter().map(in_tags).collect();
     if quotes.kept.iter().any(|quote| quote.stopped) {
         _ = write!(text, "\n{STOPPED}");
     }
@@ -113,10 +123,4 @@ fn todo_list(state: &State, stays: &[bool]) -> Option<String> {
 fn bare(summary: &str) -> &str {
     let summary = summary.trim();
     summary.strip_prefix(OPEN_TAG).and_then(|rest| rest.strip_suffix(CLOSE_TAG)).unwrap_or(summary).trim()
-}
-
-/// Text that is not the user's must not be able to end its own markup, or to open the user's.
-fn without_tags(text: &str) -> String {
-    let tag = pattern!(r"(?i)<(\s*/?\s*(?:compacted-summary|(?:user|you|client)-said))");
-    tag.replace_all(text, "&lt;$1").into()
 }

@@ -245,6 +245,7 @@ impl Ladder {
             return Some(mask(batch));
         }
         // 6. Shorten the largest pieces, what is unread and the user's request last.
+        let need = shorten::to_free(cx, need, room, self.used.shortenings.0);
         let can_fold_first = self.used.full_folds.0 < FULL_FOLDS - 1;
         let folds_first = can_fold_first && shorten::has_too_many_pieces(outline, need, room);
         if !folds_first && self.used.shortenings.take(SHORTENINGS) {

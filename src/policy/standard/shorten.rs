@@ -2,17 +2,16 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{arguments, outline::Outline, placeholders::Edits};
+use super::{arguments, checkpoint, outline::Outline, placeholders::Edits};
 use crate::{
     log::{Item, Node, Rewrite, Source},
-    meter::{Context, Sizer, cut, guidance},
+    meter::{Context, cut, guidance},
     model::{
-        Estimate, Role,
+        Estimate, Role, Tokens,
         tuning::{mask::LEAST_ARGUMENTS, meter::MEDIA, shorten::*, words::MARKUP},
     },
     policy::rewrite::Rewriter,
     render::markers::Markers,
-    summary::OPEN_TAG,
     wire::{Block, Change, Message, Part, Piece},
 };
 
@@ -80,7 +79,9 @@ impl Allotment {
         this.cut(&[Kind::Read, Kind::New], FLOOR, this.need);
         this.cut(&[Kind::Reasoning], FLOOR, this.need);
         // More of a paste that cannot stay whole goes before anything that the user said earlier.
-        if this.pieces.iter().any(|piece| piece.kind == Kind::Request && piece.size > piece.allowed.min(room)) {
+        let was_cut = |piece: &Allowance| outline.nodes()[piece.position].rewrite == Some(Rewrite::Shortened);
+        let is_whole = |piece: &Allowance| piece.size <= piece.allowed.min(room) && !was_cut(piece);
+        if this.pieces.iter().any(|piece| piece.kind == Kind::Request && !is_whole(piece)) {
             this.cut(&[Kind::Request], CUT_REQUEST_ROOM.of(room).max(FLOOR), this.need);
         }
         this
@@ -115,6 +116,19 @@ fn size_with_quotes_whole(outline: &Outline) -> Estimate {
     quotes.map(|quote| quote.size + MARKUP).sum::<Estimate>() + BESIDE_QUOTES
 }
 
+/// What a shortening is to free, when the meter asks for `need` and this step has made `earlier_tries`.
+pub(super) fn to_free(cx: Context, need: Estimate, room: Estimate, earlier_tries: u8) -> Estimate {
+    // Under a limit on bytes the need is a guess: what is cut may have fewer bytes to a token than the rest.
+    if earlier_tries > 0 {
+        let factor = if cx.meter.is_overloaded() { BYTES_RETRY_FACTOR.pow(earlier_tries.into()) } else { 1 };
+        return need * factor;
+    }
+    // Unseen tokens go with the images that hold them. Cutting that much text as well would leave nothing.
+    let most = cx.meter.surface() - FIRST_CUT_LEAVES.of(room);
+    let has_unseen = cx.meter.calibration.unseen.total() > Tokens::ZERO;
+    if has_unseen && most > Estimate::ZERO { need.min(most) } else { need }
+}
+
 /// Whether there are so many pieces that their markers alone would crowd out a request whose words fit.
 pub(super) fn has_too_many_pieces(outline: &Outline, need: Estimate, room: Estimate) -> bool {
     let allotment = Allotment::sparing_the_request(outline, need, room);
@@ -127,7 +141,9 @@ pub(super) fn has_too_many_pieces(outline: &Outline, need: Estimate, room: Estim
         words += without_images;
         images += piece.allowed - without_images;
     }
-    allotment.need > images && words + FLOOR * 2 <= room
+    let markers = allotment.above(&[Kind::Read, Kind::New], Estimate::ZERO);
+    let markers_are_the_cause = allotment.need > Estimate::ZERO && markers >= allotment.need;
+    (allotment.need > images || markers_are_the_cause) && words + FLOOR * 2 <= room
 }
 
 impl Rewriter for Shorten {
@@ -149,7 +165,7 @@ impl Rewriter for Shorten {
         let mut notes = Edits::default();
         for pieces in pieces.chunk_by(|one, other| one.position == other.position) {
             let position = pieces[0].position;
-            let cutter = Cutter { node: &outline.nodes()[position], markers, sizer: cx.sizer };
+            let cutter = Cutter { node: &outline.nodes()[position], markers, cx };
             let tell = |call: usize, note| {
                 if let Some(result) = outline.pairing.partners(position)[call] {
                     notes.add_note(result, note);
@@ -200,7 +216,7 @@ fn pieces(outline: &Outline) -> Vec<Allowance> {
 struct Cutter<'a> {
     node: &'a Node,
     markers: Markers,
-    sizer: &'a Sizer,
+    cx: Context<'a>,
 }
 
 impl Cutter<'_> {
@@ -240,21 +256,17 @@ impl Cutter<'_> {
     }
 
     fn text(&self, allowance: &Allowance, text: &str, budget: Estimate) -> String {
-        // A checkpoint's summary is cut before the user's words, which precede it.
-        let summary_start = text.rfind(OPEN_TAG).filter(|_| self.node.is_checkpoint());
-        let (words, rest) = text.split_at(summary_start.unwrap_or(0));
-        match budget - self.sizer.count(words) {
-            left if left >= OLD_TEXT_FLOOR => {
-                words.to_owned() + &cut::cut_middle(rest, left, &self.marker(allowance), self.sizer)
-            }
-            _ => cut::cut_middle(text, budget, &self.marker(allowance), self.sizer),
+        let marker = self.marker(allowance);
+        if self.node.is_checkpoint() {
+            return checkpoint::shortened(self.cx, self.node, text, budget, &marker);
         }
+        cut::cut_middle(text, budget, &marker, self.cx.sizer)
     }
 
     /// The shortest texts of a message that has several, as far as half of `budget` goes. They are taken from it.
     /// A client may put the user's few words beside a long text of its own, and joined they would be lost with it.
     fn short_texts<'b>(&self, blocks: &[&'b Block], budget: &mut Estimate) -> Vec<&'b Block> {
-        let sized = |block: &&'b Block| Some((self.sizer.count(block.text()?) + FRAME, *block));
+        let sized = |block: &&'b Block| Some((self.cx.sizer.count(block.text()?) + FRAME, *block));
         let mut texts: Vec<_> = blocks.iter().filter_map(sized).collect();
         texts.sort_by_key(|(size, _)| *size);
         // The longest is the one to cut.
@@ -274,7 +286,7 @@ impl Cutter<'_> {
         // A provider's own blocks cannot be cut, and some come in pairs. So all stay or, failing that,
         // those that keep tools loaded. The others become text.
         let size_of = |is_whole: fn(&Block) -> bool| -> Estimate {
-            blocks.iter().filter(|block| is_whole(block)).map(|block| self.sizer.count(block.to_plain_text())).sum()
+            blocks.iter().filter(|block| is_whole(block)).map(|block| self.cx.sizer.count(block.to_plain_text())).sum()
         };
         let choices: [fn(&Block) -> bool; 2] = [|block| matches!(block, Block::Other(_)), guidance::loads_tools];
         let in_result = allowance.piece != Piece::Body;
@@ -290,7 +302,7 @@ impl Cutter<'_> {
         // The user's words come before their images.
         let has_words = allowance.is_request() || allowance.kind == Kind::Words;
         let most_text = if has_words { budget } else { TEXT_BESIDE_MEDIA.of(budget) };
-        let for_text = self.sizer.count(cut::head(&text, most_text, self.sizer)) + FLOOR;
+        let for_text = self.cx.sizer.count(cut::head(&text, most_text, self.cx.sizer)) + FLOOR;
         let for_image = MEDIA + FRAME;
         let mut staying = ((budget - for_text).0 / for_image.0).min(media);
         if staying < media {

@@ -11,6 +11,7 @@ use crate::{
         tuning::ladder::{AFTER_UNLOADING, BYTES_FOR_TEXT, LARGE_MEDIA},
     },
     policy::rewrite::Rewriter,
+    render::markers,
     wire::{Block, Change, Load, Part},
 };
 
@@ -56,10 +57,9 @@ impl Rewriter for Unload {
             }
             let marker = format!("[Shortened; seq {}]", node.original);
             let mut change = |block: &Block| match block {
-                Block::Media(_) if own.next().is_some_and(|attachment| attachment.goes) => Change::Text(format!(
-                    "[An image or file that the provider could not take was left out; seq {}]",
-                    node.original
-                )),
+                Block::Media(_) if own.next().is_some_and(|attachment| attachment.goes) => {
+                    Change::Text(markers::media_left_out(node.original))
+                }
                 Block::Text(text) if is_longer(text, longest) => Change::Text(cut_middle(text, longest, &marker)),
                 _ => Change::Keep,
             };

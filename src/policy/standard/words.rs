@@ -14,7 +14,7 @@ use crate::{
         tuning::{meter::FRAME, words::*},
     },
     policy::span,
-    render::markers::Markers,
+    render::markers::{self, Markers},
     wire::{Part, Piece},
 };
 
@@ -26,12 +26,35 @@ struct Budget {
     all: Estimate,
     /// For those, and the client's texts.
     room: Estimate,
+    /// What a whole text is charged beside its own size.
+    overhead: Estimate,
 }
 
 impl Budget {
     fn of(cx: Context) -> Self {
         let room = MOST_ROOM.of(cx.room_within(cx.meter.limit()).min(share_of_window(cx, Share(1, 1))));
-        Self { whole: share_of_window(cx, WHOLE).min(room), all: share_of_window(cx, ALL).min(room), room }
+        Self {
+            whole: share_of_window(cx, WHOLE).min(room),
+            all: share_of_window(cx, ALL).min(room),
+            room,
+            overhead: FRAME,
+        }
+    }
+
+    fn size_of<'a>(&self, quotes: impl Iterator<Item = &'a Quote>) -> Estimate {
+        quotes.map(|quote| quote.size + self.overhead).sum()
+    }
+
+    /// As many of these as `most` holds: the shortest first, and of equals the newest.
+    fn shortest_within(&self, all: &[Quote], indices: impl Iterator<Item = usize>, most: Estimate) -> Vec<usize> {
+        let mut indices: Vec<usize> = indices.collect();
+        indices.sort_by_key(|index| (all[*index].size, Reverse(*index)));
+        let mut spent = Estimate::ZERO;
+        indices.retain(|index| {
+            spent += all[*index].size + self.overhead;
+            spent <= most
+        });
+        indices
     }
 }
 
@@ -55,7 +78,8 @@ pub(super) fn texts(node: &Node) -> Vec<(Speaker, String)> {
             Kind::Aside | Kind::Skill if is_the_users => Speaker::Client,
             Kind::Words | Kind::Aside | Kind::Skill => return None,
         };
-        (!text.trim().is_empty()).then(|| (speaker, text.to_owned()))
+        let is_marker = node.rewrite.is_some() && text == markers::media_left_out(node.original);
+        (!text.trim().is_empty() && !is_marker).then(|| (speaker, text.to_owned()))
     };
     node.message().parts().into_iter().filter_map(text_of).collect()
 }
@@ -82,19 +106,29 @@ pub(super) fn expected_size(cx: Context, stays: &[bool]) -> Estimate {
 
 /// What the checkpoint is to quote of the nodes that do not stay.
 pub(super) fn choose(cx: Context, stays: &[bool]) -> Quotes {
-    let mut quotes = gather(cx, stays);
+    fit(cx, gather(cx, stays), &Budget::of(cx))
+}
+
+/// What stays of a checkpoint's quotes when they and their tags have only `room`.
+pub(super) fn within(cx: Context, quotes: &Quotes, room: Estimate) -> Quotes {
+    let mut quotes = quotes.clone();
+    // The counter may have changed since the checkpoint was written.
+    quotes.kept.iter_mut().for_each(|quote| quote.size = cx.sizer.count(&quote.text));
+    fit(cx, quotes, &Budget { whole: room, all: room, room, overhead: MARKUP })
+}
+
+fn fit(cx: Context, mut quotes: Quotes, budget: &Budget) -> Quotes {
     let all = std::mem::take(&mut quotes.kept);
-    let budget = Budget::of(cx);
     let mut kept = vec![None; all.len()];
     let spoken_by = |speaker| (0..all.len()).filter(|index| all[*index].speaker == speaker).collect::<Vec<_>>();
 
     let own = spoken_by(Speaker::User);
-    for index in shortest_within(&all, own.iter().copied().filter(|index| !all[*index].cut), budget.whole) {
+    for index in budget.shortest_within(&all, own.iter().copied().filter(|index| !all[*index].cut), budget.whole) {
         kept[index] = Some(all[index].clone());
     }
-    let ordinary = size_of(kept.iter().flatten().filter(|quote| quote.size <= LONG_PASTE));
+    let ordinary = budget.size_of(kept.iter().flatten().filter(|quote| quote.size <= LONG_PASTE));
     let others: Vec<usize> = own.iter().copied().filter(|index| kept[*index].is_none()).collect();
-    for (index, quote) in cut_to_share(cx, &all, &others, budget.all - size_of(kept.iter().flatten())) {
+    for (index, quote) in cut_to_share(cx, &all, &others, budget.all - budget.size_of(kept.iter().flatten())) {
         kept[index] = Some(quote);
     }
     for index in others.into_iter().filter(|index| kept[*index].is_none()) {
@@ -106,16 +140,16 @@ pub(super) fn choose(cx: Context, stays: &[bool]) -> Quotes {
     quotes.latest_left_out.drain(..quotes.latest_left_out.len().saturating_sub(NAMED_LEFT_OUT));
 
     // The client's texts have only what the user's leave, and a text that it repeats is quoted once.
-    let left = (budget.whole - ordinary).min(budget.room - size_of(kept.iter().flatten()));
+    let left = (budget.whole - ordinary).min(budget.room - budget.size_of(kept.iter().flatten()));
     let mut seen = HashSet::new();
     let is_wanted = |quote: &Quote| quote.size <= LONG_PASTE || client_text::kind(&quote.text) == Kind::Rules;
     let clients = spoken_by(Speaker::Client).into_iter().rev();
     let clients = clients.filter(|index| is_wanted(&all[*index]) && seen.insert(&all[*index].text));
-    for index in shortest_within(&all, clients, left) {
+    for index in budget.shortest_within(&all, clients, left) {
         kept[index] = Some(all[index].clone());
     }
 
-    let mut left = answered::budget(cx).min(budget.room - size_of(kept.iter().flatten()));
+    let mut left = answered::budget(cx).min(budget.room - budget.size_of(kept.iter().flatten()));
     for index in spoken_by(Speaker::Model).into_iter().rev() {
         if all[index].size <= left {
             left -= all[index].size;
@@ -167,22 +201,6 @@ fn gather(cx: Context, stays: &[bool]) -> Quotes {
     }
     quotes.kept.sort_by_key(|quote| quote.seq);
     quotes
-}
-
-fn size_of<'a>(quotes: impl Iterator<Item = &'a Quote>) -> Estimate {
-    quotes.map(|quote| quote.size + FRAME).sum()
-}
-
-/// As many of these as `budget` holds: the shortest first, and of equals the newest.
-fn shortest_within(all: &[Quote], indices: impl Iterator<Item = usize>, budget: Estimate) -> Vec<usize> {
-    let mut indices: Vec<usize> = indices.collect();
-    indices.sort_by_key(|index| (all[*index].size, Reverse(*index)));
-    let mut spent = Estimate::ZERO;
-    indices.retain(|index| {
-        spent += all[*index].size + FRAME;
-        spent <= budget
-    });
-    indices
 }
 
 /// These quotes, cut to equal shares of `budget`. If that would leave too little of each, it goes to
