@@ -59,7 +59,7 @@ pub(crate) mod overflow {
     pub(crate) const NEXT_GUESS: Share = Share(3, 4);
     /// After so many refusals in a row, the provider's figures have not helped, and the window is guessed.
     pub(crate) const RETRIES_BEFORE_GUESSING: u32 = 3;
-    /// After as many, a guess at another limit falls faster: a request can be many times over a gateway's.
+    /// After as many, a guess falls faster: a request can be many times over a small window or a gateway's limit.
     pub(crate) const LATE_GUESS: Share = Share(1, 2);
     /// No limit on bytes or characters is guessed to be lower. So small a request was refused for something else.
     pub(crate) const LEAST_GUESSED_LENGTH: u64 = 16_000;

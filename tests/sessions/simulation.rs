@@ -42,6 +42,12 @@ fn the_promise_holds_in_rare_states() {
     run(1442);
     // The images of a request cost far more than they seem to.
     run(1691);
+    // The window is unknown, and the history is twenty times as large.
+    run(2738);
+    // Under a limit on bytes, a request nearly fills the room.
+    run(3555);
+    // A count proves too low twice, beside a system prompt that nearly fills the window.
+    run(4628);
 }
 
 #[tokio::main(flavor = "current_thread", start_paused = true)]

@@ -36,7 +36,7 @@ pub(super) fn lessons(before: Meter, error: &ProviderError) -> Vec<Remedy> {
         reported = window;
     }
     if retries > 0 && stated.is_some() {
-        reported = reported.max(tokens + RECOUNT_RAISE.of(tokens));
+        reported = reported.max(raised(tokens, learnt.meter()));
     }
     if reported > tokens && stated.is_none_or(|limit| learnt.meter().stated_window() == Some(limit)) {
         learnt.add(Remedy::Recounted { estimate: before.estimate().0, reported: reported.0 });
@@ -49,14 +49,26 @@ pub(super) fn lessons(before: Meter, error: &ProviderError) -> Vec<Remedy> {
         let refused = after.tokens() + cap;
         // A route's own cap does not shrink with the window, so a first guess takes its share of the prompt alone.
         let has_own_cap = before.state.route().is_some_and(|route| route.max_output.is_some());
-        let share =
-            if has_own_cap && retries == 0 { NEXT_GUESS.of(after.tokens()) + cap } else { NEXT_GUESS.of(refused) };
+        let share = match retries {
+            0 if has_own_cap => NEXT_GUESS.of(after.tokens()) + cap,
+            _ if retries > RETRIES_BEFORE_GUESSING && stated.is_none() => LATE_GUESS.of(refused),
+            _ => NEXT_GUESS.of(refused),
+        };
         let window = share.max(Tokens(after.least_window(refused).0.midpoint(refused.0)));
         if after.window().is_none_or(|current| window < current) {
             learnt.add(Remedy::WindowLearnt { window: window.0, stated: false });
         }
     }
     learnt.lessons
+}
+
+/// A higher guess at a count that has proved too low. It scales what is never compacted too,
+/// so it stops where that would take half of the conversation's room.
+fn raised(tokens: Tokens, meter: Meter) -> Tokens {
+    let floor = meter.scale(meter.floor()).max(Tokens(1));
+    let halfway = floor.0.midpoint(meter.limit().unwrap_or(Tokens::MAX).0);
+    let most = Tokens((tokens.as_f64() * halfway as f64 / floor.as_f64()) as u64);
+    (tokens + RECOUNT_RAISE.of(tokens)).min(most)
 }
 
 /// The window that holds a prompt of `limit` beside the cap, which may itself be a share of the window.

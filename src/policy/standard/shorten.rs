@@ -154,6 +154,10 @@ impl Rewriter for Shorten {
     fn copies(&self, cx: Context) -> BTreeMap<usize, Item> {
         let outline = Outline::of(cx);
         let mut allotment = Allotment::sparing_the_request(&outline, self.need, self.room);
+        // If giving up all earlier words would not keep the request whole, it is cut before them.
+        if allotment.need > allotment.above(&[Kind::Words, Kind::EarlierRequest], FLOOR) {
+            allotment.cut(&[Kind::Request], CUT_REQUEST_ROOM.of(self.room).max(FLOOR), allotment.need);
+        }
         allotment.cut(&[Kind::Words], FLOOR, allotment.need);
         allotment.cut(&[Kind::EarlierRequest], FLOOR, allotment.need);
         allotment.cut(&[Kind::Request], FLOOR, allotment.need);
