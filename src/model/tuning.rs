@@ -161,7 +161,8 @@ pub(crate) mod mask {
     /// With what was just read, the working set may take this share of the room. The rest is for new results.
     pub(crate) const JUST_READ_ROOM: Share = Share(2, 3);
 
-    /// The list of paths that a batch leaves behind. Names may take as much of the window again. Every batch adds one, so it is short.
+    /// The list of paths that a batch leaves behind. Every batch adds one, so it is short.
+    /// Names may take as much of the window again.
     pub(crate) const BATCH_LEDGER: (Tokens, Share) = (Tokens(250), Share(1, 100));
     /// The list of paths in a checkpoint: at most so many tokens, and at most this share of the window.
     pub(crate) const CHECKPOINT_LEDGER: (Tokens, Share) = (Tokens(900), Share(2, 100));

@@ -56,8 +56,8 @@ impl Preview {
     }
 }
 
-/// The size that the next checkpoint is expected to have without its quotes: that of the last one that a model wrote or,
-/// before there is one, about a token for each word that the model will be allowed.
+/// The size that the next checkpoint is expected to have without its quotes: that of the last one that a model wrote
+/// or, before there is one, about a token for each word that the model will be allowed.
 pub(super) fn usual_checkpoint(cx: Context) -> Estimate {
     // A checkpoint is nearly always the first node.
     let first = cx.state.surface.first();

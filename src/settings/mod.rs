@@ -39,8 +39,8 @@ pub struct Settings {
     pub auto: bool,
     /// The share of the window at which pressure begins.
     pub threshold_ratio: f64,
-    /// The share of the window that a summary leaves word for word. If neither this nor
-    /// `retain_tokens` is set, it is 0.16 under the `reference` preset and 0.04, up to 2,000 tokens, under the default one.
+    /// The share of the window that a summary leaves word for word. If neither this nor `retain_tokens` is set,
+    /// it is 0.16 under the `reference` preset and 0.04, up to 2,000 tokens, under the default one.
     pub retain_ratio: Option<f64>,
     /// The same in tokens.
     pub retain_tokens: Option<u64>,

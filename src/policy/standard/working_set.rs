@@ -81,8 +81,8 @@ impl Budget {
 /// The best of the views and edits before `end` that fit `budget`, best first.
 ///
 /// One is the staler the older it is, the longer its file has lain untouched, and the more of its
-/// lines a later one repeats. The fresh and small are best. After those come the other views that were just read, newest first:
-/// a model that loses them before it has used them reads in circles.
+/// lines a later one repeats. The fresh and small are best. After those come the other views that were just read,
+/// newest first: a model that loses them before it has used them reads in circles.
 pub(super) fn choose(outline: &Outline, end: usize, mut budget: Budget) -> Vec<Use> {
     let nodes = outline.nodes();
     let mut ids = FileIds::default();
