@@ -21,7 +21,7 @@ const SESSIONS: usize = 10_000;
 const ACTIVE: usize = 1000;
 const STEPS: usize = 20;
 /// Small, so that twenty steps bring both masking and a summary.
-const WINDOW: u64 = 6000;
+const WINDOW: u64 = 3000;
 const SUMMARY_TIME: Duration = Duration::from_secs(2);
 
 #[tokio::main]
