@@ -52,6 +52,17 @@ pub(crate) fn media_left_out(seq: Seq) -> String {
     format!("[An image or file that the provider could not take was left out; seq {seq}]")
 }
 
+/// The line that ends a message when a cut leaves out some of its images or files.
+pub(crate) fn media_cut(marker: &str, left_out: u64, all: u64) -> String {
+    format!("{marker} [{left_out} of {all} images or files left out]")
+}
+
+/// Whether `text` has the marker of a cut in its words. The line of [`media_cut`] is not one.
+pub(crate) fn shows_cut_words(text: &str) -> bool {
+    let marker = pattern!(r"\[Shortened by the system: [^\[\]\n]*\]( \[[0-9]+ of [0-9]+ images or files left out\])?");
+    marker.captures_iter(text).any(|found| found.get(1).is_none())
+}
+
 pub(crate) fn tokens(size: Estimate) -> String {
     format!("{} tokens", text::thousands(size.0))
 }
@@ -67,4 +78,19 @@ pub(crate) fn name(name: &str) -> String {
 pub(crate) fn found_in(text: &str) -> impl Iterator<Item = (Seq, &str)> {
     let marker = pattern!(r"\[(?:Removed|Shortened|Pruned) by the system: [^\[\]\n]*?seq ([0-9]+)\]");
     marker.captures_iter(text).filter_map(|found| Some((found[1].parse().ok()?, found.get(0)?.as_str())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn leaving_out_images_is_no_cut_in_the_words() {
+        let marker = Markers { can_read: true, can_search: true }.shortened(Some(Estimate(2000)), 7);
+        let images = media_cut(&marker, 1, 2);
+        assert!(!shows_cut_words(&format!("Fix this.\n{images}")));
+        assert!(!shows_cut_words(&format!("Fix this.\n{}", media_left_out(7))));
+        assert!(shows_cut_words(&format!("Fix {marker} this.")));
+        assert!(shows_cut_words(&format!("Fix {marker} this.\n{images}")));
+    }
 }

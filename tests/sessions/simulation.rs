@@ -36,6 +36,8 @@ fn every_request_fits_is_accepted_and_survives_a_reload() {
 /// Each of these seeds reaches a state that few others do.
 #[test]
 fn the_promise_holds_in_rare_states() {
+    // A request has lost only its image, and its words stay whole in the next cut.
+    run(466);
     // A request that was cut must be cut again.
     run(905);
     // Under a limit on bytes, the text to cut has fewer bytes to a token than the rest.

@@ -11,7 +11,7 @@ use crate::{
         tuning::{mask::LEAST_ARGUMENTS, meter::MEDIA, shorten::*, words::MARKUP},
     },
     policy::rewrite::Rewriter,
-    render::markers::Markers,
+    render::markers::{self, Markers},
     wire::{Block, Change, Message, Part, Piece},
 };
 
@@ -79,7 +79,7 @@ impl Allotment {
         this.cut(&[Kind::Read, Kind::New], FLOOR, this.need);
         this.cut(&[Kind::Reasoning], FLOOR, this.need);
         // More of a paste that cannot stay whole goes before anything that the user said earlier.
-        let was_cut = |piece: &Allowance| outline.nodes()[piece.position].rewrite == Some(Rewrite::Shortened);
+        let was_cut = |piece: &Allowance| has_lost_words(&outline.nodes()[piece.position]);
         let is_whole = |piece: &Allowance| piece.size <= piece.allowed.min(room) && !was_cut(piece);
         if this.pieces.iter().any(|piece| piece.kind == Kind::Request && !is_whole(piece)) {
             this.cut(&[Kind::Request], CUT_REQUEST_ROOM.of(room).max(FLOOR), this.need);
@@ -108,6 +108,11 @@ impl Allotment {
             piece.allowed = piece.allowed.min(level);
         }
     }
+}
+
+/// Whether an earlier shortening took some of a message's words, and not only its images.
+fn has_lost_words(node: &Node) -> bool {
+    node.rewrite == Some(Rewrite::Shortened) && markers::shows_cut_words(&node.message().text())
 }
 
 /// The size down to which a checkpoint can be cut with no loss to what it quotes.
@@ -310,7 +315,7 @@ impl Cutter<'_> {
         let for_image = MEDIA + FRAME;
         let mut staying = ((budget - for_text).0 / for_image.0).min(media);
         if staying < media {
-            text += &format!("\n{} [{} of {media} images or files left out]", self.marker(allowance), media - staying);
+            text += &format!("\n{}", markers::media_cut(&self.marker(allowance), media - staying, media));
         }
         let mut text = Some(self.text(allowance, &text, budget - for_image * staying));
         let change = |block: &&Block| match block {
