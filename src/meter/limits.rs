@@ -144,6 +144,8 @@ impl Meter<'_> {
         let taken = if all.bytes > limit { fixed.bytes + media } else { fixed.bytes };
         let surface = self.scale(self.surface());
         let within = surface.as_f64() * limit.saturating_sub(taken) as f64 / text as f64;
-        Some(self.tokens() - surface + Tokens(within as u64))
+        // Usage below the estimate counts only until the next edit, so the limit must not rest on it.
+        let prompt = self.tokens().max(self.tokens_after_edit(self.estimate()));
+        Some(prompt - surface + Tokens(within as u64))
     }
 }

@@ -44,6 +44,8 @@ fn the_promise_holds_in_rare_states() {
     run(1442);
     // The images of a request cost far more than they seem to.
     run(1691);
+    // A limit on bytes is learnt while usage is far below the estimate.
+    run(1931);
     // The window is unknown, and the history is twenty times as large.
     run(2738);
     // Under a limit on bytes, a request nearly fills the room.
