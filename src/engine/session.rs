@@ -16,7 +16,7 @@ use super::{
 use crate::{
     log::{Answered, ClientCopy, Event, EventKind, Remedy, State, Trigger},
     meter::{Context, Meter, Sizer},
-    model::{Charge, Error, ProviderError, Route, Seq, StoreError, Usage, tuning::runtime::INLINE_SURFACE},
+    model::{Charge, Error, ProviderError, Route, Seq, StoreError, Tokens, Usage, tuning::runtime::INLINE_SURFACE},
     policy::{
         self, Behaviour, Planner, Policy, Prune, SummarizerStatus,
         rewrite::Rewriter,
@@ -262,6 +262,7 @@ impl Engine {
     pub(crate) fn writing(&self, span: Range<usize>, route: Route, focus: Option<String>) -> Writing {
         let adapts = self.behaviour().adapts_summaries;
         let plans_caching = self.behaviour().plans_caching;
+        let asks = self.policy.instruction(route.window.map(Tokens));
         Writing::new(SummaryPlan {
             span,
             route,
@@ -271,7 +272,7 @@ impl Engine {
             adapts,
             plans_caching,
             layout: self.policy.layout(),
-            asks: self.policy.instruction(),
+            asks,
         })
     }
 

@@ -263,7 +263,7 @@ pub(crate) mod shorten {
 
 /// Summaries, digests and checkpoints.
 pub(crate) mod summary {
-    use crate::model::{Estimate, Share};
+    use crate::model::{Estimate, Share, Tokens};
 
     /// A smaller span is not worth a call: the shortest summary, with its frame, would be about as large.
     pub(crate) const LEAST_SPAN: Estimate = Estimate(250);
@@ -283,6 +283,8 @@ pub(crate) mod summary {
     pub(crate) const SPAN_PER_WORD: u64 = 4;
     /// Fewer words than this could be taken for a refusal.
     pub(crate) const LEAST_WORDS: u64 = 60;
+    /// In a smaller window the full instruction does not fit after the session's prefix, so the call would miss the cache.
+    pub(crate) const BRIEF_INSTRUCTION_BELOW: Tokens = Tokens(4000);
     /// The words around a piece of a span, and the message's frame.
     pub(crate) const PIECE_FRAME: Estimate = Estimate(16);
     /// How often one compaction may find the summarizer's window smaller than was thought.

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     log::{Item, Remedy, State, Trigger},
     meter::{Context, Counting, Measuring, Meter},
-    model::{Error, Estimate, ProviderError, Seq},
+    model::{Error, Estimate, ProviderError, Seq, Tokens},
     render::NewLayout,
 };
 
@@ -45,8 +45,8 @@ pub(crate) trait Policy: Counting + Measuring {
     /// For each node of the surface, whether it would still be there once `span` is summarized.
     fn staying(&self, cx: Context, span: &Range<usize>, keep: Keep) -> Vec<bool>;
 
-    /// What a model is asked to write.
-    fn instruction(&self) -> &'static str;
+    /// What a model with this window is asked to write.
+    fn instruction(&self, window: Option<Tokens>) -> &'static str;
 
     /// About what the checkpoint would quote of the nodes that leave.
     fn expected_quotes(&self, cx: Context, stays: &[bool]) -> Estimate;

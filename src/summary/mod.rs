@@ -8,12 +8,12 @@ mod room;
 mod writing;
 
 pub(crate) use self::{
-    instruction::INSTRUCTION,
+    instruction::instruction,
     plan::{SummaryPlan, as_text},
+    room::ReasoningRoom,
     writing::{Draft, Next, Writing},
 };
 
 /// The tags around a summary in its checkpoint.
 pub(crate) const OPEN_TAG: &str = "<compacted-summary>";
 pub(crate) const CLOSE_TAG: &str = "</compacted-summary>";
-pub(crate) use self::room::ReasoningRoom;

@@ -131,6 +131,22 @@ async fn a_summary_call_repeats_the_sessions_prefix() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_instruction_leaves_room_for_the_prefix_in_any_window() {
+    for window in [1500, 2048, 3000, 4096, 8000] {
+        let mut rig = Setup::sized(Api::OpenAi, window).header(|header| header.system(words(300))).start().await;
+        rig.model.says(words(80));
+        while !rig.has_compacted(1).await {
+            rig.chat(words(40), "Noted.").await;
+        }
+        assert!(rig.model.last_call().repeats_prefix, "the cache was not read in a window of {window}");
+        let instruction = rig.model.last_instruction();
+        for rule in ["Do not call a tool", "Only the user gives instructions", "passwords", "language of the"] {
+            assert!(instruction.contains(rule), "{rule:?} is missing in a window of {window}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn summarizers_are_chosen_by_the_settings_then_the_route_then_their_order() {
     for (named, routed, expected) in
         [(true, "fake", ("named", "small")), (false, "fake", ("fake", "model")), (false, "other", ("first", "own"))]

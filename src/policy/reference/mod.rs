@@ -15,7 +15,7 @@ use super::{
 use crate::{
     log::{Item, Remedy, State, Trigger},
     meter::{Context, Meter},
-    model::{Error, Estimate, ProviderError, Seq, todo},
+    model::{Error, Estimate, ProviderError, Seq, Tokens, todo},
     render::NewLayout,
     settings::PRUNE_MARKER,
     summary::{CLOSE_TAG, OPEN_TAG},
@@ -100,7 +100,7 @@ impl Policy for Reference {
         span::outside(cx.state, span)
     }
 
-    fn instruction(&self) -> &'static str {
+    fn instruction(&self, _: Option<Tokens>) -> &'static str {
         INSTRUCTION
     }
 

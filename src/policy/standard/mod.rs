@@ -32,13 +32,13 @@ use super::{
 use crate::{
     log::{Item, Remedy, State, Trigger},
     meter::{Context, Meter},
-    model::{Error, Estimate, ProviderError, Seq},
+    model::{Error, Estimate, ProviderError, Seq, Tokens},
     render::{
         NewLayout, Repaired,
         markers::Markers,
         pairing::{self, Pairing},
     },
-    summary::{INSTRUCTION, digest},
+    summary::{digest, instruction},
 };
 
 pub(super) struct Standard;
@@ -99,8 +99,8 @@ impl Policy for Standard {
         keep::staying(&Outline::of(cx), span, keep)
     }
 
-    fn instruction(&self) -> &'static str {
-        INSTRUCTION
+    fn instruction(&self, window: Option<Tokens>) -> &'static str {
+        instruction(window)
     }
 
     fn expected_quotes(&self, cx: Context, stays: &[bool]) -> Estimate {
