@@ -31,11 +31,12 @@ pub enum Error {
     Store(#[from] StoreError),
     /// What is never compacted leaves no room for a conversation.
     #[error(
-        "no room in a window of {window} tokens: the system prompt, tools, instructions and pins take {fixed}, and the output cap {max_output}"
+        "no room in {}: the system prompt, tools, instructions and pins take {fixed}, and the output cap {max_output}",
+        what_is_full(*window)
     )]
     #[non_exhaustive]
     NoRoom {
-        /// The window.
+        /// The window, or 0 if none is known and another of the provider's limits is broken.
         window: u64,
         /// System prompt, tools, standing instructions and pins.
         fixed: u64,
@@ -210,5 +211,24 @@ impl Error {
             Self::Store(_) => FailureCode::Persistence,
             _ => FailureCode::Summary,
         }
+    }
+}
+
+fn what_is_full(window: u64) -> String {
+    match window {
+        0 => "the provider's limits on a request".into(),
+        _ => format!("a window of {window} tokens"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Error;
+
+    #[test]
+    fn no_room_names_a_window_only_if_one_is_known() {
+        let message = |window| Error::NoRoom { window, fixed: 900, max_output: 100 }.to_string();
+        assert!(message(1000).starts_with("no room in a window of 1000 tokens: "));
+        assert!(message(0).starts_with("no room in the provider's limits on a request: "));
     }
 }
