@@ -46,6 +46,8 @@ fn the_promise_holds_in_rare_states() {
     run(1691);
     // A limit on bytes is learnt while usage is far below the estimate.
     run(1931);
+    // A request that has lost some images gives up the rest, and not the user's earlier words.
+    run(2180);
     // The window is unknown, and the history is twenty times as large.
     run(2738);
     // Under a limit on bytes, a request nearly fills the room.

@@ -50,6 +50,18 @@ impl Allowance {
     fn is_request(&self) -> bool {
         matches!(self.kind, Kind::Request | Kind::EarlierRequest)
     }
+
+    /// Whether this shortening or an earlier one takes anything from it.
+    fn is_cut(&self, outline: &Outline) -> bool {
+        self.allowed < self.size || outline.nodes()[self.position].rewrite == Some(Rewrite::Shortened)
+    }
+
+    /// What it would be allowed with a marker in place of its images.
+    fn without_images(&self, outline: &Outline) -> Estimate {
+        let parts = outline.nodes()[self.position].message().parts();
+        let media = parts.iter().filter(|part| matches!(part, Part::Block(Block::Media(_)))).count() as u64;
+        self.allowed.min(self.size - MEDIA * media + FLOOR * 2)
+    }
 }
 
 struct Allotment {
@@ -140,9 +152,7 @@ pub(super) fn has_too_many_pieces(outline: &Outline, need: Estimate, room: Estim
     let mut words = Estimate::ZERO;
     let mut images = Estimate::ZERO;
     for piece in allotment.pieces.iter().filter(|piece| piece.is_request()) {
-        let parts = outline.nodes()[piece.position].message().parts();
-        let media = parts.iter().filter(|part| matches!(part, Part::Block(Block::Media(_)))).count() as u64;
-        let without_images = piece.allowed.min(piece.size - MEDIA * media + FLOOR * 2);
+        let without_images = piece.without_images(outline);
         words += without_images;
         images += piece.allowed - without_images;
     }
@@ -159,6 +169,11 @@ impl Rewriter for Shorten {
     fn copies(&self, cx: Context) -> BTreeMap<usize, Item> {
         let outline = Outline::of(cx);
         let mut allotment = Allotment::sparing_the_request(&outline, self.need, self.room);
+        // The images of a request that cannot stay whole go before anything that the user said earlier.
+        let request = allotment.pieces.iter().find(|piece| piece.kind == Kind::Request && piece.is_cut(&outline));
+        if let Some(words) = request.map(|piece| piece.without_images(&outline)) {
+            allotment.cut(&[Kind::Request], words, allotment.need);
+        }
         // If giving up all earlier words would not keep the request whole, it is cut before them.
         if allotment.need > allotment.above(&[Kind::Words, Kind::EarlierRequest], FLOOR) {
             allotment.cut(&[Kind::Request], CUT_REQUEST_ROOM.of(self.room).max(FLOOR), allotment.need);
