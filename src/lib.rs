@@ -19,7 +19,7 @@
 //! | edit, regenerate or stop | [`Session::rewind`], [`Turn::abort`] |
 //! | serve a client that resends its history | [`Session::sync`], [`History`] |
 //! | replay a recorded conversation with no runtime | [`Transcript`], [`Driver`] |
-//! | price calls, and estimate a bill | [`Settings::tariff`], [`Forecaster`], [`Session::keep_warm`] |
+//! | price calls, and estimate a bill | [`Settings::tariff`], [`Forecaster`] |
 //! | watch | [`Session::subscribe`], [`Session::status`], [`SessionView`] |
 //!
 //! # Features
@@ -60,7 +60,7 @@ pub use self::{
         Backend, Builder, CommandReply, Compactor, HookError, Hooks, Recovery, Runtime, RuntimeMessage, Session,
         SessionRequest, StandardBackend, Stats, Subscription, Synced, Tenant, Turn, Upcoming, Verdict,
     },
-    engine::{History, KeepWarm, Overlap, RewindTo, SessionView},
+    engine::{History, Overlap, RewindTo, SessionView},
     log::{
         Compaction, Event, EventKind, Fork, Item, Node, Redaction, Remedy, Rewound, Rewrite, Source, Summarized,
         Trigger, TurnOutcome,

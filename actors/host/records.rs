@@ -2,12 +2,11 @@
 
 use super::Session;
 use crate::{
-    actors::{lifecycle::compute, session::SessionMessage},
-    engine::{Engine, KeepWarm},
+    actors::session::SessionMessage,
+    engine::Engine,
     log::{EventKind, Redaction},
     model::{Charge, Error, Purpose, Usage, secrets},
     store,
-    wire::Request,
 };
 
 impl Session {
@@ -31,22 +30,6 @@ impl Session {
         let cause: String = secrets::redacted(cause).chars().take(LONGEST).collect();
         let note = EventKind::Note { name: "step/failed".into(), data: serde_json::json!({ "cause": cause }) };
         self.admitted()?.transact(false, move |_: &Engine| Ok((vec![note.clone()], ()))).await
-    }
-
-    /// The next call that would keep the provider's cache from expiring before the next step. `step` is the
-    /// request that the latest reply answered. It is `None` unless [`Settings::keep_warm`](crate::Settings::keep_warm)
-    /// is on and the call is expected to pay.
-    ///
-    /// Wait until it is due, ask again, send it, and [record](Self::record_keep_warm) it. Stop at the next step.
-    pub async fn keep_warm(&self, step: &Request) -> Result<Option<KeepWarm>, Error> {
-        let (engine, step) = (self.admitted()?.engine().await?, step.clone());
-        compute(engine.is_large(), move || engine.keep_warm(&step)).await
-    }
-
-    /// Adds such a call to the [bill](crate::SessionView::bill), and notes that the cache is warm. If it
-    /// missed the cache, no more are offered before the next reply.
-    pub async fn record_keep_warm(&self, usage: Usage) -> Result<(), Error> {
-        self.admitted()?.transact(false, move |engine| engine.kept_warm(usage)).await
     }
 
     /// Replaces a text with `[redacted]` throughout the log, the snapshot and the surface, as

@@ -16,9 +16,7 @@ mod sync;
 mod todos;
 mod undo;
 mod view;
-mod warm;
 
-pub use self::warm::KeepWarm;
 pub(crate) use self::{
     compaction::{Chosen, Committed},
     intake::{Arrival, SentRequest, Shown},

@@ -11,12 +11,11 @@ use super::{
     intake::{self, Arrival, SentRequest},
     pins::{self, Pin},
     undo,
-    warm::{self, KeepWarm},
 };
 use crate::{
     log::{Answered, ClientCopy, Event, EventKind, Remedy, State, Trigger},
     meter::{Context, Meter, Sizer},
-    model::{Charge, Error, ProviderError, Route, Seq, StoreError, Tokens, Usage, tuning::runtime::INLINE_SURFACE},
+    model::{Charge, Error, ProviderError, Route, Seq, StoreError, Tokens, tuning::runtime::INLINE_SURFACE},
     policy::{
         self, Behaviour, Planner, Policy, Prune, SummarizerStatus,
         rewrite::Rewriter,
@@ -215,18 +214,6 @@ impl Engine {
     /// One pass of the pruner over the whole surface.
     pub(crate) fn pruning(&self) -> Arc<dyn Rewriter> {
         Arc::new(Prune { end: usize::MAX, policy: self.policy })
-    }
-}
-
-/// Keeping the cache warm.
-impl Engine {
-    /// The next call, if one is expected to pay. `step` is the request that the latest reply answered.
-    pub(crate) fn keep_warm(&self, step: &Request) -> Option<KeepWarm> {
-        warm::next_call(self.cx(), self.policy, step)
-    }
-
-    pub(crate) fn kept_warm(&self, usage: Usage) -> Decided<()> {
-        Ok((vec![warm::spend(self.cx(), usage)], ()))
     }
 }
 

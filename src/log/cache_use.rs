@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Event, EventKind, Source};
-use crate::model::{Purpose, Seq, Usage};
+use crate::model::{Purpose, Usage};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct CacheUse {
@@ -13,14 +13,8 @@ pub(crate) struct CacheUse {
     now_ms: u64,
     /// When the latest call that sent the conversation ended.
     used_ms: Option<u64>,
-    /// The latest reply.
-    pub(crate) reply: Option<Seq>,
     /// Whether all of the latest write was for an hour, as it is if the host asks for that.
     pub(crate) lasts_an_hour: bool,
-    /// How many keep-warm calls have been made since the latest reply.
-    pub(crate) refreshes: u32,
-    /// Whether the last of them found less than half of its prompt in the cache.
-    pub(crate) refresh_missed: bool,
 }
 
 impl CacheUse {
@@ -29,14 +23,6 @@ impl CacheUse {
         match &event.kind {
             EventKind::Message { source: Source::Model, usage, .. } => {
                 self.note_call(usage.as_deref().copied().unwrap_or_default());
-                self.reply = Some(event.seq);
-                self.refreshes = 0;
-                self.refresh_missed = false;
-            }
-            EventKind::Spend(charge) if charge.purpose == Purpose::KeepWarm => {
-                self.note_call(charge.usage);
-                self.refreshes = self.refreshes.saturating_add(1);
-                self.refresh_missed = charge.usage.cached_tokens <= charge.usage.prompt_tokens / 2;
             }
             EventKind::Spend(charge) if charge.purpose == Purpose::FailedStep => self.note_call(charge.usage),
             _ => {}

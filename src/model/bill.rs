@@ -17,7 +17,7 @@ pub enum Purpose {
     Compaction,
     /// The calls for a summary that failed or was called off.
     FailedCompaction,
-    /// A call that kept the provider's cache from expiring.
+    /// A call that kept the provider's cache from expiring. Only stored logs have it: none is made any more.
     KeepWarm,
     /// A purpose that a later release logged.
     #[serde(other)]

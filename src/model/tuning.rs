@@ -372,17 +372,6 @@ pub(crate) mod cache {
     pub(crate) const LEAST_LASTING_OPENING: Estimate = Estimate(4096);
 }
 
-/// Keeping the cache warm.
-pub(crate) mod warm {
-    /// A call is due after this share of the cache's lifetime. The rest is for it to arrive.
-    pub(crate) const DUE: f64 = 0.95;
-    /// A pause that has reached the first call ends before the second about one time in this many. For each
-    /// later call, it is one more. That is from Claude Code's logs, with the pause that ends each session.
-    pub(crate) const FIRST_ODDS: u32 = 4;
-    /// However cheap the calls, a user who has let so many lifetimes pass has left.
-    pub(crate) const MOST_CALLS: u32 = 12;
-}
-
 /// Estimating a bill.
 pub(crate) mod forecast {
     use crate::model::{Share, Tokens};

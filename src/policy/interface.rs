@@ -28,11 +28,6 @@ pub(crate) trait Policy: Counting + Measuring {
     /// Whether the request can be sent as it is.
     fn has_room(&self, meter: Meter) -> bool;
 
-    /// What it would mask at once if the cache were cold.
-    fn maskable(&self, _cx: Context) -> Estimate {
-        Estimate::ZERO
-    }
-
     /// What to log about a request that was refused.
     fn learn_from_overflow(&self, cx: Context, error: &ProviderError) -> Vec<Remedy>;
 

@@ -2,7 +2,7 @@
 
 use super::{Transcript, TranscriptEntry};
 use crate::{
-    engine::{Arrival, Chosen, Decided, Engine, KeepWarm, SentRequest, SessionView},
+    engine::{Arrival, Chosen, Decided, Engine, SentRequest, SessionView},
     log::{Event, EventKind, Trigger, TurnOutcome},
     meter::Sizer,
     model::{Error, Role, Seq, Summary, SummaryError, Usage},
@@ -134,15 +134,6 @@ impl Driver {
             }
             Role::User | Role::System => self.append(Arrival::by_role(message, None)),
         }
-    }
-
-    pub(super) fn keep_warm(&self, step: &Request) -> Option<KeepWarm> {
-        self.engine.keep_warm(step)
-    }
-
-    pub(super) fn record_keep_warm(&mut self, time_ms: u64, usage: Usage) -> Result<(), Error> {
-        self.now_ms = self.now_ms.max(time_ms);
-        self.decide(|engine| engine.kept_warm(usage))
     }
 
     pub(crate) fn begin_turn(&mut self, message: Message) -> Result<(), Error> {

@@ -82,10 +82,6 @@ pub struct Settings {
     pub hour_cache: bool,
     /// What tokens cost, where that is not what is known of the model.
     pub prices: Prices,
-    /// Whether [`Session::keep_warm`](crate::Session::keep_warm) offers calls that keep the cache from expiring.
-    pub keep_warm: bool,
-    /// The most that those calls may cost in one pause, as a share of what losing the cache would.
-    pub keep_warm_budget: f64,
     /// Further tools that write a todo list.
     pub todo_tools: Vec<String>,
     /// Further tools that show a file.
@@ -137,8 +133,6 @@ impl Default for Settings {
             cache_marks: true,
             hour_cache: true,
             prices: Prices::default(),
-            keep_warm: false,
-            keep_warm_budget: 1.0,
             todo_tools: Vec::new(),
             read_tools: Vec::new(),
             edit_tools: Vec::new(),

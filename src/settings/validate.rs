@@ -45,7 +45,6 @@ impl Settings {
         require(self.tuning.payback >= 0.0, "tuning.", "payback", "must be at least 0")?;
         ratio("tuning.", "workingSetRoom", Some(self.tuning.working_set_room))?;
         ratio("tuning.", "inUseRoom", Some(self.tuning.in_use_room))?;
-        ratio("", "keepWarmBudget", Some(self.keep_warm_budget))?;
         ratio("", "pinRatio", Some(self.pin_ratio))
     }
 

@@ -43,8 +43,6 @@ pub(crate) struct Rules {
     pub(crate) vendor: &'static str,
     /// The cap to send when the route has none, if a request must have one.
     pub(crate) required_cap: Option<u64>,
-    /// The lowest cap that a request may have.
-    pub(crate) least_cap: u64,
     /// The prices of a model that is not known: its vendor's, unless many servers take the form.
     pub(crate) tariff: Tariff,
     /// Whether a system message may stand among the others.

@@ -156,14 +156,8 @@ fn calls_between_steps_state_the_logs_time() {
         log.pause(0);
     });
     folder.write("log.jsonl", &log.text);
-    let calls = |flags: &str, purpose: &str| -> Vec<(u64, Value)> {
-        let provider = Provider::start(|_, _| Answer::Reply(0));
-        folder.run(&format!("replay log.jsonl --window 20000 --send {} {flags}", provider.flag)).ok();
-        let calls = provider.summaries().into_iter().filter(|seen| seen.headers["x-foldlog-purpose"] == purpose);
-        let time = |seen: &crate::provider::Seen| seen.headers["x-replay-time"].to_str().unwrap().parse().unwrap();
-        calls.map(|seen| (time(&seen), seen.body["max_tokens"].clone())).collect()
-    };
-    assert_eq!(calls("", "keep-warm"), []);
-    assert_eq!(calls("--keep-warm", "keep-warm")[0], (START_MS + 1000 + 285_000, json!(1)));
-    assert!((START_MS + 7 * 60_000..log.now_ms).contains(&calls("", "compaction")[0].0));
+    let provider = Provider::start(|_, _| Answer::Reply(0));
+    folder.run(&format!("replay log.jsonl --window 20000 --send {}", provider.flag)).ok();
+    let time: u64 = provider.summaries()[0].headers["x-replay-time"].to_str().unwrap().parse().unwrap();
+    assert!((START_MS + 7 * 60_000..log.now_ms).contains(&time));
 }

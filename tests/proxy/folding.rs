@@ -187,35 +187,3 @@ async fn a_large_cap_does_not_undo_a_guess_at_the_window() {
     assert_eq!(proxy.metric("resends").await, 1);
     assert_eq!(model.last().json()["max_output_tokens"], 16_000);
 }
-
-#[tokio::test]
-async fn a_silent_clients_cache_is_kept_warm_with_its_own_key() {
-    let folder = tempfile::tempdir().unwrap();
-    let config = folder.path().join("brief.toml");
-    std::fs::write(&config, "prices.cacheSeconds = 1").unwrap();
-    let model = Model::start().await;
-    let proxy = Proxy::start(&model, &format!("--keep-warm --config {}", config.display())).await;
-    let mut agent = Agent::new(Api::Anthropic, true);
-    agent.ask(&"Read this too. ".repeat(500));
-    agent.step(&proxy).await;
-
-    let is_billed = async || {
-        let view = foldlog::store::load(&*proxy.store().await, &proxy.sessions().await[0].id).await.unwrap();
-        view.bill().charges().iter().any(|charge| charge.purpose == foldlog::Purpose::KeepWarm)
-    };
-    let mut polls = tokio::time::interval(std::time::Duration::from_millis(50));
-    for poll in 0.. {
-        if is_billed().await {
-            break;
-        }
-        assert!(poll < 1200, "no keep-warm call was made");
-        polls.tick().await;
-    }
-    let [step, call] = &model.seen()[..] else { panic!("a call that missed the cache was made again") };
-    assert_eq!(call.headers["x-foldlog-purpose"], "keep-warm");
-    assert!(call.headers.values().any(|value| value.to_str().unwrap().contains(KEY)));
-    assert_eq!(call.json()["max_tokens"], 1);
-    for field in ["system", "tools", "messages"] {
-        assert_eq!(call.json()[field], step.json()[field]);
-    }
-}

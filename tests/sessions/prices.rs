@@ -1,14 +1,11 @@
-//! Prices, the cache's lifetime, and keeping it warm.
+//! Prices, and the cache's lifetime.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
-    time::Duration,
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering},
 };
 
-use foldlog::{Api, LongPrompt, Message, Purpose, Request, Route, Settings, Usage};
+use foldlog::{Api, LongPrompt, Message, Request, Route, Settings, Usage};
 use serde_json::json;
 
 use crate::rig::{Rig, Setup, marker, words};
@@ -45,19 +42,6 @@ async fn work(rig: &mut Rig, last_usage: fn(u64) -> Usage) -> Request {
     request
 }
 
-/// One step, whose prompt is all the user's own words. Returns its request.
-async fn talk(rig: &mut Rig) -> Request {
-    let turn = rig.turn(words(20_000)).await;
-    let request = rig.try_step(&turn).await.unwrap();
-    rig.reply(&turn, Message::assistant("Read.")).await;
-    turn.end().await.unwrap();
-    request
-}
-
-fn keeping_warm(setup: Setup) -> Setup {
-    setup.with(|settings| settings.keep_warm = true)
-}
-
 #[test]
 fn a_call_costs_what_its_model_does_unless_the_settings_say_otherwise() {
     let cost = |settings: &str, api, model, usage| {
@@ -73,7 +57,7 @@ fn a_call_costs_what_its_model_does_unless_the_settings_say_otherwise() {
     assert_eq!(cost(own, Api::Anthropic, "claude-opus-5-5", mixed), 4000.0 + 1000.0 + 5000.0 + 6000.0);
 
     for bad in
-        ["prices.cacheWrite = 0.5", "prices.longPrompt = { above = 9, input = 0, output = 1 }", "keepWarmBudget = 2"]
+        ["prices.cacheWrite = 0.5", "prices.longPrompt = { above = 9, input = 0, output = 1 }", "keepWarm = true"]
     {
         let key = bad.split(' ').next().unwrap();
         assert!(Settings::from_toml(bad).unwrap_err().to_string().contains(key), "{bad}");
@@ -128,70 +112,4 @@ async fn a_large_system_prompt_is_cached_for_an_hour() {
         assert_eq!(sent.matches(r#""ttl":"1h""#).count(), hour_marks);
         assert_eq!(rig.body["system"].to_string().matches(r#""ttl":"1h""#).count(), hour_marks);
     }
-}
-
-#[tokio::test(start_paused = true)]
-async fn keep_warm_repeats_the_step_until_its_budget_is_spent_and_is_on_the_bill() {
-    // Losing the cache costs as much as 11.5 calls.
-    for (budget, expected) in [(1.0, 8), (0.3, 3)] {
-        let change = |setup| keeping_warm(setup).with(|settings| settings.keep_warm_budget = budget);
-        let (mut rig, _) = timed(Api::Anthropic, change).await;
-        let step = talk(&mut rig).await;
-        let mut calls = 0;
-        while let Some(call) = rig.session.keep_warm(&step).await.unwrap() {
-            assert_eq!(call.every, Duration::from_secs(285));
-            assert_eq!(call.request.to_json(), step.to_json().replace(r#""max_tokens":12500"#, r#""max_tokens":1"#));
-            rig.session.record_keep_warm(usage(20_000, 20_000, 0, 0)).await.unwrap();
-            calls += 1;
-        }
-        assert_eq!(calls, expected);
-        let view = rig.session.view().await.unwrap();
-        let charge = view.bill().charges().iter().find(|charge| charge.purpose == Purpose::KeepWarm).unwrap();
-        assert_eq!(charge.usage.cached_tokens, 20_000 * expected);
-
-        let step = talk(&mut rig).await;
-        assert!(rig.session.keep_warm(&step).await.unwrap().is_some(), "each pause has its own budget");
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn keep_warm_offers_no_call_that_would_not_pay() {
-    let thinking = json!({ "type": "enabled", "budget_tokens": 10_000 });
-    type Change<'a> = &'a dyn Fn(Setup) -> Setup;
-    let setups: [(&str, Api, Change); 5] = [
-        ("it is off", Api::Anthropic, &|setup| setup),
-        ("no lifetime is known", Api::OpenAi, &keeping_warm),
-        ("nothing is cached", Api::Anthropic, &|setup| {
-            keeping_warm(setup).with(|settings| settings.cache_marks = false)
-        }),
-        ("most of it lasts an hour", Api::Anthropic, &|setup| {
-            keeping_warm(setup).header(|header| header.system(words(60_000)))
-        }),
-        ("the model may think at length", Api::Anthropic, &|setup| {
-            keeping_warm(setup).header(|header| header.field("thinking", thinking.clone()).unwrap())
-        }),
-    ];
-    for (reason, api, change) in setups {
-        let (mut rig, _) = timed(api, change).await;
-        let step = talk(&mut rig).await;
-        assert!(rig.session.keep_warm(&step).await.unwrap().is_none(), "{reason}");
-    }
-
-    let (mut rig, _) = timed(Api::Anthropic, keeping_warm).await;
-    let step = talk(&mut rig).await;
-    rig.session.record_keep_warm(usage(20_000, 0, 20_000, 0)).await.unwrap();
-    assert!(rig.session.keep_warm(&step).await.unwrap().is_none(), "the last call missed the cache");
-    let step = talk(&mut rig).await;
-    rig.session.pin_text("Be brief.").await.unwrap();
-    assert!(rig.session.keep_warm(&step).await.unwrap().is_none(), "the next step begins otherwise");
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_cache_that_was_kept_warm_is_not_taken_for_cold() {
-    let (mut rig, clock) = timed(Api::Anthropic, keeping_warm).await;
-    work(&mut rig, |prompt| Usage::new(prompt, 1)).await;
-    clock.store(4 * MINUTE, Ordering::Relaxed);
-    rig.session.record_keep_warm(usage(15_000, 15_000, 0, 0)).await.unwrap();
-    clock.store(8 * MINUTE, Ordering::Relaxed);
-    assert!(rig.chat("And now?", "Done.").await.contains(&marker(0)));
 }

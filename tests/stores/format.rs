@@ -1,7 +1,7 @@
 //! The version of the format: when a store is raised, and what a later release's records do.
 
 use foldlog::{
-    Event, Seq,
+    Event, Purpose, Seq,
     store::{self, StoreError},
 };
 use serde_json::json;
@@ -12,6 +12,7 @@ on_every_database!(
     a_store_is_raised_by_the_first_record_that_needs_it,
     an_append_that_fails_raises_nothing,
     a_record_of_a_later_version_is_not_damage,
+    a_logged_keep_warm_call_stays_on_the_bill,
 );
 
 pub fn of_version_2(seq: Seq) -> Event {
@@ -52,4 +53,13 @@ async fn a_record_of_a_later_version_is_not_damage(place: &Place) {
     let record = place.blob(&[&[3], &checksum[..], payload].concat());
     place.execute(&format!("UPDATE {{events}} SET record = {record} WHERE seq = 1")).await;
     assert_eq!(store::verify(&place.store, &id("s")).await, Err(StoreError::Newer { found: 3, supported: 2 }));
+}
+
+async fn a_logged_keep_warm_call_stays_on_the_bill(place: &Place) {
+    let usage = json!({"prompt_tokens": 900, "cached_tokens": 900, "completion_tokens": 1});
+    let spend = json!({"spend": {"purpose": "keep_warm", "provider": "test", "model": "model", "usage": usage}});
+    put(&place.store, &id("s"), &[note(0, "before"), event(1, spend), note(2, "after")]).await;
+    let view = store::load(&place.reopen().await, &id("s")).await.unwrap();
+    let [charge] = view.bill().charges() else { panic!("{:?}", view.bill()) };
+    assert_eq!((charge.purpose, charge.usage.cached_tokens), (Purpose::KeepWarm, 900));
 }

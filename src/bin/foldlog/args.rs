@@ -169,9 +169,6 @@ pub struct Replay {
     /// Also send each step's request to the URL, and take usage and errors from the answer
     #[arg(long, requires = "base_url", help_heading = "Model")]
     pub send: bool,
-    /// Keep the provider's cache warm in a log's pauses, while that is expected to pay
-    #[arg(long, help_heading = "Model")]
-    pub keep_warm: bool,
     /// Keep the log in this SQLite file or PostgreSQL database [default: memory]
     #[arg(long, value_name = "PATH|URL", help_heading = "Output", value_parser = NonEmptyStringValueParser::new())]
     pub store: Option<String>,

@@ -12,7 +12,6 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::{
     args::{PRESETS, Replay, name_of},
-    clock::Pauses,
     costs::Costs,
     estimate::Estimator,
     feed::{Cue, Feeder},
@@ -29,7 +28,7 @@ pub async fn run(args: Replay) -> Result<()> {
         return saving::of_folder(&args);
     }
     let purpose = if args.send { Purpose::Send } else { Purpose::Replay };
-    let setup = Setup::read(&args.conversation, args.system.as_deref(), purpose)?.keeping_warm(args.keep_warm);
+    let setup = Setup::read(&args.conversation, args.system.as_deref(), purpose)?;
     let id = args.session.clone().unwrap_or_else(|| named_after(&args.conversation.transcript));
     if let Some(path) = &args.html {
         let inputs =
@@ -125,9 +124,10 @@ impl Player<'_> {
             .with_prefix(name_of(PRESETS, preset))
             .with_finish(ProgressFinish::AndClear);
         let (mut feeder, mut tally) = (Feeder::new(session), Tally::default());
-        let mut pauses = Pauses::new(session, self.setup.clock.as_ref(), self.client);
         for (entry, cue) in entries.iter().zip(cues) {
-            pauses.pass(entry.time_ms).await?;
+            if let (Some(clock), Some(time_ms)) = (&self.setup.clock, entry.time_ms) {
+                clock.pass(time_ms, session).await;
+            }
             let (index, reply) = match cue {
                 Cue::Step(index, reply) => (index, reply),
                 Cue::Input(input) => {
@@ -142,7 +142,6 @@ impl Player<'_> {
             if let Err(error) = &outcome {
                 session.note_failed_step(&format!("{error:#}")).await?;
             }
-            pauses.note_step(request.filter(|_| outcome.is_ok()));
             let mut usage = tally.count(index, outcome);
             // The recorded reply joins the history, and not the one that the usage was for.
             if let Some(usage) = &mut usage {
@@ -152,8 +151,6 @@ impl Player<'_> {
             progress.inc(1);
         }
         feeder.end().await?;
-        pauses.end().await?;
-        tally.keep_warm_calls = pauses.keep_warm_calls;
         Ok(tally)
     }
 

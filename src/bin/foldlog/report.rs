@@ -23,8 +23,6 @@ pub struct Tally {
     pub steps: u64,
     pub failed_steps: u64,
     pub first_failure: Option<String>,
-    /// Those that were sent.
-    pub keep_warm_calls: u64,
 }
 
 impl Tally {
@@ -121,8 +119,6 @@ pub fn print(report: &Report, history: &History) -> Result<()> {
         ("Largest prompt", report.max_prompt_tokens),
         ("Tokens sent", report.total_prompt_tokens),
     ];
-    let kept_warm = Some(("Keep-warm calls", report.tally.keep_warm_calls)).filter(|(_, calls)| *calls > 0);
-    let totals = totals.into_iter().chain(kept_warm);
     terminal::table(["", ">"], totals.map(|(name, number)| [name.into(), thousands(number)]))?;
     report.costs.print()
 }

@@ -53,17 +53,13 @@ impl Saving {
     /// The total, and then its parts.
     pub fn rows(&self) -> Vec<(String, f64)> {
         let Forecast { steps, steps_cost, summaries, summaries_cost, .. } = self.forecast;
-        let Forecast { keep_warm_calls, keep_warm_cost, lookups, lookups_cost, failed_steps, .. } = self.forecast;
-        let mut rows = vec![
+        let Forecast { lookups, lookups_cost, failed_steps, .. } = self.forecast;
+        vec![
             ("Through foldlog (estimate)".into(), self.total),
             (format!("  {}", counted(steps - failed_steps, "step")), steps_cost),
             (format!("  {} for summaries", counted(summaries, "call")), summaries_cost),
             (format!("  {} of what had left the prompt", counted(lookups, "lookup")), lookups_cost),
-        ];
-        if keep_warm_calls > 0 {
-            rows.push((format!("  {}", counted(keep_warm_calls, "keep-warm call")), keep_warm_cost));
-        }
-        rows
+        ]
     }
 
     pub fn notes(&self) -> Vec<String> {
@@ -90,7 +86,7 @@ impl Saving {
 pub fn cost_of_everything(setup: &Setup) -> Result<f64> {
     let (header, mut settings) = (setup.header(&[]), setup.settings(Preset::Default));
     let mut route = header.route().clone();
-    (route.window, settings.auto, settings.keep_warm) = (None, false, false);
+    (route.window, settings.auto) = (None, false);
     Ok(Forecaster::new(&setup.transcript, header.with_route(route)).run(settings)?.steps_cost)
 }
 
@@ -113,8 +109,7 @@ pub fn of_folder(args: &Replay) -> Result<()> {
     for path in progress.wrap_iter(paths.iter()) {
         let name = path.strip_prefix(folder).unwrap_or(path).display().to_string();
         let setup = Setup::read_file(path, &args.conversation, args.system.as_deref(), Purpose::Estimate);
-        let saving =
-            setup.and_then(|setup| Saving::of(&setup.keeping_warm(args.keep_warm))?.context("it has no usage"));
+        let saving = setup.and_then(|setup| Saving::of(&setup)?.context("it has no usage"));
         match saving {
             Ok(saving) => savings.push((name, saving)),
             Err(error) => {

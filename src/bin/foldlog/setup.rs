@@ -113,12 +113,6 @@ impl Setup {
         is_billed(&self.transcript)
     }
 
-    /// Turns keep-warm on if the flag `is_given`, whatever the settings say.
-    pub fn keeping_warm(mut self, is_given: bool) -> Self {
-        self.settings.keep_warm |= is_given;
-        self
-    }
-
     /// The settings under one preset. The reference is set up as its own agent is, with the pruner and no
     /// safe points, and with a cap on summaries that a small window has room for.
     pub fn settings(&self, preset: Preset) -> Settings {

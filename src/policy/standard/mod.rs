@@ -73,10 +73,6 @@ impl Policy for Standard {
         meter.fits()
     }
 
-    fn maskable(&self, cx: Context) -> Estimate {
-        if cx.meter.window().is_some() { step::Step::of(cx).batch.gain() } else { Estimate::ZERO }
-    }
-
     fn learn_from_overflow(&self, cx: Context, error: &ProviderError) -> Vec<Remedy> {
         match error.objection.and_then(|objection| objections::lesson(cx.meter, objection)) {
             Some(lesson) => vec![lesson],

@@ -59,10 +59,6 @@ pub struct Forecast {
     pub summaries: u64,
     /// What those would have cost.
     pub summaries_cost: f64,
-    /// How many keep-warm calls there would have been, with those after the last step.
-    pub keep_warm_calls: u64,
-    /// What those would have cost.
-    pub keep_warm_cost: f64,
     /// The steps whose recorded calls used something that had left the prompt.
     pub lookups: u64,
     /// The cost of one more call for each, and of a page of text.
@@ -78,7 +74,7 @@ pub struct Forecast {
 impl Forecast {
     /// All that would have been paid.
     pub fn total(&self) -> f64 {
-        self.steps_cost + self.summaries_cost + self.keep_warm_cost + self.lookups_cost
+        self.steps_cost + self.summaries_cost + self.lookups_cost
     }
 }
 
@@ -91,8 +87,6 @@ impl Sum for Forecast {
             steps_cost: sum.steps_cost + one.steps_cost,
             summaries: sum.summaries + one.summaries,
             summaries_cost: sum.summaries_cost + one.summaries_cost,
-            keep_warm_calls: sum.keep_warm_calls + one.keep_warm_calls,
-            keep_warm_cost: sum.keep_warm_cost + one.keep_warm_cost,
             lookups: sum.lookups + one.lookups,
             lookups_cost: sum.lookups_cost + one.lookups_cost,
             missing_paths: sum.missing_paths + one.missing_paths,
@@ -127,9 +121,8 @@ impl Forecaster {
             .summarizer(move |request| summarizer.borrow_mut().summarize(request));
 
         let mut needs = self.needs.iter();
-        let mut last_step = None;
         for entry in &entries {
-            provider.borrow_mut().keep_warm(&mut driver, &mut last_step, entry.time_ms)?;
+            provider.borrow_mut().pass(entry.time_ms);
             let mut usage = None;
             if is_step(entry) {
                 let request = driver.pre_step().ok();
@@ -138,13 +131,10 @@ impl Forecaster {
                 let answered = request.as_ref().zip(usage);
                 self.count_step(&mut provider.forecast, &tariff, answered, needs.next());
                 provider.forecast.billed += entry.usage.map_or(0.0, |usage| tariff.prompt_cost(usage));
-                last_step = request.zip(entry.time_ms);
             }
             let usage = usage.map(|usage| Usage { completion_tokens: self.texts.of(&entry.message).size.0, ..usage });
             driver.take(entry, usage)?;
         }
-        // Nothing tells a host that its user has left for good.
-        provider.borrow_mut().keep_warm(&mut driver, &mut last_step, Some(u64::MAX))?;
         Ok(provider.borrow().forecast)
     }
 

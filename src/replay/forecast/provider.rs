@@ -11,8 +11,7 @@ use super::{
     texts::Texts,
 };
 use crate::{
-    model::{Error, Estimate, Summary, SummaryError, Tariff, Usage, tuning::forecast::*},
-    replay::Driver,
+    model::{Estimate, Summary, SummaryError, Tariff, Usage, tuning::forecast::*},
     settings::Settings,
     wire::{Request, marked_prefixes},
 };
@@ -65,29 +64,9 @@ impl Provider {
         Ok(Summary::new(filler(Estimate(length))).with_usage(Some(usage)))
     }
 
-    /// Lets time pass until `until_ms`, and answers the keep-warm calls that are due on the way. `last` is the
-    /// latest step's request, and when it or the latest such call was sent.
-    pub(super) fn keep_warm(
-        &mut self,
-        driver: &mut Driver,
-        last: &mut Option<(Request, u64)>,
-        until_ms: Option<u64>,
-    ) -> Result<(), Error> {
-        let Some(until_ms) = until_ms else { return Ok(()) };
-        while let Some((step, sent_ms)) = last
-            && let Some(call) = driver.keep_warm(step)
-            && Duration::from_millis(until_ms.saturating_sub(*sent_ms)) > call.every
-        {
-            *sent_ms += call.every.as_millis() as u64;
-            self.now_ms = self.now_ms.max(*sent_ms);
-            let prompt = self.answer(&call.request).unwrap_or_default();
-            let usage = Usage { completion_tokens: call.request.max_output.unwrap_or(0), ..prompt };
-            self.forecast.keep_warm_calls += 1;
-            self.forecast.keep_warm_cost += self.tariff.cost(usage);
-            driver.record_keep_warm(*sent_ms, usage)?;
-        }
-        self.now_ms = self.now_ms.max(until_ms);
-        Ok(())
+    /// Lets time pass until `until_ms`.
+    pub(super) fn pass(&mut self, until_ms: Option<u64>) {
+        self.now_ms = self.now_ms.max(until_ms.unwrap_or(0));
     }
 
     /// One for each number of messages, from none.

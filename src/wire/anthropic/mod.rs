@@ -28,7 +28,6 @@ const RULES: Rules = Rules {
     vendor: "anthropic",
     // All its models allow this cap.
     required_cap: Some(4096),
-    least_cap: 1,
     tariff: known::CLAUDE,
     has_system_role: false,
     has_system_options: true,

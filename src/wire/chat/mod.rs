@@ -27,7 +27,6 @@ const RULES: Rules = Rules {
     api: Api::OpenAi,
     vendor: "openai",
     required_cap: None,
-    least_cap: 1,
     tariff: known::PLAIN,
     has_system_role: true,
     has_system_options: false,

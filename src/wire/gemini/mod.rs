@@ -29,7 +29,6 @@ const RULES: Rules = Rules {
     api: Api::Gemini,
     vendor: "gemini",
     required_cap: None,
-    least_cap: 1,
     tariff: known::PLAIN,
     has_system_role: false,
     has_system_options: false,

@@ -34,7 +34,6 @@ const RULES: Rules = Rules {
     api: Api::Responses,
     vendor: "openai",
     required_cap: None,
-    least_cap: 16,
     tariff: known::OPENAI,
     has_system_role: true,
     has_system_options: false,

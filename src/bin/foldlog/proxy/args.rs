@@ -26,10 +26,6 @@ pub struct Options {
     /// Settings, in TOML, YAML or JSON
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
-    /// Keep the provider's cache warm while the agent is silent, as long as that is expected to pay. This
-    /// spends money while you are away
-    #[arg(long)]
-    pub keep_warm: bool,
     /// A header in which a trusted gateway names the tenant [default: each key is a tenant]
     #[arg(long, value_name = "NAME")]
     pub tenant_header: Option<HeaderName>,

@@ -7,7 +7,6 @@ use std::{
 
 use foldlog::{Fingerprint, Seq, SessionId, Turn};
 use tokio::{sync::OwnedMutexGuard, time::Instant};
-use tokio_util::sync::DropGuard;
 
 use super::{lock, opening::Opening, scratch::Scratch, summaries::Caller, tuning::LEFT_BRANCHES};
 
@@ -54,8 +53,6 @@ pub struct Kept {
     pub opening: Option<Opening>,
     /// The estimated tokens in the client's last request.
     pub received: u64,
-    /// Dropping it ends the calls that keep the cache warm.
-    pub warming: Option<DropGuard>,
 }
 
 /// The right to serve a request in a conversation.

@@ -76,7 +76,7 @@ async fn fold(proxy: &Proxy, endpoint: Endpoint, incoming: &Incoming, outlet: &m
     if name == ANONYMOUS && incoming.headers.contains_key(header::ORIGIN) {
         return Ok(None);
     }
-    // Another foldlog has made this request, for a summary or to keep a cache warm.
+    // Another foldlog has made this request, for a summary.
     if incoming.headers.contains_key("x-foldlog-purpose") {
         return Ok(None);
     }

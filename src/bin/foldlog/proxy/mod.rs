@@ -38,7 +38,6 @@ mod tally;
 mod tenants;
 mod tuning;
 mod upstream;
-mod warm;
 pub mod window;
 
 use std::{
@@ -89,7 +88,6 @@ impl Proxy {
         };
         // A summary in the background is paid for and lost if the next step goes to another proxy.
         settings.background &= !storage::is_shared(&options.store);
-        settings.keep_warm |= options.keep_warm;
         let tally = Arc::new(Tally::new(settings.clone()));
         let client = upstream::client(&upstreams)?;
         let store = WithScratch::new(storage::open(&options.store).await?);

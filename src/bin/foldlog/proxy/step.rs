@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use foldlog::{Message, ProviderError, Request, Route, ToolCall, Turn, Usage, provider::Reply};
-use tokio::time::Instant;
 
 use super::{
     Proxy,
@@ -16,7 +15,6 @@ use super::{
     sync,
     tuning::{RECALL_ROUNDS, REFUSED_ROUNDS, SMALL_SIDE_BYTES, STORE_WAIT, SUMMARY_WAIT},
     upstream::{self, Incoming},
-    warm::Pause,
 };
 
 const NO_MORE_RECALL: &str = "No more lookups are possible in this step. Go on with what you have.";
@@ -96,7 +94,6 @@ impl Step<'_> {
         let window = self.turn().session().status().await?.window;
         let body = self.asked.outgoing(&request, window)?;
         let sent_bytes = body.len();
-        let sent = Instant::now();
         let answer = self.send(&request, body).await;
         let (outcome, ending) = self.relay.read(answer).await;
         let reply = match outcome {
@@ -124,11 +121,6 @@ impl Step<'_> {
         // The client has the reply, and the next sync brings it back.
         if let Err(error) = in_time(STORE_WAIT, self.log(reply, &own, shown)).await {
             self.proxy.tally.note_failure("a reply was not logged", &error);
-        }
-        if self.proxy.settings.keep_warm {
-            let (session, tally) = (self.turn().session().clone(), self.proxy.tally.clone());
-            let pause = Pause { session, step: request, sent, caller: self.asked.caller(), tally };
-            self.claim.warming = Some(pause.keep_warm());
         }
         if clients.is_empty() {
             self.claim.turn = None;

@@ -16,7 +16,6 @@ use super::{
 
 /// The claim then holds the open turn and the opening.
 pub async fn sync(proxy: &Proxy, asked: &Asked<'_>, claim: &mut Claim) -> Result<()> {
-    claim.warming = None;
     *lock(&claim.conversation.caller) = Some(asked.caller());
     lock(&claim.conversation.known).has_tools = Some(asked.has_tools);
     let _permit = wait_if_large(proxy, asked, claim).await?;
