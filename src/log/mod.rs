@@ -11,7 +11,6 @@ mod redact;
 mod remedy;
 mod state;
 mod surface;
-pub(crate) mod version;
 
 pub use self::{
     branch::Rewound,

@@ -5,11 +5,12 @@ use std::ops::RangeInclusive;
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{
-    Event,
-    version::{FIRST_VERSION, NEWEST_VERSION},
-};
+use super::Event;
 
+/// The version of the format that this release writes, in every record and in every store that it opens to write.
+pub(crate) const FORMAT_VERSION: u8 = 3;
+/// The oldest version that it reads.
+const FIRST_VERSION: u8 = 1;
 /// Far above the nesting of any event, and far below what would exhaust the stack.
 const MAX_DEPTH: usize = 32;
 
@@ -29,15 +30,14 @@ pub enum RecordError {
 }
 
 impl Event {
-    /// The bytes for a [`Store`](crate::store::Store) to keep. The first is the lowest version of the
-    /// format that can hold this event.
+    /// The bytes for a [`Store`](crate::store::Store) to keep. The first is the version of the format.
     pub fn encode(&self) -> Vec<u8> {
-        encode(self.kind.version(), self)
+        encode(FORMAT_VERSION, self)
     }
 
-    /// Reads what [`Event::encode`] wrote.
+    /// Reads what [`Event::encode`] wrote, in this release or an earlier one.
     pub fn decode(bytes: &[u8]) -> Result<Self, RecordError> {
-        decode(FIRST_VERSION..=NEWEST_VERSION, bytes)
+        decode(FIRST_VERSION..=FORMAT_VERSION, bytes)
     }
 }
 
@@ -76,13 +76,13 @@ mod tests {
     use super::*;
     use crate::log::{EventKind, Remedy, Trigger, TurnOutcome};
 
-    /// An event as a later release might write it in version 2.
+    /// An event as a later release might write it in this version.
     fn later(kind: Value) -> Vec<u8> {
-        encode(2, &json!({"seq": 0, "time_ms": 1, "kind": kind}))
+        encode(FORMAT_VERSION, &json!({"seq": 0, "time_ms": 1, "kind": kind}))
     }
 
     #[test]
-    fn version_2_has_room_for_new_triggers_and_outcomes() {
+    fn the_format_has_room_for_new_triggers_and_outcomes() {
         let start = Event::decode(&later(json!({"compaction/start": {"trigger": "idle", "command": null}}))).unwrap();
         assert!(matches!(start.kind, EventKind::CompactionStart { trigger: Trigger::Unknown, .. }));
         let end = Event::decode(&later(json!({"turn/end": {"outcome": "timed_out", "after": 3}}))).unwrap();
@@ -102,12 +102,11 @@ mod tests {
     }
 
     #[test]
-    fn a_known_remedy_stays_known_and_in_version_1() {
+    fn a_known_remedy_stays_known() {
         let rewrote = Remedy::Rewrote { rewrite: crate::log::Rewrite::Masked, messages: 2, freed: 9 };
         for remedy in [Remedy::Retry, rewrote] {
             let event = Event::decode(&later(json!({ "remedy": remedy }))).unwrap();
             assert_eq!(event.kind, EventKind::Remedy(remedy));
-            assert_eq!(event.encode()[0], 1);
         }
     }
 }

@@ -22,13 +22,6 @@ pub enum Api {
     Unknown,
 }
 
-impl Api {
-    /// Whether a release that stores only format version 1 does not know it.
-    pub(crate) fn needs_version_2(self) -> bool {
-        !matches!(self, Self::OpenAi | Self::Anthropic)
-    }
-}
-
 /// What a message is on the surface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -2,10 +2,7 @@
 
 use super::{SessionId, SessionInfo, Snapshot, StoreError};
 use crate::{
-    log::{
-        Event, EventKind, RecordError,
-        version::{FIRST_VERSION, NEWEST_VERSION},
-    },
+    log::{Event, EventKind, RecordError, record::FORMAT_VERSION},
     model::Seq,
 };
 
@@ -24,8 +21,6 @@ pub(super) struct Batch {
     /// The time of the last record.
     pub(super) updated_ms: Option<i64>,
     pub(super) snapshot: Option<Vec<u8>>,
-    /// The version of the format that the store must be at to hold the records.
-    pub(super) version: u8,
 }
 
 impl Batch {
@@ -48,8 +43,7 @@ impl Batch {
         events: &[Event],
         snapshot: &Snapshot,
     ) -> Result<Self, StoreError> {
-        let mut batch = Self::encode(events, Some(snapshot)).await?;
-        batch.version = changed.iter().map(|event| event.kind.version()).fold(batch.version, u8::max);
+        let batch = Self::encode(events, Some(snapshot)).await?;
         let changed = changed.to_vec();
         let encode = move || Ok(changed.iter().map(|event| (signed(event.seq), event.encode())).collect());
         Ok(Self { changed: blocking(encode).await?, ..batch })
@@ -62,7 +56,6 @@ impl Batch {
             changed: Vec::new(),
             updated_ms: events.last().map(|event| signed(event.time_ms)),
             snapshot: snapshot.map(Snapshot::encode),
-            version: events.iter().map(|event| event.kind.version()).max().unwrap_or(FIRST_VERSION),
         }
     }
 }
@@ -103,7 +96,7 @@ impl Page {
             return Err(self.damaged("it is missing"));
         }
         let event = Event::decode(record).map_err(|error| match error {
-            RecordError::Version(found) if found > NEWEST_VERSION => newer(found.into()),
+            RecordError::Version(found) if found > FORMAT_VERSION => newer(found.into()),
             error => self.damaged(error),
         })?;
         if event.seq != self.next {
@@ -135,7 +128,7 @@ impl Page {
 
 /// The error for a store or a record whose version is above the newest.
 pub(super) fn newer(found: u32) -> StoreError {
-    StoreError::Newer { found, supported: NEWEST_VERSION.into() }
+    StoreError::Newer { found, supported: FORMAT_VERSION.into() }
 }
 
 pub(super) fn session_info(id: &str, events: i64, updated_ms: i64) -> Result<SessionInfo, StoreError> {

@@ -197,16 +197,6 @@ impl Header {
         messages.chain(tools).sum::<usize>() + self.field_bytes()
     }
 
-    /// Whether a release that stores only format version 1 would refuse or misread it.
-    pub(crate) fn needs_version_2(&self) -> bool {
-        self.route.api.needs_version_2()
-            || self.route.thinking.is_some()
-            || self.translating
-            || !self.fields.is_empty()
-            || !self.http_headers.is_empty()
-            || self.system.iter().any(Message::needs_version_2)
-    }
-
     /// A copy that sends this system prompt and these tools, which are in the route's form.
     pub(super) fn sending(&self, system: Vec<Message>, tools: Vec<Raw>) -> Self {
         Self { opening: OpeningCache::holding(Opening { system, tools }), ..self.clone() }

@@ -190,11 +190,6 @@ impl Message {
         self.0.view.written_in
     }
 
-    /// Whether a release that stores only format version 1 would refuse or misread it.
-    pub(crate) fn needs_version_2(&self) -> bool {
-        self.written_in().is_some_and(Api::needs_version_2)
-    }
-
     pub(crate) fn parts(&self) -> Vec<Part> {
         self.form().read(self.raw()).expect("checked when the message was made").parts
     }

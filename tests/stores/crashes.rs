@@ -14,7 +14,7 @@ use crate::{
 on_every_database!(
     nothing_acknowledged_is_lost_to_a_kill,
     a_kill_leaves_a_rewind_whole_or_not_begun,
-    a_kill_leaves_a_redaction_and_the_raise_whole_or_undone
+    a_kill_leaves_a_redaction_whole_or_undone
 );
 
 /// `FOLDLOG_KILLS` is how often. Every five kills the sessions are new, which keeps the checks quick.
@@ -88,12 +88,11 @@ async fn a_kill_leaves_a_rewind_whole_or_not_begun(place: &Place) {
     println!("{kills} kills; {rewinds} rewinds checked");
 }
 
-/// The store is at version 1 before each kill, so the first redaction of each process raises it.
-async fn a_kill_leaves_a_redaction_and_the_raise_whole_or_undone(place: &Place) {
+async fn a_kill_leaves_a_redaction_whole_or_undone(place: &Place) {
     let kills = env::var("FOLDLOG_KILLS").map_or(5, |kills| kills.parse().unwrap());
     let location = place.location.clone() + if place.is_postgres() { "&foldlog_lease=0.1" } else { "" };
     let mut random = fastrand::Rng::with_seed(1);
-    let mut raised = 0;
+    let mut redacted = 0;
     for kill in 0..kills {
         let name = id(format!("redacting-{kill}"));
         let mut host = Process::spawn_redacting(&location, name.as_str());
@@ -114,14 +113,10 @@ async fn a_kill_leaves_a_redaction_and_the_raise_whole_or_undone(place: &Place) 
                 assert_eq!(message.text().contains(SECRET), Some(seq) > last, "event {seq}");
             }
         }
-        assert_eq!(place.version().await, if redactions > 0 { 2 } else { 1 });
-        raised += usize::from(redactions > 0);
+        redacted += usize::from(redactions > 0);
         place.store.delete(&name).await.unwrap();
-        place
-            .execute(if place.is_postgres() { "UPDATE {format} SET version = 1" } else { "PRAGMA user_version = 1" })
-            .await;
     }
-    println!("{raised} of {kills} kills came after the raise");
+    println!("{redacted} of {kills} kills came after a redaction");
 }
 
 #[tokio::test]

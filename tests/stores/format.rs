@@ -1,58 +1,47 @@
 //! The version of the format: when a store is raised, and what a later release's records do.
 
 use foldlog::{
-    Event, Purpose, Seq,
+    Purpose,
     store::{self, StoreError},
 };
 use serde_json::json;
 
-use crate::support::{Place, event, id, log, note, notes, on_every_database, put};
+use crate::support::{Place, VERSION, event, id, log, note, notes, on_every_database, put};
 
 on_every_database!(
-    a_store_is_raised_by_the_first_record_that_needs_it,
-    an_append_that_fails_raises_nothing,
+    a_new_store_and_its_records_have_one_version,
+    a_store_is_raised_only_by_opening_it_to_write,
     a_record_of_a_later_version_is_not_damage,
     a_logged_keep_warm_call_stays_on_the_bill,
 );
 
-pub fn of_version_2(seq: Seq) -> Event {
-    event(seq, json!({"note": {"name": "rating", "data": {"stars": 5}}}))
+async fn a_new_store_and_its_records_have_one_version(place: &Place) {
+    assert_eq!(place.version().await, VERSION);
+    assert_eq!(notes(0..1)[0].encode()[0], VERSION);
 }
 
-async fn a_store_is_raised_by_the_first_record_that_needs_it(place: &Place) {
+async fn a_store_is_raised_only_by_opening_it_to_write(place: &Place) {
     put(&place.store, &id("old"), &notes(0..3)).await;
-    place.reopen().await;
-    assert_eq!(place.version().await, 1);
+    for earlier in 1..VERSION {
+        place.set_version(earlier).await;
+        let reader = store::open_read_only(&place.location).await.unwrap();
+        assert_eq!(log(&reader, &id("old")).await.unwrap(), notes(0..3));
+        assert_eq!(place.version().await, earlier);
 
-    let events = [note(0, "before"), of_version_2(1), note(2, "after")];
-    assert_eq!(events.each_ref().map(|event| event.encode()[0]), [1, 2, 1]);
-    put(&place.store, &id("new"), &events).await;
-    put(&place.store, &id("later"), &notes(0..1)).await;
-    assert_eq!(place.version().await, 2);
-    let store = place.reopen().await;
-    assert_eq!(log(&store, &id("old")).await.unwrap(), notes(0..3));
-    assert_eq!(log(&store, &id("new")).await.unwrap(), events);
-}
-
-async fn an_append_that_fails_raises_nothing(place: &Place) {
-    let (store, name) = (&place.store, id("s"));
-    let stale = store.acquire(&name).await.unwrap();
-    let epoch = store.acquire(&name).await.unwrap();
-    assert_eq!(store.append(&name, stale, &[of_version_2(0)], None).await, Err(StoreError::Fenced));
-    assert_eq!(store.append(&name, epoch, &[of_version_2(1)], None).await, Err(StoreError::Conflict));
-    // A row in the way fails the transaction after it has begun to write.
-    place.execute(&format!("INSERT INTO {{events}} SELECT key, 0, {} FROM {{sessions}}", place.blob(b"x"))).await;
-    store.append(&name, epoch, &[of_version_2(0)], None).await.unwrap_err();
-    assert_eq!(place.version().await, 1);
+        // Several processes may be upgraded at once.
+        let writers = futures_util::future::join_all((0..4).map(|_| place.reopen())).await;
+        assert_eq!(place.version().await, VERSION);
+        assert_eq!(log(&writers[0], &id("old")).await.unwrap(), notes(0..3));
+    }
 }
 
 async fn a_record_of_a_later_version_is_not_damage(place: &Place) {
     put(&place.store, &id("s"), &notes(0..2)).await;
     let payload = b"anything";
-    let checksum = crc32fast::hash(&[&[3], &payload[..]].concat()).to_be_bytes();
-    let record = place.blob(&[&[3], &checksum[..], payload].concat());
+    let checksum = crc32fast::hash(&[&[VERSION + 1], &payload[..]].concat()).to_be_bytes();
+    let record = place.blob(&[&[VERSION + 1], &checksum[..], payload].concat());
     place.execute(&format!("UPDATE {{events}} SET record = {record} WHERE seq = 1")).await;
-    assert_eq!(store::verify(&place.store, &id("s")).await, Err(StoreError::Newer { found: 3, supported: 2 }));
+    assert_eq!(store::verify(&place.store, &id("s")).await, Err(StoreError::Newer { found: 4, supported: 3 }));
 }
 
 async fn a_logged_keep_warm_call_stays_on_the_bill(place: &Place) {

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 
 use crate::{
     host::{WINDOW, assert_in_step, builder, compact, start, words},
-    support::{event, id, log, put, scratch},
+    support::{VERSION, event, id, log, put, scratch},
 };
 
 /// The kinds of event in version 1. Later versions may have more.
@@ -86,6 +86,8 @@ async fn every_sqlite_sample_opens_whole() {
         let (_folder, path) = scratch();
         fs::write(&path, fs::read(sample).unwrap()).unwrap();
         assert_opens_whole(path.to_str().unwrap(), &written).await;
+        let db = rusqlite::Connection::open(&path).unwrap();
+        assert_eq!(db.pragma_query_value(None, "user_version", |row| row.get(0)), Ok(VERSION));
     }
 }
 
@@ -96,6 +98,9 @@ async fn every_postgres_sample_opens_whole() {
         let Some(schema) = crate::cluster::Schema::new().await else { return };
         crate::cluster::connect(&schema.url).await.batch_execute(&fs::read_to_string(sample).unwrap()).await.unwrap();
         assert_opens_whole(&schema.url, &written).await;
+        let client = crate::cluster::connect(&schema.url).await;
+        let version: i32 = client.query_one("SELECT version FROM foldlog_format", &[]).await.unwrap().get(0);
+        assert_eq!(version, i32::from(VERSION));
     }
 }
 

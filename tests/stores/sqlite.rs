@@ -63,7 +63,7 @@ async fn a_newer_store_is_refused_untouched_even_after_its_crash() {
     crash_copy(&path, &crashed);
     drop(db);
     for path in [path, crashed] {
-        assert_eq!(refusal(&path).await, StoreError::Newer { found: 99, supported: 2 });
+        assert_eq!(refusal(&path).await, StoreError::Newer { found: 99, supported: 3 });
     }
 }
 

@@ -12,6 +12,9 @@ use tempfile::TempDir;
 
 pub use crate::common::left_out;
 
+/// The version of the format that this release writes.
+pub const VERSION: u8 = 3;
+
 /// An empty store, which is removed when this is dropped.
 pub struct Place {
     pub store: Arc<dyn Store>,
@@ -60,14 +63,19 @@ impl Place {
     }
 
     /// The version of the format that the database says it is in.
-    pub async fn version(&self) -> i32 {
+    pub async fn version(&self) -> u8 {
         #[cfg(all(unix, feature = "postgres"))]
         if self.is_postgres() {
             let client = crate::cluster::connect(&self.location).await;
-            return client.query_one("SELECT version FROM foldlog_format", &[]).await.unwrap().get(0);
+            return client.query_one("SELECT version FROM foldlog_format", &[]).await.unwrap().get::<_, i32>(0) as u8;
         }
         let db = rusqlite::Connection::open(&self.location).unwrap();
         db.pragma_query_value(None, "user_version", |row| row.get(0)).unwrap()
+    }
+
+    pub async fn set_version(&self, version: u8) {
+        let set = if self.is_postgres() { "UPDATE {format} SET version" } else { "PRAGMA user_version" };
+        self.execute(&format!("{set} = {version}")).await;
     }
 
     /// The SQL for some bytes.

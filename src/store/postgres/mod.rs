@@ -56,6 +56,8 @@ struct Owner {
 impl PostgresStore {
     /// Connects to the database at `url`, which [`PostgresOptions`] describes, and creates the tables if
     /// there are none. Any number of processes may do so at once.
+    ///
+    /// A store of an earlier format is raised to this release's, which earlier releases refuse.
     pub async fn open(url: &str) -> Result<Self, StoreError> {
         Self::open_with(url.parse()?).await
     }

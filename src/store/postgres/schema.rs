@@ -1,4 +1,4 @@
-//! Finding the store's tables, and creating them.
+//! Finding the store's tables, creating them, and raising their version.
 
 use deadpool_postgres::{Object, PoolError};
 use tokio_postgres::{Client, error::SqlState};
@@ -7,11 +7,11 @@ use super::{
     PostgresOptions,
     db::{Db, failure, pool_failure},
 };
-use crate::{log::version::NEWEST_VERSION, model::StoreError, store::rows::newer};
+use crate::{log::record::FORMAT_VERSION, model::StoreError, store::rows::newer};
 
 /// The tables, which are the same in every version of the format.
 const SCHEMA: &str = include_str!("schema.sql");
-/// The key of the advisory lock under which they are created: `foldlog` in ASCII.
+/// The key of the advisory lock under which they are created or raised: `foldlog` in ASCII.
 const CREATION_LOCK: i64 = 0x66_6f6c_646c_6f67;
 
 pub(super) async fn prepare(db: &Db, options: &PostgresOptions) -> Result<(), StoreError> {
@@ -24,23 +24,25 @@ pub(super) async fn prepare(db: &Db, options: &PostgresOptions) -> Result<(), St
     })?;
     match version(&client).await? {
         0 if options.read_only => Err(no_store()),
+        found if options.read_only || found == u32::from(FORMAT_VERSION) => Ok(()),
         // Out of the pool, so that any failure closes it and so ends the transaction.
-        0 => create(&Object::take(client)).await,
-        _ => Ok(()),
+        _ => create_or_raise(&Object::take(client)).await,
     }
 }
 
-async fn create(client: &Client) -> Result<(), StoreError> {
+/// Brings the database to this release's version of the format, in one transaction. Stored records keep their own.
+async fn create_or_raise(client: &Client) -> Result<(), StoreError> {
     let begin = format!(
         "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '5s'; SET LOCAL lock_timeout = 0;
          SELECT pg_advisory_xact_lock({CREATION_LOCK})"
     );
     client.batch_execute(&begin).await.map_err(failure)?;
     // Asked again under the lock: another process may have got here first.
-    if version(client).await? == 0 {
-        client.batch_execute(SCHEMA).await.map_err(failure)?;
-    }
-    client.batch_execute("COMMIT").await.map_err(failure)
+    let change = match version(client).await? {
+        0 => format!("{SCHEMA} INSERT INTO foldlog_format VALUES ({FORMAT_VERSION})"),
+        _ => format!("UPDATE foldlog_format SET version = {FORMAT_VERSION}"),
+    };
+    client.batch_execute(&format!("{change}; COMMIT")).await.map_err(failure)
 }
 
 /// The version of the store's format, or 0 if the search path has no store.
@@ -52,7 +54,7 @@ async fn version(client: &Client) -> Result<u32, StoreError> {
     }
     let rows = client.query_typed("SELECT * FROM foldlog_format", &[]).await.map_err(failure)?;
     match rows.first().and_then(|row| row.try_get("version").ok()).map(i32::cast_unsigned) {
-        Some(found) if found > NEWEST_VERSION.into() => Err(newer(found)),
+        Some(found) if found > FORMAT_VERSION.into() => Err(newer(found)),
         Some(found @ 1..) => Ok(found),
         _ => Err(StoreError::NotAStore("the table foldlog_format holds no version".into())),
     }

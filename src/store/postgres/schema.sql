@@ -1,5 +1,4 @@
 CREATE TABLE foldlog_format (version integer NOT NULL);
-INSERT INTO foldlog_format VALUES (1);
 
 CREATE SEQUENCE foldlog_epochs;
 

@@ -7,7 +7,6 @@ use tokio_postgres::types::Type;
 
 use super::db::{Db, Params};
 use crate::{
-    log::version::FIRST_VERSION,
     model::StoreError,
     store::{
         SessionId,
@@ -40,20 +39,11 @@ const APPEND: &str = "
         ON CONFLICT (session) DO UPDATE SET record = excluded.record
     )";
 
-/// Raises the format to what the appends that passed need. It is left out for records of the first version,
-/// so that those need no permission to update that table.
-const RAISE: &str = ",
-    raised AS (
-        UPDATE foldlog_format SET version = needed
-        FROM (SELECT max(needed) AS needed FROM unnest($11) WITH ORDINALITY AS job (needed, n) JOIN passed USING (n)) jobs
-        WHERE version < needed
-    )";
-
-/// Puts changed records in the place of stored ones. It too is left out unless it is needed.
+/// Puts changed records in the place of stored ones. It is left out unless it is needed.
 const CHANGE: &str = ",
     changed AS (
         UPDATE foldlog_events e SET record = change.record
-        FROM unnest($12, $13, $14) AS change (n, seq, record) JOIN passed USING (n)
+        FROM unnest($11, $12, $13) AS change (n, seq, record) JOIN passed USING (n)
         WHERE e.session = passed.key AND e.seq = change.seq
     )";
 
@@ -184,15 +174,13 @@ async fn commit(db: &Db, lease: Duration, appends: &[Arc<Append>]) -> Result<Has
         (&added.seqs, Type::INT8_ARRAY),
         (&added.records, Type::BYTEA_ARRAY),
         (&column(appends, |append| append.batch.snapshot.as_deref()), Type::BYTEA_ARRAY),
-        (&column(appends, |append| i32::from(append.batch.version)), Type::INT4_ARRAY),
         (&changed.numbers, Type::INT8_ARRAY),
         (&changed.seqs, Type::INT8_ARRAY),
         (&changed.records, Type::BYTEA_ARRAY),
     ];
-    let raise = if appends.iter().any(|append| append.batch.version > FIRST_VERSION) { RAISE } else { "" };
     let change = if changed.records.is_empty() { "" } else { CHANGE };
     Ok(db
-        .query(&format!("{APPEND}{raise}{change} SELECT n FROM passed"), params)
+        .query(&format!("{APPEND}{change} SELECT n FROM passed"), params)
         .await?
         .iter()
         .map(|row| row.get(0))

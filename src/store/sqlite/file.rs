@@ -10,11 +10,7 @@ use backon::{BlockingRetryable, ConstantBuilder};
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rusqlite::{Connection, ErrorCode, MAIN_DB, OpenFlags, TransactionBehavior, ffi};
 
-use crate::{
-    log::version::{FIRST_VERSION, NEWEST_VERSION},
-    model::StoreError,
-    store::rows::newer,
-};
+use crate::{log::record::FORMAT_VERSION, model::StoreError, store::rows::newer};
 
 /// `fold` in ASCII, in the header field that SQLite keeps for the file's application.
 const APPLICATION_ID: i32 = 0x666f_6c64;
@@ -93,7 +89,7 @@ pub(super) fn find(path: &Path) -> Result<Option<PathBuf>, StoreError> {
     }
 }
 
-/// Connects to write, after creating the store if there is none. It also gives the full path.
+/// Connects to write, after creating the store or raising its version. It also gives the full path.
 pub(super) fn open_writer(path: &Path) -> Result<(Connection, PathBuf), StoreError> {
     let cannot_open = |error| StoreError::unavailable(format_args!("{}: {error}", path.display()));
     // An absolute path is never one of SQLite's special names, such as `:memory:` or `file:…`.
@@ -120,29 +116,20 @@ pub(super) fn open_writer(path: &Path) -> Result<(Connection, PathBuf), StoreErr
          PRAGMA cache_size = -16384; PRAGMA journal_size_limit = 16777216",
     )
     .map_err(failure)?;
-    if version(&db)? == 0 {
-        create(&mut db)?;
+    if version(&db)? < FORMAT_VERSION.into() {
+        create_or_raise(&mut db)?;
     }
     Ok((db, fs::canonicalize(full).map_err(cannot_open)?))
 }
 
-fn create(db: &mut Connection) -> Result<(), StoreError> {
+/// Brings the database to this release's version of the format, in one transaction. Stored records keep their own.
+fn create_or_raise(db: &mut Connection) -> Result<(), StoreError> {
     let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate).map_err(failure)?;
     // Asked again under the lock: another process may have got here first.
-    if version(&transaction)? > 0 {
-        return Ok(());
+    if version(&transaction)? == 0 {
+        transaction.execute_batch(&format!("{SCHEMA} PRAGMA application_id = {APPLICATION_ID}")).map_err(failure)?;
     }
-    let sql = format!("{SCHEMA} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FIRST_VERSION}");
-    transaction.execute_batch(&sql).and_then(|()| transaction.commit()).map_err(failure)
-}
-
-/// Raises the store to at least this version of the format, as a part of the open transaction.
-pub(super) fn raise(db: &Connection, needed: u8) -> rusqlite::Result<()> {
-    if needed == FIRST_VERSION {
-        return Ok(());
-    }
-    let found: i64 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    if found < needed.into() { db.pragma_update(None, "user_version", needed) } else { Ok(()) }
+    transaction.pragma_update(None, "user_version", FORMAT_VERSION).and_then(|()| transaction.commit()).map_err(failure)
 }
 
 /// The version of the store's format, or 0 for a database with nothing in it.
@@ -153,7 +140,7 @@ fn version(db: &Connection) -> Result<u32, StoreError> {
         db.query_row(sql, [], |row| row.try_into()).map_err(failure)?;
     match (application, version.cast_unsigned(), objects) {
         (0, 0, 0) => Ok(0),
-        (APPLICATION_ID, found, _) if found > NEWEST_VERSION.into() => Err(newer(found)),
+        (APPLICATION_ID, found, _) if found > FORMAT_VERSION.into() => Err(newer(found)),
         (APPLICATION_ID, found @ 1.., _) => Ok(found),
         _ => Err(StoreError::NotAStore("another program's database".into())),
     }

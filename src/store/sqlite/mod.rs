@@ -44,6 +44,8 @@ struct Shared {
 impl SqliteStore {
     /// Opens the store at `path`, and creates it if there is no file or an empty one. Any other file is
     /// refused, as [`StoreError::NotAStore`] or [`StoreError::Newer`], and left as it was.
+    ///
+    /// A store of an earlier format is raised to this release's, which earlier releases refuse.
     pub async fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
         let path = path.as_ref().to_owned();
         let (db, path) = blocking(move || file::open_writer(&path)).await?;

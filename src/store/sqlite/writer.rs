@@ -11,7 +11,7 @@ use std::{
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 use tokio::sync::oneshot;
 
-use super::file::{failure, raise};
+use super::file::failure;
 use crate::{
     lock::lock,
     model::StoreError,
@@ -181,7 +181,6 @@ fn acquire(db: &Connection, id: &SessionId) -> rusqlite::Result<Epoch> {
 }
 
 fn append(db: &Connection, key: i64, next: i64, batch: &Batch) -> rusqlite::Result<()> {
-    raise(db, batch.version)?;
     let mut insert = db.prepare_cached("INSERT INTO events (session, seq, record) VALUES (?, ?, ?)")?;
     for (record, seq) in batch.records.iter().zip(next..) {
         insert.execute(params![key, seq, record])?;
