@@ -33,12 +33,13 @@ impl Session {
     }
 
     /// Replaces a text with `[redacted]` throughout the log, the snapshot and the surface, as
-    /// [`store::redact`] does. An open turn goes on, and a compaction under way is called off.
+    /// [`store::redact`] does. An open turn goes on, and a compaction under way is called off. If the
+    /// text was there, it is also removed from the messages, headers and pins that come later.
     ///
     /// Earlier signed thinking is no longer sent. A [`Request`](crate::Request) or a view that the host
     /// already holds is not changed. After a failure it is safe to call again.
     pub async fn redact(&self, text: &str) -> Result<Redaction, Error> {
-        let redactor = store::redactor(text).await?;
+        let redactor = store::redactor(text)?;
         let link = self.admitted()?;
         let done = link.ask(|answer| SessionMessage::Redact(redactor, answer)).await?;
         // Its summary could no longer be committed, and its further calls would send the text again.

@@ -192,8 +192,10 @@ impl Live {
     /// The seq of this message, if it is a retry of a write that went through unacknowledged.
     fn already_written(&self, arrival: &Arrival) -> Option<Seq> {
         let (seq, earlier) = self.slot.memory().unacknowledged.take_if(|(_, other)| other.source == arrival.source)?;
-        let logged = self.journal.engine.state().surface.find(seq).filter(|node| node.source == arrival.source)?;
-        let is_logged = logged.rewrite.is_some() || logged.item.message == earlier.message;
+        let state = self.journal.engine.state();
+        let logged = state.surface.find(seq).filter(|node| node.source == arrival.source)?;
+        let is_logged =
+            logged.rewrite.is_some() || logged.item.message.json() == state.scrubber().json(earlier.message.json());
         (earlier.message == arrival.message && is_logged).then_some(seq)
     }
 

@@ -22,7 +22,7 @@ use crate::{
     limits,
     log::{EventKind, Remedy},
     model::{Error, Seq, SessionId},
-    store::Store,
+    store::{LEDGER, Store},
 };
 
 #[derive(Clone)]
@@ -49,6 +49,9 @@ impl Link {
     pub(in crate::actors) fn admit(&self) -> Result<(), Error> {
         if self.lifecycle().closing.is_cancelled() {
             return Err(Error::ShutDown);
+        }
+        if self.id().as_str() == LEDGER {
+            return Err(Error::InvalidId);
         }
         Ok(limits::QUEUED_REQUESTS.check(self.0.queued() + 1)?)
     }
@@ -155,6 +158,11 @@ impl Link {
     /// Whether the session has an actor, or had one that died and has not been cleaned up after.
     pub(in crate::actors) fn is_live(&self) -> bool {
         self.0.address().actor.is_some()
+    }
+
+    /// Whether this runtime has taken the session, and has not let go of it.
+    pub(in crate::actors) fn is_writer(&self) -> bool {
+        matches!(self.0.memory().tenure, Tenure::Writer(_))
     }
 
     pub(in crate::actors) fn is_deleted(&self) -> bool {

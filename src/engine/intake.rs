@@ -88,6 +88,9 @@ pub(super) fn header(cx: Context, header: Arc<Header>) -> Result<Vec<EventKind>,
 /// The message, which is to be logged at `seq`, and then what it brings about.
 pub(super) fn message(cx: Context, behaviour: Behaviour, arrival: Arrival, seq: Seq) -> Result<Vec<EventKind>, Error> {
     let Arrival { source, message, usage, request, .. } = arrival;
+    let scrubbed = cx.state.scrubbed(&message)?;
+    let loses_signature = scrubbed.is_some() && message.is_signed();
+    let message = scrubbed.unwrap_or(message);
     limits::MESSAGE_BYTES.check(message.json().len())?;
     if let Some(given) = message.api()
         && !cx.state.header.as_ref().is_some_and(|header| header.translating)
@@ -99,8 +102,11 @@ pub(super) fn message(cx: Context, behaviour: Behaviour, arrival: Arrival, seq: 
         let input = EventKind::Message { source, item: cx.sizer.item(message), usage: None, answered: None };
         return Ok([input].into_iter().chain(todos).collect());
     }
-    let answered = request.map(|request| answered(cx.state, behaviour, request));
+    let mut answered = request.map(|request| answered(cx.state, behaviour, request));
     let sent = request.map_or(cx.meter.estimate(), |request| request.estimate);
+    if loses_signature {
+        answered.get_or_insert(Answered { estimate: sent, ..Answered::default() }).stale = true;
+    }
     let finding = usage.and_then(|usage| cx.meter.calibration.finding(cx.state, sent, &message, &usage));
     let todos = todos::after_reply(cx, &message, seq);
     let reply = EventKind::Message { source, item: cx.sizer.item(message), usage: usage.map(Box::new), answered };
@@ -109,6 +115,7 @@ pub(super) fn message(cx: Context, behaviour: Behaviour, arrival: Arrival, seq: 
 
 /// What a client has made of the message at `original`. With no message, it has left that one out.
 pub(super) fn revision(cx: Context, original: Seq, message: Option<Message>) -> Result<EventKind, Error> {
+    let message = cx.state.scrubbed(&message)?.unwrap_or(message);
     let arrival = message.map(|message| Arrival::by_role(message, None));
     let revised = arrival.map(|arrival| (arrival.source, cx.sizer.item(arrival.message)));
     if let Some((_, item)) = &revised {

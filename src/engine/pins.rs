@@ -23,6 +23,7 @@ pub(super) fn pin(cx: Context, pin: Pin) -> Result<(Vec<EventKind>, Seq), Error>
         Pin::Text(text) => (None, Message::user(format!("{LABEL}\n{text}"))),
         Pin::Message(seq, message) => (Some(seq), message.quoted(LABEL)),
     };
+    let quoted = cx.state.scrubbed(&quoted)?.unwrap_or(quoted);
     limits::MESSAGE_BYTES.check(quoted.json().len())?;
     if let Some(pin) = cx.state.pins.iter().find(|pin| pin.item.message == quoted) {
         return Ok((Vec::new(), pin.id));

@@ -106,6 +106,7 @@ impl Engine {
     }
 
     pub(crate) fn set_header(&self, header: Arc<Header>) -> Result<Vec<EventKind>, Error> {
+        let header = self.state().scrubbed(&header)?.unwrap_or(header);
         if self.has_header(&header) { Ok(Vec::new()) } else { intake::header(self.cx(), header) }
     }
 

@@ -26,6 +26,6 @@ pub(crate) use self::{
     client_copy::ClientCopy,
     event::{Answered, HeaderSize},
     item::ToolPart,
-    redact::Redactor,
+    redact::{Pass, Redactor, Salt, Scrubber, TextHash},
     state::{Inconsistency, State},
 };

@@ -4,10 +4,10 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
-    Answered, Event, EventKind, HeaderSize, Item, Node, Remedy, Rewound, Source, Summarized, TurnOutcome,
+    Answered, Event, EventKind, HeaderSize, Item, Node, Remedy, Rewound, Scrubber, Source, Summarized, TurnOutcome,
     branch::Branch, cache_use::CacheUse, surface::Surface,
 };
 use crate::{
@@ -61,6 +61,7 @@ pub(crate) struct State {
     counted_otherwise: bool,
     /// The latest redaction.
     redacted: Option<Seq>,
+    scrubber: Scrubber,
     pub(crate) bill: Bill,
     pub(crate) cache: CacheUse,
     /// The session that this one was forked from.
@@ -139,8 +140,11 @@ impl State {
             EventKind::Rewind(rewound) => self.rewind(seq, rewound)?,
             EventKind::Revision { original, revised } => self.revise(seq, *original, revised.clone()),
             EventKind::Todos { message, items } => self.todos = Some((*message, items.clone())),
-            EventKind::Redaction(_) => {
+            EventKind::Redaction(redaction) => {
                 self.redacted = Some(seq);
+                if let Some(hash) = redaction.hash.clone() {
+                    self.scrubber.add(*hash);
+                }
                 self.note_new_preface(seq);
             }
             EventKind::SafePoint => self.safe_point = true,
@@ -177,6 +181,16 @@ impl State {
     /// been redacted since.
     pub(crate) fn check_unredacted_since(&self, then: Seq) -> Result<(), Error> {
         if self.redacted >= Some(then) { Err(Error::Changed) } else { Ok(()) }
+    }
+
+    /// Removes the texts that were redacted in this session.
+    pub(crate) fn scrubber(&self) -> &Scrubber {
+        &self.scrubber
+    }
+
+    /// `value` without those texts, unless it has none.
+    pub(crate) fn scrubbed<T: Serialize + DeserializeOwned>(&self, value: &T) -> Result<Option<T>, Error> {
+        self.scrubber.value(value).map_err(|_| Error::CannotRedact(self.next))
     }
 
     pub(crate) fn route(&self) -> Option<&Route> {

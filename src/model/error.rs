@@ -89,8 +89,8 @@ pub enum Error {
     /// A message is of a shape or role that cannot be used here.
     #[error(transparent)]
     Message(#[from] MessageError),
-    /// A session id is empty or holds a control character.
-    #[error("a session id must not be empty or hold control characters")]
+    /// A session id is empty, holds a control character, or is the one that foldlog keeps for itself.
+    #[error("a session id must not be empty or hold control characters, and `foldlog:forgotten` is reserved")]
     InvalidId,
     /// The session belongs to another tenant, or has history and belongs to none.
     #[error("the session does not belong to this tenant")]

@@ -4,7 +4,7 @@ use std::pin::pin;
 
 use futures_util::TryStreamExt;
 
-use super::{SessionId, Snapshot, Store, StoreError, events, read::ensure_whole};
+use super::{LEDGER, SessionId, Snapshot, Store, StoreError, events, read::ensure_whole};
 use crate::{
     engine::SessionView,
     log::{Event, EventKind, Fork},
@@ -27,6 +27,9 @@ pub async fn copy(from: &dyn Store, to: &dyn Store, id: &SessionId) -> Result<u6
 /// end; if it was still being summarized, the fork closes it as failed. Failures are as for [`copy`], and
 /// damage after the fork's last event does not matter.
 pub async fn fork(store: &dyn Store, id: &SessionId, at: Seq, new: &SessionId) -> Result<u64, Error> {
+    if new.as_str() == LEDGER {
+        return Err(Error::InvalidId);
+    }
     ensure_vacant(store, new).await?;
     let mut draft = Draft::read(store, id, at).await?;
     let last = draft.events.last().filter(|last| last.seq >= at).ok_or(Error::UnknownSeq(at))?;

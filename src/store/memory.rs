@@ -6,7 +6,7 @@ use std::{
 
 use async_trait::async_trait;
 
-use super::{Epoch, SessionId, SessionInfo, Snapshot, Store, StoreError, rows::is_run};
+use super::{Epoch, LEDGER, SessionId, SessionInfo, Snapshot, Store, StoreError, rows::is_run};
 use crate::{lock::lock, log::Event, model::Seq};
 
 /// A store that lasts as long as the process. Clones share it, and it shares text with live sessions.
@@ -82,7 +82,8 @@ impl Store for MemoryStore {
 
     async fn list(&self, after: Option<&SessionId>, limit: usize) -> Result<Vec<SessionInfo>, StoreError> {
         let logs = lock(&self.0);
-        let page = logs.by_id.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)).take(limit);
+        let page = logs.by_id.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
+        let page = page.filter(|(id, _)| id.as_str() != LEDGER).take(limit);
         let updated = |log: &Log| log.events.last().map_or(0, |event| event.time_ms);
         Ok(page.map(|(id, log)| SessionInfo::new(id.clone(), log.events.len() as u64, updated(log))).collect())
     }

@@ -3,6 +3,7 @@
 mod account;
 mod copy;
 mod expire;
+mod forgotten;
 mod location;
 mod memory;
 #[cfg(feature = "postgres")]
@@ -19,6 +20,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use async_trait::async_trait;
 use serde::Serialize;
 
+#[allow(unused_imports, reason = "for the proxy")]
+pub(crate) use self::forgotten::{Forgotten, note_deleted};
 #[cfg(feature = "postgres")]
 pub use self::postgres::{PostgresOptions, PostgresStore};
 pub(crate) use self::redact::{redact_as_writer, redactor};
@@ -29,12 +32,13 @@ pub use self::{
     location::{open, open_read_only},
     memory::MemoryStore,
     read::{events, load, search},
-    redact::redact,
+    redact::{redact, redact_all},
     rewind::{fingerprints, rewind},
     sqlite::SqliteStore,
     verify::{Verified, verify},
 };
 pub(crate) use self::{
+    forgotten::LEDGER,
     read::{catch_up, event_at, visit},
     rewind::{client_copy, view_at},
 };
@@ -87,7 +91,8 @@ pub trait Store: Send + Sync + 'static {
         Ok(None)
     }
 
-    /// Up to `limit` sessions whose ids come after `after`, in the order of their bytes.
+    /// Up to `limit` sessions whose ids come after `after`, in the order of their bytes. foldlog's own
+    /// stores leave out `foldlog:forgotten`, the session in which it notes what was redacted.
     async fn list(&self, after: Option<&SessionId>, limit: usize) -> Result<Vec<SessionInfo>, StoreError>;
 
     /// Removes a session for good. Its writer, if it has one, is fenced.

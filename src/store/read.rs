@@ -2,9 +2,9 @@
 
 use std::pin::pin;
 
-use futures_util::{Stream, TryStreamExt, stream};
+use futures_util::{Stream, TryStreamExt, future, stream};
 
-use super::{SessionId, SessionInfo, Store, StoreError};
+use super::{LEDGER, SessionId, SessionInfo, Store, StoreError};
 use crate::{
     engine::SessionView,
     log::Event,
@@ -36,7 +36,8 @@ pub(super) fn sessions(store: &dyn Store) -> impl Stream<Item = Result<SessionIn
         let last = page.last().map(|session| session.id.clone());
         Ok(last.map(|last| (stream::iter(page.into_iter().map(Ok)), Some(last))))
     });
-    pages.try_flatten()
+    // A store of the host's own does not know to leave it out.
+    pages.try_flatten().try_filter(|session| future::ready(session.id.as_str() != LEDGER))
 }
 
 /// A stored session as it stands, from its snapshot and the events since.

@@ -20,6 +20,20 @@ fn redact_reads_the_text_from_standard_input() {
 }
 
 #[test]
+fn redact_with_no_session_reaches_them_all() {
+    let folder = Folder::with_store();
+    folder.run(&format!("fork {STORED} --at 20 --to trial")).ok();
+    let redact = |store: &str| Ran::of(&mut folder.command(&format!("redact --store {store}")), "0000020");
+    assert!(redact("log.db").ok().starts_with("Redacted "));
+    assert!(!String::from_utf8_lossy(&folder.read("log.db")).contains("0000020"));
+    assert_eq!(redact("log.db").ok().trim(), "Nothing to redact in any session.");
+    assert_eq!(folder.run("sessions --store log.db --json").json().as_array().unwrap().len(), 2);
+    redact("none.db").fails(3, "none.db");
+    folder.sql("UPDATE events SET record = x'00' WHERE seq = 1");
+    redact("log.db").fails(1, "may still be in 2 sessions");
+}
+
+#[test]
 fn expire_deletes_what_its_dry_run_lists() {
     let folder = Folder::with_store();
     let expire = |flags: &str| folder.run(&format!("expire --store log.db --older-than {flags}"));

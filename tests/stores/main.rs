@@ -15,6 +15,7 @@ mod outages;
 #[cfg(all(unix, feature = "postgres"))]
 mod postgres;
 mod process;
+mod redacted;
 mod samples;
 mod sessions;
 mod sqlite;

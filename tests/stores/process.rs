@@ -24,7 +24,7 @@ use crate::{
     support::{eventually, log},
 };
 
-/// What a redacting host says, and then redacts.
+/// The start of what a redacting host says, and then redacts.
 pub const SECRET: &str = "hunter2";
 
 #[derive(Serialize, Deserialize)]
@@ -250,13 +250,15 @@ async fn edit_and_rewind(session: &Session) -> Result<(), Error> {
 
 async fn say_and_redact(runtime: &Runtime, name: &str) -> Result<(), Error> {
     let session = runtime.session(name).await?;
+    // A new one each time, since one that was redacted is not stored again.
+    let secret = format!("{SECRET}-{:016x}", fastrand::u64(..));
     let mut said = Vec::new();
     for _ in 0..3 {
         let tag = format!("{:x}", fastrand::u64(..));
-        said.push(News::Message(session.steer(format!("{tag} {SECRET}")).await?, tag));
+        said.push(News::Message(session.steer(format!("{tag} {secret}")).await?, tag));
     }
     said.into_iter().for_each(|news| report(name, news));
-    session.redact(SECRET).await?;
+    session.redact(&secret).await?;
     report(name, News::Redacted);
     Ok(())
 }

@@ -80,10 +80,10 @@ Examples:
     #[command(after_help = "Example:\n  foldlog rewind --store log.db --session chat --to 12")]
     #[command(mut_arg("store", named))]
     Rewind(crate::rewind::Rewind),
-    /// Remove a text, read from standard input, from all of a session's log
-    #[command(after_help = "Example:\n  foldlog redact --store log.db --session chat < secret.txt")]
+    /// Remove a text, read from standard input, from one session's log or from all
+    #[command(after_help = "Example:\n  foldlog redact --store log.db < secret.txt")]
     #[command(mut_arg("store", named))]
-    Redact(Stored),
+    Redact(crate::forget::Redact),
     /// Remove for good the sessions that have not been used for a while
     #[command(after_help = "Example:\n  foldlog expire --store log.db --older-than 30d --dry-run")]
     #[command(mut_arg("store", named))]

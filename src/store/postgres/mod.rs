@@ -20,7 +20,7 @@ use self::{
     writer::Writer,
 };
 use super::{
-    Epoch, SessionId, SessionInfo, Snapshot, Store, StoreError,
+    Epoch, LEDGER, SessionId, SessionInfo, Snapshot, Store, StoreError,
     rows::{Batch, PAGE_BYTES, Page, blocking, session_info, signed, unsigned},
 };
 use crate::{log::Event, model::Seq};
@@ -141,9 +141,10 @@ impl Store for PostgresStore {
     }
 
     async fn list(&self, after: Option<&SessionId>, limit: usize) -> Result<Vec<SessionInfo>, StoreError> {
-        let sql = "SELECT id, events, updated_ms FROM foldlog_sessions WHERE id > $1 ORDER BY id LIMIT $2";
+        let sql = "SELECT id, events, updated_ms FROM foldlog_sessions WHERE id > $1 AND id <> $2 ORDER BY id LIMIT $3";
         let after = after.map_or("", SessionId::as_str);
-        let rows = self.0.db.query(sql, &[(&after, Type::TEXT), (&signed(limit), Type::INT8)]).await?;
+        let params: &Params = &[(&after, Type::TEXT), (&LEDGER, Type::TEXT), (&signed(limit), Type::INT8)];
+        let rows = self.0.db.query(sql, params).await?;
         let info = |row: &Row| Ok(session_info(row.try_get(0)?, row.try_get(1)?, row.try_get(2)?));
         rows.iter().map(|row| info(row).map_err(failure)?).collect()
     }

@@ -18,7 +18,7 @@ use self::{
     writer::{Write, Writer},
 };
 use super::{
-    Epoch, SessionId, SessionInfo, Snapshot, Store, StoreError,
+    Epoch, LEDGER, SessionId, SessionInfo, Snapshot, Store, StoreError,
     rows::{Batch, PAGE_BYTES, Page, blocking, session_info, signed, unsigned},
 };
 use crate::{lock::lock, log::Event, model::Seq};
@@ -153,9 +153,10 @@ impl Store for SqliteStore {
     async fn list(&self, after: Option<&SessionId>, limit: usize) -> Result<Vec<SessionInfo>, StoreError> {
         let after = after.map(ToString::to_string).unwrap_or_default();
         self.query(move |db| {
-            let sql = "SELECT id, events, updated_ms FROM sessions WHERE id > ? ORDER BY id LIMIT ?";
+            let sql = "SELECT id, events, updated_ms FROM sessions WHERE id > ? AND id <> ? ORDER BY id LIMIT ?";
             let mut select = db.prepare_cached(sql).map_err(failure)?;
-            let rows = select.query_map(params![after, signed(limit)], |row| <(String, i64, i64)>::try_from(row));
+            let rows =
+                select.query_map(params![after, LEDGER, signed(limit)], |row| <(String, i64, i64)>::try_from(row));
             let info = |(id, events, updated_ms): (String, _, _)| session_info(&id, events, updated_ms);
             rows.map_err(failure)?.map(|row| info(row.map_err(failure)?)).collect()
         })
