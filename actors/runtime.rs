@@ -77,11 +77,20 @@ impl Runtime {
     }
 
     /// Opens a session of this tenant, or creates one. A session that belongs to another, or that has
-    /// history and no tenant, is [`Error::WrongTenant`].
+    /// history and no tenant, is [`Error::WrongTenant`], and is left as it was.
     pub async fn tenant_session(&self, tenant: &str, id: impl AsRef<str>) -> Result<Session, Error> {
         let tenant: Arc<str> = SessionId::new(tenant)?.as_str().into();
+        let port = self.directory.port(SessionId::new(&id)?);
+        port.link().admit()?;
+        // Opening fences the session's writer and ends its turn, which another tenant must not be able to do.
+        if !port.link().is_writer() {
+            match store::load(self.store(), port.link().id()).await {
+                Ok(view) if view.state().next > 0 && view.tenant() != Some(&tenant) => return Err(Error::WrongTenant),
+                Ok(_) | Err(StoreError::NoSession) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
         let session = self.session(id).await?;
-        let port = self.directory.port(session.id().clone());
         port.link().transact(false, |engine| engine.set_tenant(tenant, false)).await?;
         Ok(session)
     }

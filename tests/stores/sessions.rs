@@ -16,6 +16,7 @@ use crate::{
 on_every_store!(
     another_runtime_goes_on_where_one_shut_down,
     a_writer_whose_session_was_taken_is_refused,
+    another_tenant_cannot_take_a_session_from_its_writer,
     a_fork_at_any_seq_is_sound,
     a_copy_is_the_same_and_replaces_nothing,
     a_deleted_session_starts_afresh,
@@ -145,4 +146,15 @@ async fn a_message_is_kept_up_to_the_limit_and_refused_past_it(Place { store, ..
     assert_eq!(session.inject(too_large.clone()).await, Err(MESSAGE_BYTES.into()));
     assert_eq!(session.inject(largest.clone()).await, Ok(0));
     assert_eq!(log(store, session.id()).await.unwrap()[0].message().unwrap().1, largest);
+}
+
+async fn another_tenant_cannot_take_a_session_from_its_writer(place: &Place) {
+    let session = start(place.store.clone()).await.tenant_session("acme", "chat").await.unwrap();
+    let turn = session.begin_turn("Hello.").await.unwrap();
+    let before = log(&place.store, session.id()).await.unwrap();
+
+    let other = start(place.store.clone()).await;
+    assert_eq!(other.tenant_session("another", "chat").await.err(), Some(Error::WrongTenant));
+    assert_eq!(log(&place.store, session.id()).await.unwrap(), before);
+    turn.append(Message::assistant("Still here.")).await.unwrap();
 }
