@@ -5,7 +5,7 @@ use std::pin::pin;
 use futures_util::TryStreamExt;
 
 use super::{
-    Epoch, SessionId, Snapshot, Store, StoreError,
+    Epoch, LEDGER, SessionId, Snapshot, Store, StoreError,
     forgotten::{Scope, note_redacted},
     read::{PAGE, sessions},
 };
@@ -23,6 +23,9 @@ use crate::{
 /// that has a lease. A host that has the session open calls [`Session::redact`](crate::Session::redact).
 /// After a failure it is safe to call again.
 pub async fn redact(store: &dyn Store, id: &SessionId, text: &str) -> Result<Redaction, Error> {
+    if id.as_str() == LEDGER {
+        return Err(Error::InvalidId);
+    }
     let redactor = redactor(text)?;
     let done = redact_session(store, id, &redactor, Ledger::ToWrite).await?;
     store.purge().await?;

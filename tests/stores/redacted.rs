@@ -125,5 +125,6 @@ async fn the_ledger_is_no_session_of_the_hosts(Place { store, .. }: &Place) {
     assert_eq!(store::totals(store).await.unwrap()[0].sessions, 2);
     assert_eq!(runtime.session(LEDGER).await.err(), Some(Error::InvalidId));
     assert_eq!(runtime.delete(LEDGER).await, Err(Error::InvalidId));
+    assert_eq!(store::redact(store, &id(LEDGER), "tenant").await, Err(Error::InvalidId));
     assert_eq!(store::fork(store, &id("a"), 0, &id(LEDGER)).await, Err(Error::InvalidId));
 }

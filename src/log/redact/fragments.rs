@@ -6,10 +6,12 @@ use super::{
     content::Editor,
     places::{self, Place},
 };
-use crate::model::text::one_line;
+use crate::model::text::{one_line, pattern};
 
 /// A run of this many bytes of the text is taken for a part of it wherever it stands. Shorter ones are common words.
 const SHORTEST_RUN: usize = 12;
+/// So is a name of this many that the text has, since a checkpoint lists names by themselves. A plain word is no name.
+const SHORTEST_NAME: usize = 6;
 /// So is this much of its start or its end, where that meets a cut. Less would match by chance, and gives nothing away.
 const SHORTEST_AT_CUT: usize = 4;
 /// What comes next to the place where a text was cut: a line break, an ellipsis or a marker's bracket.
@@ -32,9 +34,25 @@ impl Fragments {
     }
 
     fn find(&self, copy: &str) -> Vec<((), Place)> {
+        let places = self.runs_in(copy).chain(self.names_in(copy)).chain(self.ends_in(copy));
+        places.map(|place| ((), place)).collect()
+    }
+
+    fn runs_in(&self, copy: &str) -> impl Iterator<Item = Place> {
         let runs = copy.as_bytes().array_windows().enumerate().filter(|(_, run)| self.runs.contains(*run));
-        let runs = runs.map(|(at, _)| copy.ceil_char_boundary(at)..copy.floor_char_boundary(at + SHORTEST_RUN));
-        let mut places: Vec<Place> = runs.collect();
+        runs.map(|(at, _)| copy.ceil_char_boundary(at)..copy.floor_char_boundary(at + SHORTEST_RUN))
+    }
+
+    fn names_in(&self, copy: &str) -> impl Iterator<Item = Place> {
+        let is_name =
+            |word: &str| word.len() >= SHORTEST_NAME && !word.bytes().skip(1).all(|byte| byte.is_ascii_lowercase());
+        let words = pattern!("[A-Za-z0-9_]+").find_iter(copy);
+        words.filter(move |word| is_name(word.as_str()) && self.text.contains(word.as_str())).map(|word| word.range())
+    }
+
+    /// The text's start before a cut, and its end after one.
+    fn ends_in(&self, copy: &str) -> Vec<Place> {
+        let mut places = Vec::new();
         let mut start = 0;
         for piece in copy.split_inclusive(CUT_SIGNS) {
             let uncut = piece.trim_end_matches(CUT_SIGNS).trim_end();
@@ -51,7 +69,7 @@ impl Fragments {
             }
             start += piece.len();
         }
-        places.into_iter().map(|place| ((), place)).collect()
+        places
     }
 }
 
@@ -63,6 +81,10 @@ pub(super) struct Marking<'a> {
 
 impl Editor for Marking<'_> {
     fn edit(&mut self, text: &str) -> Option<String> {
+        // A lone word, such as `auto`, is a value of the format and no copy of anything.
+        if text.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_') {
+            return None;
+        }
         let found = places::find(text, |text| self.fragments.find(text));
         if found.is_empty() {
             return None;

@@ -99,14 +99,16 @@ fn the_longest_text_is_taken_and_a_blank_one_is_not() {
 }
 
 #[test]
-fn a_fragment_is_a_long_run_or_an_end_that_meets_a_cut() {
+fn a_fragment_is_a_long_run_a_name_or_an_end_that_meets_a_cut() {
     let text = "pass-Zq7x-0123456789-KEYS";
     for (copy, expected) in [
         ("It is pass-Zq7x-0123456\n[Pruned]", "It is [redacted]\n[Pruned]"),
         ("It is pass-Z… and […] 9-KEYS too", "It is [redacted]… and […] [redacted] too"),
         ("x7x-0123456789-x", "x[redacted]x"),
         (r#"{"cut":"pass-Zq\n[Shortened]"}"#, r#"{"cut":"[redacted]\n[Shortened]"}"#),
-        ("The tests pass now, with KEYS 012345.", "The tests pass now, with KEYS 012345."),
+        ("The tests pass now, with KEYS 01234.", "The tests pass now, with KEYS 01234."),
+        ("Names: 0123456 0123457 and more", "Names: [redacted] 0123457 and more"),
+        ("pass", "pass"),
     ] {
         assert_eq!(without_fragments(text, copy), expected);
     }
