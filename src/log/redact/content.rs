@@ -49,7 +49,10 @@ fn edit_tokens<'a>(json: &'a str, all_content: bool, editor: &mut impl Editor) -
         let replacement = match token {
             "{" | "[" => {
                 // As an array, `input` is the messages of a Responses request.
-                open.push(is_content || (CONTENT.contains(&field) && (field, token) != ("input", "[")));
+                if (field, token) == ("input", "[") {
+                    field = "";
+                }
+                open.push(is_content || CONTENT.contains(&field));
                 None
             }
             "}" | "]" => {
