@@ -26,9 +26,12 @@ impl<'a> Context<'a> {
         self.settings.resolved(self.state.route())
     }
 
-    /// What the session's calls cost. If its writes are for an hour, that is their price and their lifetime.
+    /// What the session's calls cost, with the cache lifetime that its requests ask for. If its writes are for an
+    /// hour, that is their price and their lifetime.
     pub(crate) fn tariff(self) -> Tariff {
-        let tariff = self.state.route().map_or(known::PLAIN, |route| self.settings.tariff(route));
+        let Some(header) = &self.state.header else { return known::PLAIN };
+        let mut tariff = self.settings.tariff(&header.route);
+        tariff.cache_lifetime = header.cache_lifetime().or(tariff.cache_lifetime);
         if self.state.cache.lasts_an_hour {
             Tariff { cache_write: tariff.hour_cache_write, cache_lifetime: Some(known::HOUR), ..tariff }
         } else {

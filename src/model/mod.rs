@@ -2,6 +2,7 @@
 
 mod api;
 mod bill;
+pub(crate) mod catalogue;
 pub(crate) mod client_text;
 mod error;
 pub(crate) mod files;

@@ -21,6 +21,10 @@ pub struct Tariff {
     /// How long the cache keeps a prefix after its last use, if that is known.
     pub(crate) cache_lifetime: Option<Duration>,
     pub(crate) long_prompt: Option<LongPrompt>,
+    /// A shorter prefix is not cached.
+    pub(crate) least_cached: u64,
+    /// What a million tokens of uncached input cost in US dollars, if that is known.
+    pub(crate) dollars_per_million: Option<f64>,
 }
 
 /// Higher prices for all of a call whose prompt is long.
@@ -58,6 +62,11 @@ impl Tariff {
             + (usage.cache_write_tokens - written_for_an_hour) as f64 * self.cache_write
             + written_for_an_hour as f64 * self.hour_cache_write;
         cost * self.surcharge(usage.prompt_tokens).map_or(1.0, |long| long.input)
+    }
+
+    /// A cost in this tariff's unit as US dollars, if the model's list price is known or the settings give it.
+    pub fn dollars(&self, cost: f64) -> Option<f64> {
+        Some(cost / self.input * self.dollars_per_million? / 1e6)
     }
 
     /// How long the cache keeps a prefix after its last use, if that is known.

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use super::{Layout, ids::Ids, notes, pairing::Pairing, quotes, results, server_tools};
 use crate::{
     log::{About, Node, State},
-    model::{Role, Route, ThinkingRule},
+    model::{Role, Route, ThinkingRule, catalogue},
     wire::{Header, Message, Neighbours},
 };
 
@@ -101,6 +101,12 @@ fn with_target(state: &State, render: impl FnOnce(Target)) {
     render(Target { header: &Header::new(Route::new(api, "", "")), alternate_roles: false, requires_thinking: false });
 }
 
+/// Whether the model takes a system message after the user's input, in a form whose older models take none.
+fn takes_system_messages(header: &Header) -> bool {
+    header.form().rules().has_system_options
+        && catalogue::find(&header.route.model).is_some_and(|found| found.model.takes_system_messages)
+}
+
 impl Repaired {
     pub(super) fn add_all(&mut self, target: Target, entries: &[Entry], pairing: &Pairing) {
         let mut sent_whole = None;
@@ -141,6 +147,9 @@ impl Repaired {
                 message.translate(form, if form.rules().has_system_role { Role::System } else { Role::User }, &[])
             }
             _ if message.is_blank() => None,
+            Role::System if self.after_input && takes_system_messages(target.header) => {
+                message.in_form_of(target.header)
+            }
             Role::System if !form.rules().has_system_role => message.translate(form, Role::User, &[]),
             _ => message.in_form_of(target.header),
         };

@@ -1,5 +1,6 @@
 //! Settings, under the names that DeepSeek Harness gives them.
 
+mod facts;
 mod load;
 mod prices;
 mod resolved;
@@ -9,7 +10,7 @@ mod validate;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::prices::Prices;
+pub use self::{facts::ModelFacts, prices::Prices};
 pub(crate) use self::{
     resolved::{ResolvedSettings, Rules},
     tools::ToolKind,
@@ -171,8 +172,14 @@ pub struct ModelPolicy {
     pub compaction_retries: Option<u32>,
     /// Overrides [`Settings::max_overflow_retries`].
     pub max_overflow_retries: Option<u32>,
-    /// Overrides [`Settings::prices`].
+    /// Goes over [`Settings::prices`], as those go over the catalogue's.
     pub prices: Option<Prices>,
+    /// Overrides the catalogue's [`ModelFacts::window`].
+    pub window: Option<u64>,
+    /// Overrides the catalogue's [`ModelFacts::max_output`].
+    pub max_output: Option<u64>,
+    /// Overrides the catalogue's [`ModelFacts::thinking`].
+    pub thinking: Option<crate::model::ThinkingRule>,
 }
 
 /// What the pruner leaves in place of a result's middle. It is ASCII, so its bytes count its code points.

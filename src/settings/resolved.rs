@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ModelPolicy, Preset, Prices, Settings};
-use crate::model::{Route, Tariff, ThinkingRule, Tokens, known};
+use super::{ModelPolicy, Preset, Settings};
+use crate::model::{Route, ThinkingRule, Tokens};
 
 /// The settings that a reader of a log needs to measure and render it. They are logged with each header.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -36,7 +36,6 @@ pub(crate) struct ResolvedSettings<'a> {
     pub(crate) max_tokens: u64,
     pub(crate) compaction_retries: u32,
     pub(crate) max_overflow_retries: u32,
-    prices: Prices,
 }
 
 #[derive(Clone, Copy)]
@@ -57,15 +56,11 @@ const DEFAULT_OVERFLOW_RETRIES: u32 = 12;
 
 impl Settings {
     pub(crate) fn resolved(&self, route: Option<&Route>) -> ResolvedSettings<'_> {
-        let matches = |entry: &&ModelPolicy| {
-            route.is_some_and(|route| entry.provider == route.provider && entry.model == route.model)
-        };
-        self.overridden(self.model_policies.iter().find(matches))
+        self.overridden(route.and_then(|route| self.policy_for(route)))
     }
 
-    /// What calls on this route cost: the prices that are set, over those that are known of its model.
-    pub fn tariff(&self, route: &Route) -> Tariff {
-        self.resolved(Some(route)).prices.tariff(route)
+    pub(super) fn policy_for(&self, route: &Route) -> Option<&ModelPolicy> {
+        self.model_policies.iter().find(|entry| entry.provider == route.provider && entry.model == route.model)
     }
 
     pub(crate) fn rules(&self, route: &Route) -> Rules {
@@ -75,11 +70,7 @@ impl Settings {
             alternate_roles: self.alternate_roles,
             no_cache_marks: !self.cache_marks,
             no_hour_cache: !self.hour_cache,
-            thinking: if self.preset == Preset::Reference {
-                ThinkingRule::Bound
-            } else {
-                route.thinking.unwrap_or(known::family(&route.model).thinking)
-            },
+            thinking: if self.preset == Preset::Reference { ThinkingRule::Bound } else { self.model(route).thinking },
         }
     }
 
@@ -104,7 +95,6 @@ impl Settings {
             } else {
                 DEFAULT_OVERFLOW_RETRIES
             }),
-            prices: entry.and_then(|entry| entry.prices).unwrap_or(self.prices),
         }
     }
 }

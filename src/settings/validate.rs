@@ -73,6 +73,8 @@ impl Settings {
             "cannot be set along with retainRatio",
         )?;
         require(entry.max_tokens != Some(0), at, "maxTokens", "must be at least 1")?;
+        require(entry.window != Some(0), at, "window", "must be at least 1")?;
+        require(entry.max_output != Some(0), at, "maxOutput", "must be at least 1")?;
         let empty = |name: &Option<String>| name.as_ref().map(String::is_empty);
         let paired = empty(&entry.summarization_provider) == empty(&entry.summarization_model);
         require(paired, at, "summarizationModel", "must come with summarizationProvider, both empty or both not")?;
@@ -93,7 +95,8 @@ impl Settings {
 }
 
 fn check_prices(at: &str, prices: Prices) -> Checked {
-    let Prices { input, cached, output, .. } = prices;
+    let (input, set) = (prices.input, prices.set());
+    let (cached, output) = (set.cached.unwrap_or(0.0), set.output.unwrap_or(0.0));
     require(input > 0.0 && input.is_finite(), at, "prices.input", "must be above 0")?;
     require((0.0..=input).contains(&cached), at, "prices.cached", "must be from 0 to the price of input")?;
     require(output >= 0.0 && output.is_finite(), at, "prices.output", "must be at least 0")?;
@@ -102,6 +105,8 @@ fn check_prices(at: &str, prices: Prices) -> Checked {
         let holds = price.is_none_or(|price| price >= input && price.is_finite());
         require(holds, at, key, "must be at least the price of input")?;
     }
+    let holds = set.dollars_per_million.is_none_or(|dollars| dollars >= 0.0 && dollars.is_finite());
+    require(holds, at, "prices.dollarsPerMillion", "must be at least 0")?;
     let mut factors = prices.long_prompt.iter().flat_map(|long| [long.input, long.output]);
     let holds = factors.all(|factor| factor >= 1.0 && factor.is_finite());
     require(holds, at, "prices.longPrompt", "its factors for input and output must be at least 1")

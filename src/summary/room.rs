@@ -2,7 +2,7 @@
 
 use crate::{
     meter::Context,
-    model::{Route, Tokens, known, tuning::summary::MOST_REASONING},
+    model::{Route, Tokens, catalogue, known, tuning::summary::MOST_REASONING},
 };
 
 /// How much a call's cap has beyond the summary's own length.
@@ -23,7 +23,9 @@ impl ReasoningRoom {
         let budget = own.and_then(|header| header.thinking_budget()).map_or(Tokens::ZERO, Tokens);
         let has_reasoned = || own.is_some() && cx.state.surface.iter().any(|node| node.message().load().has_thinking);
         let wanted = match self {
-            Self::Usual if known::family(&route.model).reasons || has_reasoned() => length,
+            Self::Usual if catalogue::find(&route.model).is_some_and(|found| found.model.reasons) || has_reasoned() => {
+                length
+            }
             Self::Usual | Self::None => Tokens::ZERO,
             Self::More => Tokens(known::REASONING_ROOM).max(length * 2) + budget,
         };

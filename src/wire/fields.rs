@@ -1,5 +1,7 @@
 //! A header's further body fields and HTTP headers, and which of them a summary call has.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -7,6 +9,7 @@ use super::{Header, form, part::shape};
 use crate::model::{
     Api, MessageError, Route,
     json::{self, Object, Raw, Text},
+    known,
 };
 
 /// Words that show a header or a query parameter to carry a credential.
@@ -91,6 +94,21 @@ impl Header {
     pub(crate) fn thinking_budget(&self) -> Option<u64> {
         let (_, thinking) = self.sent_fields().find(|(name, _)| *name == "thinking")?;
         Object::parse(thinking)?.get("budget_tokens")?.get().parse().ok()
+    }
+
+    /// How long its fields ask the provider to keep the prompt in the cache, as OpenAI's can: `30m`, or `24h`.
+    pub(crate) fn cache_lifetime(&self) -> Option<Duration> {
+        let asked = self.sent_fields().filter_map(|(name, value)| match name {
+            "prompt_cache_retention" => json::string(value),
+            "prompt_cache_options" => Object::parse(value)?.string("ttl"),
+            _ => None,
+        });
+        let lifetime = |text: String| {
+            let number = |unit| text.strip_suffix(unit)?.parse::<u32>().ok().map(u64::from);
+            let in_memory = known::OPENAI.cache_lifetime.filter(|_| text == "in_memory");
+            number('h').map(Duration::from_hours).or(number('m').map(Duration::from_mins)).or(in_memory)
+        };
+        asked.filter_map(lifetime).max()
     }
 
     /// The fields that are sent in the route's form.

@@ -90,7 +90,7 @@ fn the_estimate_has_the_unlogged_system_prompt_and_a_cache_that_expires() {
     log.answer();
     folder.write("log.jsonl", &log.text);
     let report = folder.run("replay log.jsonl --json").json();
-    assert_eq!(report["window"], 200_000);
+    assert_eq!(report["window"], 1_000_000);
 
     let saving = &report["saving"];
     assert_eq!(cost(saving, "billed").round(), 37_500.0 + 3000.0 + 3001.0 + 25.0);

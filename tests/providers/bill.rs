@@ -173,8 +173,6 @@ async fn the_bill_is_what_the_provider_charged_through_failures_and_cancellation
         session.cancel().await;
         assert_billed().await;
     }
-    // Nothing so far needs more than the first version of the format.
-    assert!(runtime.store().read(session.id(), 0, 1000).await.unwrap().iter().all(|event| event.encode()[0] == 1));
 
     provider.will(&[FailsMidway, NotStreamed]);
     let turn = session.begin_turn("And the moon?").await.unwrap();

@@ -64,6 +64,61 @@ fn a_call_costs_what_its_model_does_unless_the_settings_say_otherwise() {
     }
 }
 
+#[test]
+fn settings_override_the_catalogue_key_by_key() {
+    let route = Route::new(Api::Anthropic, "anthropic", "claude-opus-5-5");
+    let facts = |settings: &str| Settings::from_toml(settings).unwrap().model(&route);
+    let read_and_reply = |settings| {
+        let tariff = facts(settings).tariff;
+        [tariff.cost(usage(1000, 1000, 0, 0)), tariff.cost(Usage::new(0, 1000))].map(f64::round)
+    };
+    assert_eq!(read_and_reply("prices.output = 8"), [50.0, 8000.0]);
+    assert_eq!(read_and_reply("prices.cached = 0.1"), [100.0, 5000.0]);
+    assert_eq!(read_and_reply("prices.input = 2"), [100.0, 10_000.0]);
+
+    let dollars = |settings| facts(settings).tariff.dollars(facts(settings).tariff.cost(Usage::new(1_000_000, 0)));
+    assert_eq!(["", "prices.input = 2", "prices.dollarsPerMillion = 3"].map(dollars), [4.0, 4.0, 3.0].map(Some));
+
+    let own = facts(r#"modelPolicies = [{ provider = "anthropic", model = "claude-opus-5-5", window = 400000 }]"#);
+    assert_eq!((own.window, own.max_output), (Some(400_000), Some(128_000)));
+}
+
+#[test]
+fn a_limit_on_the_prompt_leaves_the_reply_its_own_room() {
+    let window = |model| Settings::default().model(&Route::new(Api::OpenAi, "any", model).max_output(100_000)).window;
+    assert_eq!(["gpt-5", "claude-sonnet-4-6", "local"].map(window), [Some(372_000), Some(1_000_000), None]);
+}
+
+#[test]
+fn the_catalogue_has_the_default_model_of_each_pinned_client() {
+    let Some(shared) = std::env::var_os("FOLDLOG_SHARED") else {
+        return crate::common::left_out("the clients' default models, as FOLDLOG_SHARED is not set");
+    };
+    // The other clients were recorded with a model that was named for them.
+    for client in ["claude", "codex", "codex-openai"] {
+        let path = std::path::Path::new(&shared).join(format!("clients/recorded/{client}.jsonl"));
+        let requests = std::fs::read_to_string(path).unwrap();
+        let request: serde_json::Value = serde_json::from_str(requests.lines().last().unwrap()).unwrap();
+        let model = request["body"]["model"].as_str().unwrap();
+        let facts = Settings::default().model(&Route::new(Api::OpenAi, "any", model));
+        assert!(facts.is_listed, "{client} uses {model}: run scripts/catalogue.py");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cache_is_not_taken_for_cold_within_the_lifetime_that_the_request_asks_for() {
+    let fields = [("prompt_cache_retention", json!("24h")), ("prompt_cache_options", json!({ "ttl": "12h" }))];
+    for ((name, value), (hours, is_masked)) in fields.into_iter().zip([(25, true), (11, false)]) {
+        let change = |setup: Setup| {
+            setup.header(|header| header.field(name, value).unwrap()).with(|it| it.prices.cache_seconds = Some(600))
+        };
+        let (mut rig, clock) = timed(Api::OpenAi, change).await;
+        work(&mut rig, |prompt| Usage::new(prompt, 1)).await;
+        clock.store(hours * 60 * MINUTE, Ordering::Relaxed);
+        assert_eq!(!rig.chat("And now?", "Done.").await.contains(&marker(0)), is_masked, "{name}");
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn old_results_are_masked_as_soon_as_the_cache_is_cold() {
     let brief: fn(u64) -> Usage = |prompt| usage(prompt, prompt - 100, 100, 0);

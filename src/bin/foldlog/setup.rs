@@ -18,7 +18,6 @@ use foldlog::{
 use crate::{
     args::{APIS, Conversation, DEFAULT_WINDOW, name_of},
     clock::{Clock, Timed},
-    proxy::window,
     terminal::{self, thousands},
 };
 
@@ -83,9 +82,9 @@ impl Setup {
         let policy = settings.model_policies.iter().find(|policy| policy.model == model);
         let named = policy.map(|policy| policy.provider.as_str()).or(settings.summarization_provider.as_deref());
         let mut route = Route::new(form, named.filter(|name| !name.is_empty()).unwrap_or(api_name), model);
-        let own_window = window::of_model(model, &Default::default()).filter(|_| is_billed(&transcript));
-        route.window = args.window.or(own_window).or(Some(DEFAULT_WINDOW));
         route.max_output = args.max_output;
+        let own_window = settings.model(&route).window.filter(|_| is_billed(&transcript));
+        route.window = args.window.or(own_window).or(Some(DEFAULT_WINDOW));
 
         let key = env::var("FOLDLOG_API_KEY").or_else(|_| env::var(key_variable(api)));
         let client =

@@ -3,8 +3,8 @@
 use std::{collections::HashMap, time::Duration};
 
 use crate::model::{
-    Usage,
-    known::{HOUR, LEAST_CACHED, LOOKBACK},
+    Tariff, Usage,
+    known::{HOUR, LOOKBACK},
 };
 
 /// A request's system prompt and tools, and its first messages.
@@ -17,6 +17,7 @@ pub(super) struct Prefix {
 
 pub(super) struct Cache {
     lifetime: Duration,
+    least_cached: u64,
     entries: HashMap<u64, Entry>,
 }
 
@@ -26,8 +27,12 @@ struct Entry {
 }
 
 impl Cache {
-    pub(super) fn new(lifetime: Option<Duration>) -> Self {
-        Self { lifetime: lifetime.unwrap_or(Duration::MAX), entries: HashMap::new() }
+    pub(super) fn new(tariff: &Tariff) -> Self {
+        Self {
+            lifetime: tariff.cache_lifetime.unwrap_or(Duration::MAX),
+            least_cached: tariff.least_cached,
+            entries: HashMap::new(),
+        }
     }
 
     /// Serves a prompt where every prefix is stored. `prefixes` has one for each number of messages, from none.
@@ -43,7 +48,7 @@ impl Cache {
     /// lasts an hour.
     pub(super) fn serve_marked(&mut self, prefixes: &[Prefix], marks: &[(usize, bool)], now: Duration) -> Usage {
         let marks = marks.iter().map(|(messages, lasts_an_hour)| (prefixes[*messages], *lasts_an_hour));
-        let marks: Vec<_> = marks.filter(|(prefix, _)| prefix.tokens >= LEAST_CACHED).collect();
+        let marks: Vec<_> = marks.filter(|(prefix, _)| prefix.tokens >= self.least_cached).collect();
         let is_found = |prefix: &Prefix| {
             marks.iter().any(|(mark, _)| (prefix.blocks..prefix.blocks + LOOKBACK).contains(&mark.blocks))
         };

@@ -29,7 +29,7 @@ pub(super) struct Provider {
 
 impl Provider {
     pub(super) fn new(texts: Arc<Texts>, density: f64, tariff: Tariff, settings: &Settings) -> Self {
-        let cache = Cache::new(tariff.cache_lifetime);
+        let cache = Cache::new(&tariff);
         Self {
             forecast: Forecast::default(),
             texts,
