@@ -2,7 +2,7 @@
 
 use crate::{
     actors::session::Link,
-    engine::Engine,
+    engine::{Engine, SessionView},
     log::{EventKind, Item, Node, Source},
     model::{Error, Estimate, Seq, Tokens, tuning::summary::*},
     store,
@@ -30,7 +30,7 @@ pub(super) async fn span_messages(
     let mut messages = Vec::new();
     for node in writing.plan.nodes(engine.cx()) {
         if writing.replaces_digest(node) {
-            messages.extend(Backlog { link, window, covered }.read(node).await?);
+            messages.extend(Backlog { link, view: engine.view(), window, covered }.read(node).await?);
         } else {
             messages.push((node.source, node.message().clone()));
         }
@@ -40,6 +40,7 @@ pub(super) async fn span_messages(
 
 struct Backlog<'a> {
     link: &'a Link,
+    view: &'a SessionView,
     /// The summarizer's.
     window: Estimate,
     covered: Option<&'a Covered>,
@@ -69,12 +70,11 @@ impl Backlog<'_> {
     /// The message at `seq` and its size. For a digest, it adds what that shadowed to `pending` instead.
     async fn read_one(&self, seq: Seq, pending: &mut Vec<Seq>) -> Result<Option<(Source, Message, Estimate)>, Error> {
         let read = |seq| store::event_at(self.link.store(), self.link.id(), seq);
-        let mut event = read(seq).await?;
-        let mut copy: Option<Item> = None;
-        if let EventKind::Replacement { original, item, .. } = event.kind {
-            copy = Some(item);
-            event = read(original).await?;
-        }
+        let copy = match read(seq).await?.kind {
+            EventKind::Replacement { item, .. } => Some(item),
+            _ => None,
+        };
+        let event = store::present_event(self.link.store(), self.link.id(), self.view, seq).await?;
         let Some((source, _)) = event.message() else { return Ok(None) };
         if let Some(covered) = self.covered.filter(|covered| covered.checkpoint == event.seq) {
             return Ok(Some((source, Message::user(&covered.summary), Estimate::ZERO)));
@@ -87,7 +87,10 @@ impl Backlog<'_> {
             pending.extend(&earlier.shadowed);
             return Ok(None);
         }
-        let (EventKind::Message { item: whole, .. } | EventKind::Checkpoint { item: whole, .. }) = event.kind else {
+        let (EventKind::Message { item: whole, .. }
+        | EventKind::Checkpoint { item: whole, .. }
+        | EventKind::Revision { revised: Some((_, whole)), .. }) = event.kind
+        else {
             return Ok(None);
         };
         // A smaller copy is enough for a tool's output. What somebody said is read whole, unless it is huge.

@@ -37,7 +37,7 @@ impl Session {
 
     /// Brings the session in line with a client's whole history, in one transaction: it rewinds to where
     /// the two part, sets the header, and appends what is new. Messages are compared by [`Fingerprint`],
-    /// and of two that match the logged one is kept.
+    /// and one that the client has changed is never served from its old text.
     ///
     /// A new request of the user's begins a turn. Otherwise the open turn goes on, or the last is resumed.
     /// Any earlier handle to the open turn answers [`Error::TurnEnded`] from now on, and dropping it ends
@@ -58,7 +58,7 @@ impl Session {
 
     /// The fingerprints of the history that a client is expected to send again, for [`History::overlap`].
     ///
-    /// The first call, or the first sync, reads the log. From then on the session keeps them, at 16 bytes each.
+    /// The first call, or the first sync, reads the log. From then on the session keeps them.
     pub async fn fingerprints(&self) -> Result<Vec<Fingerprint>, Error> {
         self.admitted()?.ask_retrying(SessionMessage::Fingerprints).await
     }

@@ -205,17 +205,15 @@ impl Session {
         Self { port }
     }
 
-    /// The message at `seq` as it was first logged, and its own seq.
+    /// The whole message at `seq` as it reads now, and the seq under which it was first logged.
     pub(super) async fn original(&self, seq: Seq) -> Result<(Seq, Message), Error> {
-        if self.view().await?.is_discarded(seq) {
+        let view = self.view().await?;
+        if view.is_discarded(seq) {
             return Err(Error::UnknownSeq(seq));
         }
-        let store = self.admitted()?.store();
-        let mut event = store::event_at(store, self.id(), seq).await?;
-        if let EventKind::Replacement { original, .. } = event.kind {
-            event = store::event_at(store, self.id(), original).await?;
-        }
-        event.message().map(|(_, message)| (event.seq, message.clone())).ok_or(Error::UnknownSeq(seq))
+        let event = store::present_event(self.admitted()?.store(), self.id(), &view, seq).await?;
+        let original = if let EventKind::Revision { original, .. } = event.kind { original } else { event.seq };
+        event.message().map(|(_, message)| (original, message.clone())).ok_or(Error::UnknownSeq(seq))
     }
 
     /// Sends a request that can safely be made again if an actor dies with it.

@@ -58,7 +58,7 @@ impl Live {
             SessionMessage::Rewind(to, answer) => answer.send(Box::pin(self.journal.rewind(to)).await),
             SessionMessage::Sync(header, history, answer) => answer.send(Box::pin(self.sync(header, &history)).await),
             SessionMessage::Fingerprints(answer) => {
-                answer.send(Box::pin(self.journal.client_copy()).await.map(|copy| copy.fingerprints.clone()));
+                answer.send(Box::pin(self.journal.client_copy()).await.map(|copy| copy.fingerprints()));
             }
             SessionMessage::BeginCompaction(chosen, answer) => answer.send(self.begin_compaction(&chosen).await),
             SessionMessage::Transact { slow, decide, answer } => answer.send(self.transact(slow, decide).await),

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::journal::Journal;
 use crate::{
-    engine::{self, History, Overlap, RewindTo, SyncPlan},
+    engine::{self, Earlier, History, Overlap, RewindTo, SessionView, SyncPlan},
     log::{ClientCopy, Rewound},
     model::{Error, Seq},
     store,
-    wire::Header,
+    wire::{Header, Message},
 };
 
 impl Journal {
@@ -24,25 +24,45 @@ impl Journal {
     /// Gives the id of the turn that it leaves open.
     pub(super) async fn sync(&mut self, header: Arc<Header>, history: &History) -> Result<(Seq, Overlap), Error> {
         let mut copy = self.client_copy().await?;
-        let mut plan = SyncPlan::new(history, &copy)?;
-        if plan.rewind.is_some() && self.engine.state().lock.is_some() {
+        let mut plan = self.plan(history, &copy, self.engine.view()).await?;
+        let is_summarizing = self.engine.state().lock.is_some() || self.slot.memory().background.holder().is_some();
+        if is_summarizing && (plan.rewind.is_some() || plan.voids_summary) {
             return Err(Error::Busy);
         }
         let store = &*self.slot.environment.store;
-        let mut then = None;
+        let mut then: Option<Earlier> = None;
         while let Some(to) = plan.rewind.take() {
-            let view = then.insert(store::view_at(store, &self.slot.id, to).await?);
+            let view = store::view_at(store, &self.slot.id, to).await?;
+            let is_unrevised = copy.can_rewind(view.state().next);
             // The rewind also takes back revisions of earlier messages, so those are compared again.
-            if !copy.can_rewind(view.state().next) {
-                copy = store::client_copy(store, &self.slot.id, view).await?;
-                plan = SyncPlan::new(history, &copy)?;
+            if !is_unrevised {
+                copy = store::client_copy(store, &self.slot.id, &view).await?;
+                plan = self.plan(history, &copy, &view).await?;
             }
+            then = Some(Earlier { view, is_unrevised: is_unrevised && then.is_none() });
         }
         let header_bytes = if self.engine.has_header(&header) { 0 } else { header.bytes() };
         let slow = self.engine.cx().sizer.is_slow(header_bytes + plan.bytes());
         let (events, synced) = self.decide(slow, |engine| engine.sync(header, plan, then)).await?;
         self.commit(events).await?;
         Ok(synced)
+    }
+
+    /// What `history` changes in the session as of `view`, whose client's copy is `copy`.
+    async fn plan(&self, history: &History, copy: &ClientCopy, view: &SessionView) -> Result<SyncPlan, Error> {
+        let alignment = history.align(copy);
+        let mut logged = Vec::new();
+        for seq in alignment.differences.iter().map(|difference| copy.entries[difference.logged].seq) {
+            logged.push(match view.state().surface.find(seq).filter(|node| node.rewrite.is_none()) {
+                Some(whole) => whole.message().clone(),
+                None => {
+                    let event = store::present_event(&*self.slot.environment.store, &self.slot.id, view, seq).await?;
+                    // A message that was left out has no text.
+                    event.message().map_or_else(|| Message::user(""), |(_, message)| message.clone())
+                }
+            });
+        }
+        SyncPlan::new(history, alignment, &logged, copy, view.state())
     }
 
     /// The engine keeps it from now on.

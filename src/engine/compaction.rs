@@ -106,6 +106,7 @@ pub(super) fn commit(
         model,
         digest: is_digest,
         usage,
+        reach: now.surface[span.clone()].iter().map(Node::reach).chain(now.todos.as_ref().map(|(seq, _)| *seq)).max(),
     });
     let freed = shadowed_size - item.size();
     let mut events = Vec::new();

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
+    log::ClientCopy,
     model::{Error, Role},
     wire::{Fingerprint, Message},
 };
@@ -21,28 +22,32 @@ pub struct History {
 pub struct Overlap {
     /// How many messages at the history's start the session has. A sync appends the others.
     pub shared: usize,
-    /// How many messages before that point the client has changed or left out, though it kept a later reply.
+    /// How many messages before that point the client has changed or left out.
     pub revised: usize,
     /// How many of the session's messages come after that point. A sync discards them.
     pub discarded: usize,
 }
 
-/// An overlap, with the place of each revision.
+/// An overlap, with the place of each difference.
 #[derive(Default)]
-pub(super) struct Alignment {
-    pub(super) overlap: Overlap,
-    pub(super) revisions: Vec<Revision>,
+pub(crate) struct Alignment {
+    pub(crate) overlap: Overlap,
+    pub(crate) differences: Vec<Difference>,
+    /// Whether the shared part holds a long random id or signature that the model gave to this session.
+    pub(crate) is_proven: bool,
 }
 
-pub(super) struct Revision {
-    /// The message's index among the session's fingerprints.
-    pub(super) logged: usize,
-    /// Its index in the history, unless the client has left it out.
-    pub(super) sent: Option<usize>,
+#[derive(Clone, Copy)]
+pub(crate) struct Difference {
+    /// The message's index in the session's copy.
+    pub(crate) logged: usize,
+    /// Its index in the history, or where it would be if the client has left it out.
+    pub(crate) sent: usize,
+    pub(crate) is_left_out: bool,
 }
 
 impl History {
-    /// Takes the fingerprint of each message, which costs less than parsing it did.
+    /// Takes the fingerprint of each message.
     pub fn new(messages: Vec<Message>) -> Self {
         Self::continuing(&[], messages)
     }
@@ -60,9 +65,15 @@ impl History {
         &self.fingerprints
     }
 
-    /// What a sync would do to a session that has these [`fingerprints`](crate::Session::fingerprints).
+    /// How it stands to a session that has these [`fingerprints`](crate::Session::fingerprints). A sync may keep
+    /// less than this says, because it also looks at what was made from each changed message.
     pub fn overlap(&self, session: &[Fingerprint]) -> Overlap {
-        self.align(session).overlap
+        self.line_up(session.len(), |index| (session[index], true)).overlap
+    }
+
+    pub(crate) fn align(&self, session: &ClientCopy) -> Alignment {
+        let entries = &session.entries;
+        self.line_up(entries.len(), |index| (entries[index].fingerprint, entries[index].witnessed))
     }
 
     pub(super) fn message(&self, index: usize) -> Result<&Message, Error> {
@@ -70,54 +81,58 @@ impl History {
         index.checked_sub(first_given).map(|index| &self.messages[index]).ok_or(Error::MessageNeeded(index))
     }
 
-    /// A difference is a revision if the same reply follows on both sides, since that reply was written
-    /// in this conversation. Otherwise the two part there.
-    pub(super) fn align(&self, session: &[Fingerprint]) -> Alignment {
-        let mut overlap = Overlap { discarded: session.len(), ..Overlap::default() };
-        let mut revisions = Vec::new();
-        let mut last_reply_differs = false;
+    /// With no proof that they are one conversation, the two part at their first difference. The one exception
+    /// is the session's last reply, which the client may have written its own way. With proof, they run together
+    /// up to the last reply that both have.
+    ///
+    /// `logged_at` gives each of the session's fingerprints, and whether the session witnessed that reply.
+    fn line_up(&self, length: usize, logged_at: impl Fn(usize) -> (Fingerprint, bool)) -> Alignment {
+        let mut found = Alignment { overlap: Overlap { discarded: length, ..Overlap::default() }, ..Alignment::default() };
+        let mut differences = Vec::new();
+        let mut is_proven = false;
         let mut logged = 0;
         for (sent, ours) in self.fingerprints.iter().enumerate() {
-            if *ours == Fingerprint::BLANK_REPLY {
-                continue;
+            // Some clients end each request with a reminder that they leave out of the next.
+            while ours.is_reply() && logged < length && matches!(logged_at(logged).0.role(), Role::User | Role::System)
+            {
+                differences.push(Difference { logged, sent, is_left_out: true });
+                logged += 1;
             }
-            let is_reply = ours.role() == Role::Assistant;
-            if is_reply {
-                // Some clients end each request with a reminder that they leave out of the next.
-                let is_input = |theirs: &&Fingerprint| matches!(theirs.role(), Role::User | Role::System);
-                let next_other = logged + session[logged..].iter().take_while(is_input).count();
-                revisions.extend((logged..next_other).map(|logged| Revision { logged, sent: None }));
-                logged = next_other;
-            }
-            let Some(theirs) = session.get(logged).filter(|theirs| theirs.role() == ours.role()) else { break };
-            let differs = theirs != ours;
-            if is_reply && differs && last_reply_differs {
+            let Some((theirs, witnessed)) = (logged < length).then(|| logged_at(logged)) else { break };
+            let is_equal = theirs == *ours;
+            if theirs.role() != ours.role() || (ours.is_reply() && !is_equal && !ours.resembles(&theirs)) {
                 break;
             }
-            if is_reply {
-                last_reply_differs = differs;
-            }
-            if differs {
-                revisions.push(Revision { logged, sent: Some(sent) });
+            is_proven |= witnessed && ours.shares_proof(&theirs);
+            let follows_on = differences.len() == found.overlap.revised;
+            if !is_equal {
+                differences.push(Difference { logged, sent, is_left_out: false });
             }
             logged += 1;
-            if !differs && (is_reply || revisions.len() == overlap.revised) {
-                overlap = Overlap { shared: sent + 1, revised: revisions.len(), discarded: session.len() - logged };
+            let is_echo = ours.is_reply() && logged == length;
+            if (follows_on && (is_equal || is_echo)) || (is_proven && ours.is_reply()) {
+                found.overlap = Overlap { shared: sent + 1, revised: differences.len(), discarded: length - logged };
+                found.is_proven = is_proven;
             }
         }
-        revisions.truncate(overlap.revised);
-        Alignment { overlap, revisions }
+        differences.truncate(found.overlap.revised);
+        Alignment { differences, ..found }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
-    /// A letter is a message: a capital is the model's, and any other is the user's.
+    /// A letter is a message. A small one is the user's, and a capital the model's. `P` has a random signature,
+    /// and `_` is `C` with a space after it.
     fn history(letters: &str) -> History {
+        let signed = json!([{ "type": "thinking", "thinking": "", "signature": "Lta870jtUAum2hiRE04bZWO2" }]);
         let message = |letter: char| match letter {
-            '_' => Message::assistant(""),
+            'P' => Message::from_value(&json!({ "role": "assistant", "content": signed })).unwrap(),
+            '_' => Message::assistant("C "),
             'A'..='Z' => Message::assistant(letter.to_string()),
             _ => Message::user(letter.to_string()),
         };
@@ -125,27 +140,24 @@ mod tests {
     }
 
     #[test]
-    fn a_difference_is_a_revision_only_if_the_same_reply_follows() {
-        for (sent, shared, revised, discarded) in [
-            ("aAbBcC", 6, 0, 0),
-            ("aAbBcCd", 6, 0, 0),
-            ("aAbBc", 5, 0, 1),
-            ("aAx", 2, 0, 4),
-            ("aAxXc", 2, 0, 4),
-            ("xAbBcCd", 6, 1, 0),
-            ("xAyBcD", 5, 2, 1),
-            ("aXbBcC", 6, 1, 0),
-            ("aXbYcC", 1, 0, 5),
-            ("aXb", 1, 0, 5),
-            ("aABcC", 5, 1, 0),
-            ("aAX", 2, 0, 4),
-            ("aAbxBcC", 3, 0, 3),
-            ("a_AbBcC", 7, 0, 0),
-            ("x", 0, 0, 6),
-            ("", 0, 0, 6),
+    fn a_difference_is_stepped_over_only_on_proof() {
+        for (session, sent, shared, revised, discarded) in [
+            ("aAbBcC", "aAbBcCd", 6, 0, 0),
+            ("aAbBcC", "aAbBc", 5, 0, 1),
+            ("aAbBcC", "aAx", 2, 0, 4),
+            ("aAbBcC", "xAbBcCd", 0, 0, 6),
+            ("aAbBcC", "aABcC", 2, 0, 4),
+            ("aAbBcC", "aAbBc_d", 6, 1, 0),
+            ("aCbB", "a_bB", 1, 0, 3),
+            ("aAbPcC", "xAbPcCd", 6, 1, 0),
+            ("aPbBcC", "aPxBcD", 5, 1, 1),
+            ("aPbBcC", "aPBcC", 5, 1, 0),
+            ("aPbBcC", "aPbXcC", 3, 0, 3),
+            ("aPbBcC", "aPx", 2, 0, 4),
+            ("aAbBcC", "", 0, 0, 6),
         ] {
-            let found = history(sent).overlap(history("aAbBcC").fingerprints());
-            assert_eq!(found, Overlap { shared, revised, discarded }, "{sent}");
+            let found = history(sent).overlap(history(session).fingerprints());
+            assert_eq!(found, Overlap { shared, revised, discarded }, "{sent} against {session}");
         }
     }
 }

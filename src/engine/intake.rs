@@ -35,8 +35,8 @@ impl Shown {
     pub(super) fn event(self, message: Seq) -> Option<EventKind> {
         match self {
             Self::Whole => None,
-            Self::Hidden => Some(EventKind::Shown { message, fingerprint: None }),
-            Self::As(shown) => Some(EventKind::Shown { message, fingerprint: Some(shown) }),
+            Self::Hidden => Some(EventKind::Shown { message, shown: None, loosely_shown: None }),
+            Self::As(shown) => Some(EventKind::Shown { message, shown: Some(shown), loosely_shown: None }),
         }
     }
 }
@@ -121,7 +121,7 @@ pub(super) fn revision(cx: Context, original: Seq, message: Option<Message>) -> 
     if let Some((_, item)) = &revised {
         limits::MESSAGE_BYTES.check(item.message.json().len())?;
     }
-    Ok(EventKind::Revision { original, revised })
+    Ok(EventKind::Revision { original, revised, checked: true })
 }
 
 /// How the surface has moved on from the request that a reply answers.

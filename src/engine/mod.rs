@@ -6,10 +6,12 @@
 
 mod abort;
 mod batch;
+mod carry;
 mod compaction;
 mod history;
 mod intake;
 mod pins;
+mod revision;
 mod rewind;
 mod session;
 mod sync;
@@ -23,7 +25,7 @@ pub(crate) use self::{
     pins::Pin,
     rewind::rewind,
     session::{Decided, Engine},
-    sync::SyncPlan,
+    sync::{Earlier, SyncPlan},
 };
 pub use self::{
     history::{History, Overlap},

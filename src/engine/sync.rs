@@ -3,7 +3,11 @@
 use std::sync::Arc;
 
 use super::{
-    Arrival, Decided, Engine, History, Overlap, RewindTo, SessionView, batch::Batch, history::Alignment, intake, rewind,
+    Arrival, Decided, Engine, History, Overlap, RewindTo, SessionView, Shown,
+    batch::Batch,
+    carry,
+    history::{Alignment, Difference},
+    intake, revision, rewind,
 };
 use crate::{
     log::{ClientCopy, EventKind, Source, State, TurnOutcome},
@@ -15,53 +19,92 @@ use crate::{
 pub(crate) struct SyncPlan {
     overlap: Overlap,
     pub(crate) rewind: Option<RewindTo>,
-    /// Each revised message's seq, and what it is now unless it was left out.
-    revisions: Vec<(Seq, Option<Message>)>,
+    /// Whether it takes back anything that a summary under way may be reading.
+    pub(crate) voids_summary: bool,
+    changes: Vec<(Seq, Change)>,
     new: Vec<Message>,
 }
 
+/// What the client has made of a logged message.
+enum Change {
+    Revised(Message),
+    LeftOut,
+    /// It has written its own way a reply that it was only shown a part of. The logged one stays.
+    Rewritten(Fingerprint),
+}
+
+/// The session at the point that a plan rewinds to.
+pub(crate) struct Earlier {
+    pub(crate) view: SessionView,
+    /// Whether every message before that point still reads as it did then, so that later folds of them hold.
+    pub(crate) is_unrevised: bool,
+}
+
 impl SyncPlan {
-    pub(crate) fn new(history: &History, logged: &ClientCopy) -> Result<Self, Error> {
-        let Alignment { overlap, revisions } = history.align(&logged.fingerprints);
-        let first_discarded = logged.seqs.get(logged.seqs.len() - overlap.discarded);
-        let rewind = first_discarded.map(|seq| RewindTo::Before(*seq));
-        let mut plan = Self { overlap, rewind, revisions: Vec::new(), new: Vec::new() };
-        for revision in revisions {
-            let message = revision.sent.map(|index| history.message(index)).transpose()?;
-            plan.revisions.push((logged.seqs[revision.logged], message.cloned()));
+    /// `logged` has the session's present text of each message that differs.
+    pub(crate) fn new(
+        history: &History,
+        alignment: Alignment,
+        logged: &[Message],
+        copy: &ClientCopy,
+        state: &State,
+    ) -> Result<Self, Error> {
+        let Alignment { mut overlap, differences, .. } = alignment;
+        let mut changes = Vec::new();
+        let mut voids_summary = false;
+        for (Difference { logged: index, sent, is_left_out }, old) in differences.into_iter().zip(logged) {
+            let (entry, ours) = (copy.entries[index], history.fingerprints()[sent]);
+            let new = if is_left_out { None } else { Some(history.message(sent)?) };
+            let change = if entry.fingerprint == Fingerprint::unknown(entry.fingerprint.role()) {
+                None
+            } else if entry.shown_otherwise {
+                (entry.fingerprint.gist() == ours.gist()).then_some(Change::Rewritten(ours))
+            } else {
+                let takes_back = !revision::is_housekeeping(old, new);
+                voids_summary |= takes_back && index + 1 < copy.entries.len();
+                let holds = !(takes_back && revision::has_derivatives(state, copy, entry.seq));
+                holds.then(|| new.cloned().map_or(Change::LeftOut, Change::Revised))
+            };
+            let Some(change) = change else {
+                overlap = Overlap { shared: sent, revised: changes.len(), discarded: copy.entries.len() - index };
+                break;
+            };
+            changes.push((entry.seq, change));
         }
-        for (index, fingerprint) in history.fingerprints().iter().enumerate().skip(overlap.shared) {
-            if *fingerprint != Fingerprint::BLANK_REPLY {
-                plan.new.push(history.message(index)?.clone());
-            }
-        }
-        Ok(plan)
+        let rewind = copy.start_of(copy.entries.len() - overlap.discarded).map(RewindTo::Before);
+        let new = (overlap.shared..history.fingerprints().len()).map(|index| history.message(index).cloned());
+        Ok(Self { overlap, rewind, voids_summary, changes, new: new.collect::<Result<_, _>>()? })
     }
 
     /// How much JSON there is to count.
     pub(crate) fn bytes(&self) -> usize {
-        let revised = self.revisions.iter().filter_map(|(_, message)| message.as_ref());
+        let revised = self.changes.iter().filter_map(|(_, change)| match change {
+            Change::Revised(message) => Some(message),
+            Change::LeftOut | Change::Rewritten(_) => None,
+        });
         revised.chain(&self.new).map(|message| message.json().len()).sum()
     }
 }
 
 impl Engine {
-    /// Carries out a plan, and leaves a turn open. `then` is the session at the point that the plan
-    /// rewinds to. Gives the turn's id.
-    pub(crate) fn sync(
-        &self,
-        header: Arc<Header>,
-        plan: SyncPlan,
-        then: Option<SessionView>,
-    ) -> Decided<(Seq, Overlap)> {
+    /// Carries out a plan, and leaves a turn open. Gives the turn's id.
+    pub(crate) fn sync(&self, header: Arc<Header>, plan: SyncPlan, then: Option<Earlier>) -> Decided<(Seq, Overlap)> {
         let mut batch = Batch::new(self);
-        if let Some(then) = then {
+        if let Some(Earlier { view, is_unrevised }) = then {
             batch.end_turn(TurnOutcome::Ended)?;
-            batch.add(rewind(batch.state(), then.state())?.0)?;
+            batch.add(rewind(batch.state(), view.state())?.0)?;
+            if is_unrevised {
+                carry::folds(&mut batch, self.state(), view.state().next)?;
+            }
         }
         batch.add(batch.engine.set_header(header)?)?;
-        for (original, message) in plan.revisions {
-            batch.add(vec![intake::revision(batch.engine.cx(), original, message)?])?;
+        for (seq, change) in plan.changes {
+            let event = match change {
+                Change::Revised(message) => Some(intake::revision(batch.engine.cx(), seq, Some(message))?),
+                Change::LeftOut => Some(intake::revision(batch.engine.cx(), seq, None)?),
+                Change::Rewritten(shown) => Shown::As(shown).event(seq),
+            };
+            batch.add(event.into_iter().collect())?;
         }
         // A reply that only the client has was signed over the client's own request.
         let voids_thinking = plan.new.iter().any(Message::is_signed) && differs_from_client(batch.state());
@@ -74,6 +117,14 @@ impl Engine {
         }
         let turn = open_turn(&mut batch)?;
         Ok((batch.events, (turn, plan.overlap)))
+    }
+
+    /// Logs again the folds that `later` has made of this session, which was forked from it just before `cut`.
+    #[cfg(feature = "proxy")]
+    pub(crate) fn carry_folds(&self, later: &State, cut: Seq) -> Decided<()> {
+        let mut batch = Batch::new(self);
+        carry::folds(&mut batch, later, cut)?;
+        Ok((batch.events, ()))
     }
 }
 
@@ -91,9 +142,8 @@ fn append(batch: &mut Batch, arrival: Arrival) -> Result<(), Error> {
 
 /// Whether a request has anything that the client did not send, or lacks anything that it did.
 fn differs_from_client(state: &State) -> bool {
-    let offers_tools = state.header.as_ref().is_some_and(|header| !header.model_tools.is_empty());
-    let quotes_pins = state.pins.iter().any(|pin| pin.quoted);
-    offers_tools || quotes_pins || state.surface.iter().any(|node| node.is_checkpoint() || node.rewrite.is_some())
+    let offers_tools = state.header.as_ref().is_some_and(|header| header.relay.is_none() && !header.model_tools.is_empty());
+    offers_tools || state.pins.iter().any(|pin| pin.quoted) || state.is_folded
 }
 
 /// The open turn, which is a resumed one if none was open.

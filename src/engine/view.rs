@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Raised whenever [`Folded`] or the way that it is derived changes. A snapshot of another version is passed over.
-const SNAPSHOT_VERSION: u8 = 6;
+const SNAPSHOT_VERSION: u8 = 7;
 
 /// A session's state at one point of its log. Reading it changes nothing.
 ///
@@ -205,10 +205,12 @@ impl Folded {
                 };
                 self.calibration.observe(observation);
             }
-            EventKind::Replacement { .. }
-            | EventKind::Undo { .. }
-            | EventKind::Redaction(_)
-            | EventKind::Revision { .. } => self.calibration.note_edit(),
+            EventKind::Replacement { .. } | EventKind::Undo { .. } | EventKind::Redaction(_) => {
+                self.calibration.note_edit();
+            }
+            EventKind::Revision { checked, .. } if !checked || self.state.edited == event.seq => {
+                self.calibration.note_edit();
+            }
             EventKind::Rewind(_) => self.calibration.note_rewind(),
             EventKind::Checkpoint { .. } => {
                 self.calibration.note_edit();

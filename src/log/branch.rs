@@ -1,10 +1,10 @@
-//! Which events a rewind has discarded, and what it brought back.
+//! Which events a rewind has discarded or a revision has replaced, and what a rewind brought back.
 
-use std::ops::RangeInclusive;
+use std::{collections::BTreeSet, ops::RangeInclusive};
 
 use serde::{Deserialize, Serialize};
 
-use super::Node;
+use super::{Event, EventKind, Node};
 use crate::model::{Seq, Todo};
 
 /// A rewind, with the conversation that it restores. The log is not read again to apply it.
@@ -40,9 +40,23 @@ pub(crate) struct Branch {
     /// Those of `rewinds` that no later one has itself discarded, in order.
     discarded: Vec<RangeInclusive<Seq>>,
     pub(crate) last_message: Option<Seq>,
+    /// Each revised message, with the event that revised it.
+    pub(super) revisions: BTreeSet<(Seq, Seq)>,
 }
 
 impl Branch {
+    /// The event that has the present text of the message that was first logged at `original`.
+    pub(crate) fn present(&self, original: Seq) -> Seq {
+        let mut revisions = self.revisions.range((original, 0)..=(original, Seq::MAX)).map(|(_, revision)| *revision);
+        revisions.rfind(|revision| !self.is_discarded(*revision)).unwrap_or(original)
+    }
+
+    /// Whether an event is part of the conversation: neither discarded, nor a text that has been revised since.
+    pub(crate) fn holds(&self, event: &Event) -> bool {
+        let original = if let EventKind::Revision { original, .. } = event.kind { original } else { event.seq };
+        !self.is_discarded(event.seq) && self.present(original) == event.seq
+    }
+
     pub(crate) fn is_discarded(&self, seq: Seq) -> bool {
         let first_not_before = self.discarded.partition_point(|range| *range.end() < seq);
         self.discarded.get(first_not_before).is_some_and(|range| range.contains(&seq))

@@ -185,6 +185,10 @@ pub enum EventKind {
         original: Seq,
         /// What it is now and whose, unless it was left out.
         revised: Option<(Source, Item)>,
+        /// Whether the sync made sure that nothing made from the old text is harmed by the change. Format
+        /// version 2 has revisions of any kind, so no history is taken to match one of those.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        checked: bool,
     },
     /// A client was shown something other than the message that was logged.
     #[serde(rename = "message/shown")]
@@ -192,8 +196,12 @@ pub enum EventKind {
     Shown {
         /// That message.
         message: Seq,
-        /// What the client has in its place, unless the message is hidden from it.
-        fingerprint: Option<Fingerprint>,
+        /// What the client has in its place. See [`EventKind::hidden_message`] for one that it never had.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        shown: Option<Fingerprint>,
+        /// The same in format version 2, whose hash is too loose to match a history by.
+        #[serde(rename = "fingerprint")]
+        loosely_shown: Option<u64>,
     },
     /// `/compact` was invoked. This event's seq is the command's id.
     #[serde(rename = "command/run")]
@@ -300,6 +308,14 @@ impl EventKind {
             Self::Spend(_) => "spend",
             Self::Redaction(_) => "redaction",
             Self::Note { .. } => "note",
+        }
+    }
+
+    /// The seq of the message that this event says the client never had.
+    pub fn hidden_message(&self) -> Option<Seq> {
+        match self {
+            Self::Shown { message, shown: None, loosely_shown: None } => Some(*message),
+            _ => None,
         }
     }
 
@@ -456,6 +472,8 @@ pub enum Trigger {
     Model,
     /// The host named a range.
     Region,
+    /// The conversation went back, and an earlier summary still holds. No model was called.
+    Carried,
     /// A reason that a later release logged.
     #[serde(other)]
     Unknown,
@@ -472,6 +490,7 @@ impl Trigger {
             Self::Manual => "manual",
             Self::Model => "model",
             Self::Region => "region",
+            Self::Carried => "carried",
             Self::Unknown => "unknown",
         }
     }
@@ -503,6 +522,9 @@ pub struct Summarized {
     pub digest: bool,
     /// What the summary calls used together, if they said.
     pub usage: Option<Usage>,
+    /// The latest message that it or its checkpoint was made from. Format version 2 does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) reach: Option<Seq>,
 }
 
 impl std::fmt::Debug for Summarized {

@@ -57,6 +57,11 @@ pub(crate) struct State {
     pub(crate) overflow_retries: u32,
     /// Whether a compaction was undone, and none has been made since.
     pub(crate) undone: bool,
+    /// Whether requests differ from the history that was logged: by a fold, or by thinking that was refused.
+    pub(crate) is_folded: bool,
+    has_mended_thinking: bool,
+    /// The latest reply to a request of this session's own, and not of one that it was forked from.
+    answered: Option<Seq>,
     /// Whether some of its history may have been sized under other rules than the header's.
     counted_otherwise: bool,
     /// The latest redaction.
@@ -111,6 +116,7 @@ impl State {
                 }
             }
             EventKind::Message { source, item, answered, .. } => {
+                self.answered = answered.filter(|answered| !answered.stale).map(|_| seq).or(self.answered);
                 self.add_message(Node::new(seq, *source, item.clone()), answered.unwrap_or_default());
             }
             EventKind::Replacement { original, position, rewrite, item } => {
@@ -138,7 +144,11 @@ impl State {
             }
             EventKind::Undo { compaction, nodes } => self.remove_checkpoint(seq, *compaction, nodes)?,
             EventKind::Rewind(rewound) => self.rewind(seq, rewound)?,
-            EventKind::Revision { original, revised } => self.revise(seq, *original, revised.clone()),
+            EventKind::Revision { original, revised, checked } => {
+                self.branch.revisions.insert((*original, seq));
+                self.revise(seq, *original, revised.clone(), *checked);
+            }
+            EventKind::Shown { .. } => event.kind.hidden_message().into_iter().for_each(|seq| self.surface.hide(seq)),
             EventKind::Todos { message, items } => self.todos = Some((*message, items.clone())),
             EventKind::Redaction(redaction) => {
                 self.redacted = Some(seq);
@@ -160,11 +170,11 @@ impl State {
             EventKind::Remedy(Remedy::Retry) => self.overflow_retries = self.overflow_retries.saturating_add(1),
             EventKind::Remedy(Remedy::ThinkingLearnt { rule }) => {
                 self.surface.learn_thinking_rule(*rule);
+                self.has_mended_thinking = true;
                 self.note_edit(seq);
             }
             EventKind::Remedy(_)
             | EventKind::Prune { .. }
-            | EventKind::Shown { .. }
             | EventKind::CommandRun { .. }
             | EventKind::CommandDone { .. }
             | EventKind::Spend(_)
@@ -202,6 +212,12 @@ impl State {
         self.route().map(|route| route.api)
     }
 
+    /// Whether it may be for one request only: it is relayed, and its history has not been seen to go on.
+    pub(crate) fn may_be_single(&self) -> bool {
+        let is_relayed = self.header.as_ref().is_some_and(|header| header.relay.is_some());
+        is_relayed && self.answered.is_none_or(|reply| self.branch.is_discarded(reply))
+    }
+
     /// Whether the log stops between a summary and its checkpoint, which are written together.
     pub(crate) fn is_torn(&self) -> bool {
         self.summary.is_some()
@@ -231,6 +247,7 @@ impl State {
         if let Some(fork) = &event.fork {
             self.parent = Some(fork.parent.clone());
             self.bill = Bill::default();
+            self.answered = None;
         } else if let Some(charge) = event.kind.charge(self.route()) {
             self.bill.add(charge);
         }
@@ -352,17 +369,28 @@ impl State {
         Ok(())
     }
 
-    /// A message that a checkpoint stands for stays folded, and a result that was made smaller stays so.
-    fn revise(&mut self, seq: Seq, original: Seq, revised: Option<(Source, Item)>) {
+    /// A message that a checkpoint stands for stays folded, and one that was made smaller stays so.
+    fn revise(&mut self, seq: Seq, original: Seq, revised: Option<(Source, Item)>, checked: bool) {
         let Some(position) = self.surface.iter().position(|node| node.original == original) else { return };
         let old = &self.surface[position];
-        let new = revised.map(|(source, item)| Node { original, ..Node::new(seq, source, item) });
-        let is_same_result =
-            |new: &Node| new.source == Source::Tool && new.message().result_ids() == old.message().result_ids();
-        if old.rewrite.is_some() && old.source == Source::Tool && new.as_ref().is_some_and(is_same_result) {
-            return;
+        let keeps_fold = |(source, item): &(Source, Item)| {
+            let is_same_result = [old.source, *source] == [Source::Tool; 2] && item.message.result_ids() == old.message().result_ids();
+            old.rewrite.is_some() && (checked || is_same_result)
+        };
+        match revised {
+            Some(revised) if keeps_fold(&revised) => return,
+            // No request has had the latest reply yet, so nothing that was sent has changed.
+            Some((source, item)) if checked && source == Source::Model && position + 1 == self.surface.len() => {
+                self.surface.rewrite_in_place(position, original, source, item);
+                self.changed = seq;
+                return;
+            }
+            Some((source, item)) if checked => self.surface.rewrite_in_place(position, seq, source, item),
+            _ => {
+                let new = revised.map(|(source, item)| Node { original, ..Node::new(seq, source, item) });
+                self.surface.splice(position, new.into_iter().collect(), |node| node.original == original);
+            }
         }
-        self.surface.splice(position, new.into_iter().collect(), |node| node.original == original);
         self.note_edit(seq);
     }
 
@@ -373,6 +401,13 @@ impl State {
                 self.surface.iter().position(|node| node.original < redacted && node.has_valid_thinking())
         {
             self.surface.invalidate_thinking(old);
+        }
+        let was_folded = self.is_folded;
+        self.is_folded = self.has_mended_thinking || self.surface.iter().any(Node::is_fold);
+        // A relayed session gains foldlog's tools with its first fold, and thinking is signed over the tools.
+        let gains_tools = |header: &Arc<Header>| header.relay.is_some() && !header.model_tools.is_empty();
+        if self.is_folded && !was_folded && self.header.as_ref().is_some_and(gains_tools) {
+            self.surface.invalidate_thinking(0);
         }
         self.edited = seq;
         self.changed = seq;

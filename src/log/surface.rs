@@ -29,11 +29,14 @@ pub struct Node {
     /// Whether its thinking is left out, because the provider has refused it or would.
     #[serde(rename = "unbound")]
     pub(crate) thinking_invalid: bool,
+    /// Whether a stateless client does not have it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) hidden: bool,
 }
 
 impl Node {
     pub(crate) fn new(seq: Seq, source: Source, item: Item) -> Self {
-        Self { seq, original: seq, source, item, rewrite: None, summary: None, thinking_invalid: false }
+        Self { seq, original: seq, source, item, rewrite: None, summary: None, thinking_invalid: false, hidden: false }
     }
 
     pub(crate) fn message(&self) -> &Message {
@@ -46,6 +49,16 @@ impl Node {
 
     pub(crate) fn is_checkpoint(&self) -> bool {
         self.summary.is_some()
+    }
+
+    /// The latest message that it was made from.
+    pub(crate) fn reach(&self) -> Seq {
+        self.summary.as_ref().and_then(|summary| summary.reach).unwrap_or(self.original)
+    }
+
+    /// Whether foldlog has written or changed it.
+    pub(crate) fn is_fold(&self) -> bool {
+        self.is_checkpoint() || self.rewrite.is_some()
     }
 
     pub(crate) fn is_digest(&self) -> bool {
@@ -175,6 +188,18 @@ impl Surface {
         self.totals.thinking += usize::from(node.has_valid_thinking());
         self.totals.size += node.item.size();
         self.totals.sent_size += node.sent_size();
+    }
+
+    /// Puts another writing of the same message at `position`. Only what follows it has a changed prompt.
+    pub(super) fn rewrite_in_place(&mut self, position: usize, seq: Seq, source: Source, item: Item) {
+        let node = &mut self.nodes[position];
+        *node = Node { seq, source, item, ..node.clone() };
+        self.recount();
+        self.invalidate_thinking(position + 1);
+    }
+
+    pub(super) fn hide(&mut self, original: Seq) {
+        self.nodes.iter_mut().rfind(|node| node.original == original).into_iter().for_each(|node| node.hidden = true);
     }
 
     /// Puts `new` at `position`, and removes the nodes from there on that `leaves` picks.

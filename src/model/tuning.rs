@@ -387,3 +387,13 @@ pub(crate) mod forecast {
     /// What it gets back: about 150 lines of code.
     pub(crate) const LOOKUP_RESULT: Tokens = Tokens(1600);
 }
+
+/// Telling a client's housekeeping from a change that takes something back.
+pub(crate) mod sync {
+    use crate::model::Share;
+
+    /// Gemini CLI cuts old results to 2 KiB. No client cuts a shorter one to save room.
+    pub(crate) const LEAST_CUT_RESULT: usize = 2048;
+    /// A result that keeps more than this of its length was edited, and not cut.
+    pub(crate) const CUT_RESULT: Share = Share(3, 4);
+}

@@ -39,7 +39,7 @@ pub use self::{
 };
 pub(crate) use self::{
     forgotten::LEDGER,
-    read::{catch_up, event_at, visit},
+    read::{catch_up, event_at, present_event, visit},
     rewind::{client_copy, view_at},
 };
 pub use crate::{

@@ -7,7 +7,7 @@ use futures_util::{Stream, TryStreamExt, future, stream};
 use super::{LEDGER, SessionId, SessionInfo, Store, StoreError};
 use crate::{
     engine::SessionView,
-    log::Event,
+    log::{Event, EventKind},
     model::{Error, Seq},
     tools::recall::{Found, Search, Visitor},
 };
@@ -57,12 +57,12 @@ pub(super) fn ensure_whole(view: &SessionView) -> Result<(), StoreError> {
 }
 
 /// Searches every message of a session from `from` on, shadowed or not, for `query` as literal text
-/// in any letter case. It stops at `limit` messages, and passes over what a rewind has discarded.
+/// in any letter case. It stops at `limit` messages, and passes over what was discarded or revised.
 pub async fn search(store: &dyn Store, id: &SessionId, query: &str, from: Seq, limit: usize) -> Result<Found, Error> {
     Ok(visit(store, id, from, Search::new(query, limit)?).await?.finish())
 }
 
-/// Shows `visitor` the events from `from` on, but for those that a rewind has discarded. It runs off
+/// Shows `visitor` the events from `from` on, but for those that were discarded or revised. It runs off
 /// the async workers, as one message may be many megabytes.
 pub(crate) async fn visit<V: Visitor>(
     store: &dyn Store,
@@ -77,7 +77,7 @@ pub(crate) async fn visit<V: Visitor>(
             return Ok(visitor);
         }
         from += page.len() as Seq;
-        page.retain(|event| !view.is_discarded(event.seq));
+        page.retain(|event| view.state().branch.holds(event));
         let work = move || Ok((page.iter().try_for_each(|event| visitor.visit(event)), visitor));
         let (flow, given_back) = super::rows::blocking(work).await?;
         visitor = given_back;
@@ -105,4 +105,22 @@ pub(crate) async fn catch_up(
 
 pub(crate) async fn event_at(store: &dyn Store, id: &SessionId, seq: Seq) -> Result<Event, Error> {
     store.read(id, seq, 1).await?.pop().ok_or(Error::UnknownSeq(seq))
+}
+
+/// The event that has the whole, present text of the message at `seq`, which may be a smaller or an older copy.
+pub(crate) async fn present_event(
+    store: &dyn Store,
+    id: &SessionId,
+    view: &SessionView,
+    seq: Seq,
+) -> Result<Event, Error> {
+    let event = event_at(store, id, seq).await?;
+    let original = match event.kind {
+        EventKind::Replacement { original, .. } | EventKind::Revision { original, .. } => original,
+        _ => seq,
+    };
+    match view.state().branch.present(original) {
+        present if present == seq => Ok(event),
+        present => event_at(store, id, present).await,
+    }
 }

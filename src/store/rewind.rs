@@ -34,7 +34,7 @@ pub async fn rewind(store: &dyn Store, id: &SessionId, to: RewindTo) -> Result<A
 /// What [`Session::fingerprints`](crate::Session::fingerprints) gives, without opening the session.
 pub async fn fingerprints(store: &dyn Store, id: &SessionId) -> Result<Vec<Fingerprint>, StoreError> {
     let view = load(store, id).await?;
-    Ok(client_copy(store, id, &view).await?.fingerprints.clone())
+    Ok(client_copy(store, id, &view).await?.fingerprints())
 }
 
 /// The client's copy as of `view`, read from the log unless the view keeps it.

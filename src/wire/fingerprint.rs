@@ -1,149 +1,190 @@
-//! What a message means, as a number.
+//! What a message says, as a few numbers by which it is compared.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use xxhash_rust::xxh3::xxh3_64;
+use serde_json::value::RawValue;
+use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
-use super::{Block, Message, Part};
-use crate::model::Role;
+use super::{Block, Message, Part, cache};
+use crate::model::{Role, json};
 
-/// The low bits hold the role, so that two histories can be lined up without their messages.
-const ROLE_BITS: u64 = 0b11;
-/// The key of a cache mark, which clients move from message to message.
-const CACHE_MARK: &str = "cache_control";
+/// The fields whose values are a tool's own data. Inside them a null or a `cache_control` has a meaning.
+const DATA_FIELDS: [&str; 3] = ["input", "args", "response"];
+/// The fields that hold either a string or a list of blocks.
+const CONTENT_FIELDS: [&str; 2] = ["content", "output"];
+const TEXT_TYPES: [&str; 3] = ["text", "input_text", "output_text"];
+/// The fields in which providers sign or seal a reply's thinking.
+const SIGNATURE_FIELDS: [&str; 4] = ["signature", "thoughtSignature", "thought_signature", "encrypted_content"];
+/// The shortest ids that providers draw at random have 22 characters after their prefix.
+const LEAST_RANDOM_LENGTH: usize = 20;
+/// A counter that is padded to that length has fewer different characters. Random hexadecimal has about 14.
+const LEAST_RANDOM_VARIETY: usize = 10;
 
-/// Stands for a message's meaning: it is the same however a client writes that message.
+/// Stands for a message. Two are equal only if their messages say exactly the same.
 ///
-/// It leaves out the order of keys, null and unknown fields, cache marks, and whether a text is a
-/// string or a block. Of a reply it also leaves out reasoning, signatures, white space and blocks of
-/// unknown types. It is the same in every process, and is not a cryptographic hash.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Fingerprint(u64);
+/// It leaves out what cannot alter meaning: cache marks, the order of keys, null fields, and whether a text is a
+/// string or one block. White space, names, thinking and every digit count. It is the same in every process, and
+/// is not a cryptographic hash.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Fingerprint {
+    role: Role,
+    exact: [u64; 2],
+    /// For a reply, what every client keeps of it: its words, and which tools it calls.
+    gist: u64,
+    /// For a reply, its first random call id and its first random signature or item id. Zero stands for none.
+    proofs: [u64; 2],
+}
 
 impl Fingerprint {
-    /// Of a reply with nothing but reasoning. Some clients send such a reply back, and others do not.
-    pub(crate) const BLANK_REPLY: Self = Self::new(Role::Assistant, 0);
-
-    const fn new(role: Role, hash: u64) -> Self {
-        let role = match role {
-            Role::System => 0,
-            Role::User => 1,
-            Role::Assistant => 2,
-            Role::Tool => 3,
-        };
-        Self((hash & !ROLE_BITS) | role)
+    /// Stands for a message of this role that is not known, and so equals none.
+    pub(crate) fn unknown(role: Role) -> Self {
+        Self { role, exact: [0; 2], gist: 0, proofs: [0; 2] }
     }
 
     /// The role of its message.
     pub fn role(self) -> Role {
-        match self.0 & ROLE_BITS {
-            0 => Role::System,
-            1 => Role::User,
-            2 => Role::Assistant,
-            _ => Role::Tool,
+        self.role
+    }
+
+    pub(crate) fn is_reply(&self) -> bool {
+        self.role == Role::Assistant
+    }
+
+    /// A number that stays the same when a client writes a reply its own way.
+    pub(crate) fn gist(&self) -> u64 {
+        self.gist
+    }
+
+    /// The long random ids and signatures that it has.
+    pub(crate) fn proofs(&self) -> impl Iterator<Item = u64> + use<> {
+        self.proofs.into_iter().filter(|proof| *proof != 0)
+    }
+
+    /// Whether both hold the same long random id or signature, which cannot be chance.
+    pub(crate) fn shares_proof(&self, other: &Self) -> bool {
+        self.proofs.iter().zip(other.proofs).any(|(own, other)| *own != 0 && *own == other)
+    }
+
+    /// Whether they may be two copies of one reply.
+    pub(crate) fn resembles(&self, other: &Self) -> bool {
+        let disproves = self.proofs.iter().zip(other.proofs).any(|(own, other)| *own != 0 && other != 0);
+        self.is_reply() && other.is_reply() && (self.shares_proof(other) || (self.gist == other.gist && !disproves))
+    }
+
+    pub(super) fn of(message: &Message) -> Self {
+        let role = message.role();
+        let mut walk = Walk::default();
+        // A Responses reply of one item is written with a list round it or without.
+        for item in json::array(message.raw()).unwrap_or_else(|| vec![message.raw()]) {
+            walk.value(item, Within::Envelope);
         }
+        let digest = walk.hash.digest128();
+        let exact = [(digest >> 64) as u64, digest as u64];
+        if role != Role::Assistant {
+            return Self { role, exact, gist: exact[0], proofs: [0; 2] };
+        }
+        let call = message.call_ids().iter().find(|id| is_random(id)).map(|id| xxh3_64(id.as_bytes()));
+        let proofs = [call, walk.signature.or(walk.item_id)].map(Option::unwrap_or_default);
+        Self { role, exact, gist: gist(message), proofs }
     }
 }
 
-impl Message {
-    /// Its meaning, by which [`Session::sync`](crate::Session::sync) compares it. Each call reads the message.
-    pub fn fingerprint(&self) -> Fingerprint {
-        let is_reply = self.role() == Role::Assistant;
-        if is_reply && self.is_blank() {
-            return Fingerprint::BLANK_REPLY;
-        }
-        let parts = self.parts();
-        let mut meaning = Meaning(Vec::with_capacity(self.json().len()));
-        for (index, part) in parts.iter().filter(|part| part.is_tool()).enumerate() {
-            // Where results are paired with calls by name, a client makes up ids of its own.
-            meaning.tool_part(part, self.function_name(index));
-        }
-        let blocks = parts.iter().filter(|part| !part.is_tool()).flat_map(Part::blocks);
-        if is_reply {
-            meaning.reply_text(blocks.clone());
-        }
-        if !is_reply || meaning.0.is_empty() {
-            blocks.for_each(|block| meaning.block(block));
-        }
-        Fingerprint::new(self.role(), xxh3_64(&meaning.0))
+/// Clients join a reply's texts, trim them, drop its thinking and write its arguments anew.
+fn gist(reply: &Message) -> u64 {
+    let parts = reply.parts();
+    let mut hash = Xxh3Default::new();
+    let texts = parts.iter().flat_map(Part::blocks).filter_map(Block::text);
+    texts.flat_map(str::split_whitespace).for_each(|word| hash.update(word.as_bytes()));
+    for (index, call) in reply.calls().iter().enumerate() {
+        // Where results are paired with calls by name, a client makes up ids of its own.
+        let id = reply.function_name(index).unwrap_or(&call.id);
+        hash.update(format!("\0{id}\0{}", call.name).as_bytes());
     }
+    hash.digest()
 }
 
-/// The bytes that are hashed. Each value has a tag and a length, so no two meanings run together.
-struct Meaning(Vec<u8>);
+fn is_random(id: &str) -> bool {
+    id.split('_').filter(|run| run.len() >= LEAST_RANDOM_LENGTH).any(|run| {
+        let mut seen = [false; 1 << u8::BITS];
+        run.bytes().for_each(|byte| seen[usize::from(byte)] = true);
+        seen.into_iter().filter(|seen| *seen).count() >= LEAST_RANDOM_VARIETY
+    })
+}
 
-impl Meaning {
-    fn value(&mut self, tag: u8, bytes: &[u8]) {
-        self.0.push(tag);
-        self.0.extend((bytes.len() as u64).to_le_bytes());
-        self.0.extend(bytes);
+#[derive(Clone, Copy, PartialEq)]
+enum Within {
+    Envelope,
+    Data,
+}
+
+/// Hashes JSON. Each value has a tag and a length, so no two run together.
+#[derive(Default)]
+struct Walk {
+    hash: Xxh3Default,
+    signature: Option<u64>,
+    item_id: Option<u64>,
+}
+
+impl Walk {
+    fn add(&mut self, tag: u8, bytes: &[u8]) {
+        self.hash.update(&[tag]);
+        self.hash.update(&(bytes.len() as u64).to_le_bytes());
+        self.hash.update(bytes);
     }
 
-    fn tool_part(&mut self, part: &Part, name_for_id: Option<&str>) {
-        match part {
-            Part::Call(call) => {
-                self.value(b'c', name_for_id.unwrap_or(&call.id).as_bytes());
-                self.value(b'n', call.name.as_bytes());
-                let arguments = if call.arguments.trim().is_empty() { "{}" } else { &call.arguments };
-                self.json_text(arguments, None);
+    fn value(&mut self, value: &RawValue, within: Within) {
+        match value.get().as_bytes().first() {
+            Some(b'"') => self.add(b's', json::string_or_json(value).as_bytes()),
+            Some(b'[') => {
+                self.add(b'[', &[]);
+                json::array(value).into_iter().flatten().for_each(|entry| self.value(entry, within));
+                self.add(b']', &[]);
             }
-            Part::Result { id, blocks, failed } => {
-                self.value(if *failed { b'e' } else { b'r' }, name_for_id.unwrap_or(id).as_bytes());
-                blocks.iter().for_each(|block| self.block(block));
-                self.value(b'.', &[]);
-            }
-            Part::Block(_) | Part::Reasoning { .. } => {}
+            Some(b'{') if let Some(fields) = json::fields(value.get()) => self.object(fields, within),
+            // A number counts as it is written, since a float would lose its last digits.
+            _ => self.add(b'x', value.get().as_bytes()),
         }
     }
 
-    /// Clients join a reply's texts, and trim them before or after.
-    fn reply_text<'a>(&mut self, blocks: impl Iterator<Item = &'a Block>) {
-        let text: String = blocks.filter_map(Block::text).flat_map(str::split_whitespace).collect();
-        if !text.is_empty() {
-            self.value(b't', text.as_bytes());
+    fn object(&mut self, mut fields: json::Fields, within: Within) {
+        if within == Within::Envelope {
+            fields.retain(|key, value| counts(key, value));
         }
-    }
-
-    fn block(&mut self, block: &Block) {
-        match block {
-            Block::Text(text) if text.is_empty() => {}
-            Block::Text(text) => self.value(b't', text.as_bytes()),
-            Block::Media(json) => self.json_text(json.get(), Some(CACHE_MARK)),
-            Block::Other(json) => self.json_text(json, Some(CACHE_MARK)),
-        }
-    }
-
-    /// Text that is not JSON, such as a free-form tool's input, counts as it is.
-    fn json_text(&mut self, text: &str, ignored_key: Option<&str>) {
-        match serde_json::from_str(text) {
-            Ok(value) => self.json(&value, ignored_key),
-            Err(_) => self.value(b'x', text.as_bytes()),
-        }
-    }
-
-    fn json(&mut self, value: &Value, ignored_key: Option<&str>) {
-        match value {
-            Value::Null => self.value(b'0', &[]),
-            Value::Bool(flag) => self.value(b'b', &[u8::from(*flag)]),
-            // JavaScript has only floats, and writes 1.0 as 1.
-            Value::Number(number) => self.value(b'f', &number.as_f64().unwrap_or_default().to_le_bytes()),
-            Value::String(text) => self.value(b's', text.as_bytes()),
-            Value::Array(items) => {
-                self.value(b'[', &[]);
-                items.iter().for_each(|item| self.json(item, ignored_key));
-                self.value(b']', &[]);
-            }
-            Value::Object(fields) => {
-                let counts = |(key, value): &(&String, &Value)| !value.is_null() && Some(key.as_str()) != ignored_key;
-                let mut fields: Vec<_> = fields.iter().filter(counts).collect();
-                fields.sort_unstable_by_key(|(key, _)| *key);
-                self.value(b'{', &[]);
-                for (key, value) in fields {
-                    self.value(b'k', key.as_bytes());
-                    self.json(value, ignored_key);
+        fields.sort_unstable_keys();
+        self.add(b'{', &[]);
+        for (key, value) in fields {
+            self.add(b'k', key.as_bytes());
+            match key.as_str() {
+                _ if within == Within::Data => self.value(value, within),
+                key if DATA_FIELDS.contains(&key) => self.value(value, Within::Data),
+                key if CONTENT_FIELDS.contains(&key) => self.value(lone_text(value).unwrap_or(value), within),
+                key => {
+                    self.note_proof(key, value);
+                    self.value(value, within);
                 }
-                self.value(b'}', &[]);
             }
         }
+        self.add(b'}', &[]);
     }
+
+    fn note_proof(&mut self, key: &str, value: &RawValue) {
+        let slot = match key {
+            "id" => &mut self.item_id,
+            _ if SIGNATURE_FIELDS.contains(&key) => &mut self.signature,
+            _ => return,
+        };
+        *slot = slot.or_else(|| json::string(value).filter(|id| is_random(id)).map(|id| xxh3_64(id.as_bytes())));
+    }
+}
+
+fn counts(key: &str, value: &RawValue) -> bool {
+    key != cache::FIELD && value.get() != "null"
+}
+
+/// The string of a list that is one block of text and nothing more.
+fn lone_text(content: &RawValue) -> Option<&RawValue> {
+    let [block] = json::array(content)?[..] else { return None };
+    let mut fields = json::fields(block.get())?;
+    fields.retain(|key, value| counts(key, value));
+    let is_text = json::string(fields.get("type")?).is_some_and(|kind| TEXT_TYPES.contains(&kind.as_str()));
+    fields.get("text").copied().filter(|_| is_text && fields.len() == 2)
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Form, Message, ModelTool,
+    Form, Message, ModelTool, Relay,
     fields::{Field, HttpHeader},
     form,
     opening::{Opening, OpeningCache},
@@ -34,6 +34,9 @@ pub struct Header {
     pub(crate) fields: Vec<Field>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) http_headers: Vec<HttpHeader>,
+    /// Set if a proxy relays the session's requests.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) relay: Option<Relay>,
     #[serde(skip)]
     pub(crate) opening: OpeningCache,
 }
@@ -50,6 +53,7 @@ impl Header {
             translating: false,
             fields: Vec::new(),
             http_headers: Vec::new(),
+            relay: None,
             opening: OpeningCache::default(),
         }
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{json, value::RawValue};
 
 use super::{
-    Block, Form, Load, Part,
+    Block, Fingerprint, Form, Load, Part,
     anthropic::Bonds,
     blocks, form, gemini, mend,
     part::{Parsed, shape},
@@ -37,6 +37,7 @@ struct Inner {
     json: Text,
     view: View,
     load: OnceLock<Box<Load>>,
+    fingerprint: OnceLock<Box<Fingerprint>>,
 }
 
 /// The little that pairing and repair need to know, so that they never parse.
@@ -181,6 +182,11 @@ impl Message {
         self.parts().iter().map(Part::to_plain_text).filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n")
     }
 
+    /// What it says, by which [`Session::sync`](crate::Session::sync) compares it. The first call reads it.
+    pub fn fingerprint(&self) -> Fingerprint {
+        **self.0.fingerprint.get_or_init(|| Fingerprint::of(self).into())
+    }
+
     pub(crate) fn raw(&self) -> &RawValue {
         &self.0.json.0
     }
@@ -271,7 +277,7 @@ impl Message {
 
     pub(super) fn from_raw(json: Raw) -> Result<Self, MessageError> {
         let view = View::of(&json, read(&json)?);
-        Ok(Self(Arc::new(Inner { json: Text(json), view, load: OnceLock::new() })))
+        Ok(Self(Arc::new(Inner { json: Text(json), view, load: OnceLock::new(), fingerprint: OnceLock::new() })))
     }
 
     fn plain(role: &str, text: &str) -> Self {

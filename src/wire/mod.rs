@@ -20,6 +20,7 @@ mod message;
 mod model_tool;
 mod opening;
 mod part;
+mod relay;
 mod reply;
 mod request;
 mod responses;
@@ -37,6 +38,7 @@ pub(crate) use self::{
     form::{Answer, Endpoint, Form, Neighbours, Rules, form, is_portable_id},
     load::Load,
     part::{Block, Part},
+    relay::Relay,
     reply::{Ending, is_error},
     schemas::Schemas,
     stream::{StreamFault, StreamReader},

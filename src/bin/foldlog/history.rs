@@ -194,7 +194,7 @@ impl History {
             }
             EventKind::Undo { compaction, .. } => self.note_undo(event.seq, *compaction),
             EventKind::Revision { .. } => self.meter.forget_sizes(),
-            EventKind::Shown { message, fingerprint: None, .. } => {
+            EventKind::Shown { message, .. } if event.kind.hidden_message().is_some() => {
                 self.meter.hide_latest();
                 self.steps.last_mut().into_iter().for_each(|step| step.is_hidden |= step.seq == *message);
             }

@@ -14,6 +14,7 @@ pub fn why(action: Action) -> &'static str {
         Action::Compaction(Trigger::Pressure) => "Pressure: the request was at or near the threshold.",
         Action::Compaction(Trigger::Overflow) => "Overflow: the provider refused a request as too long.",
         Action::Compaction(Trigger::SafePoint) => "Safe point: a piece of work was done, with the window well filled.",
+        Action::Compaction(Trigger::Carried) => "The conversation went back, and an earlier summary still held.",
         Action::Compaction(Trigger::Cost) => "Cost: sending old history again and again cost more than summarizing it.",
         Action::Compaction(Trigger::Model) => "The model asked for it.",
         Action::Compaction(_) => "The host or the user asked for it.",
