@@ -87,7 +87,12 @@ impl Writer {
                 Next::ReadSpan => {
                     let messages = backlog::span_messages(&self.link, &engine, &writing, covered.as_ref()).await?;
                     let as_text = |(source, message): &(Source, Message)| summary::as_text(*source, message);
-                    writing.give_text(blocking(move || messages.iter().map(as_text).collect()).await?);
+                    let own = engine.clone();
+                    writing = blocking(move || {
+                        writing.give_text(own.cx(), messages.iter().map(as_text).collect());
+                        writing
+                    })
+                    .await?;
                 }
                 Next::Done(draft, remedy) => {
                     if let Some(remedy) = remedy {

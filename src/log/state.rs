@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     model::{Api, Bill, Error, Role, Route, Seq, SessionId, ThinkingRule, Todo},
-    wire::{Header, Message},
+    wire::{Header, Message, Relay},
 };
 
 /// Why an event cannot follow those before it.
@@ -214,8 +214,12 @@ impl State {
 
     /// Whether it may be for one request only: it is relayed, and its history has not been seen to go on.
     pub(crate) fn may_be_single(&self) -> bool {
-        let is_relayed = self.header.as_ref().is_some_and(|header| header.relay.is_some());
-        is_relayed && self.answered.is_none_or(|reply| self.branch.is_discarded(reply))
+        self.relay().is_some() && self.answered.is_none_or(|reply| self.branch.is_discarded(reply))
+    }
+
+    /// What the header says of the proxy that relays its requests, if one does.
+    pub(crate) fn relay(&self) -> Option<Relay> {
+        self.header.as_ref()?.relay
     }
 
     /// Whether the log stops between a summary and its checkpoint, which are written together.

@@ -161,13 +161,25 @@ impl Meter<'_> {
 impl Meter<'_> {
     /// The window as the route or the provider stated it.
     pub(crate) fn stated_window(self) -> Option<Tokens> {
-        self.state.route()?.window.map(Tokens).into_iter().chain(self.calibration.stated_window).min()
+        let route = self.state.route()?.window.filter(|_| self.assumed_window().is_none());
+        route.map(Tokens).into_iter().chain(self.calibration.stated_window).min()
     }
 
-    /// The stated window, or a smaller guess. A guess always leaves room for a request.
+    /// The window that a proxy has taken from the model's name.
+    fn assumed_window(self) -> Option<Tokens> {
+        self.state.route()?.window.filter(|_| self.state.relay().is_some_and(|relay| relay.window_is_assumed)).map(Tokens)
+    }
+
+    /// Whether a request must keep to the window, because it was stated or a refusal has shown it.
+    pub(crate) fn window_binds(self) -> bool {
+        self.stated_window().is_some() || self.calibration.guessed_window().is_some()
+    }
+
+    /// The stated or assumed window, or a smaller guess. A guess always leaves room for a request.
     pub(crate) fn window(self) -> Option<Tokens> {
         let guess = self.calibration.guessed_window().map(|guess| guess.max(self.least_window(guess)));
-        self.stated_window().into_iter().chain(guess).min()
+        // A refusal of a prompt beyond the assumed window shows that the assumption was too low.
+        self.stated_window().into_iter().chain(guess).min().or(self.assumed_window())
     }
 
     /// The smallest window that holds a request, beside the output cap of `window`.
@@ -204,12 +216,14 @@ impl Meter<'_> {
 
     /// Whether the prompt is within the limit, which has a margin, and the request keeps all other limits.
     pub(crate) fn fits(self) -> bool {
-        self.limit().is_none_or(|limit| self.tokens() <= limit) && !self.is_overloaded() && !self.has_refused_calls()
+        let limit = if self.window_binds() { self.limit() } else { self.tokens_within_bytes() };
+        limit.is_none_or(|limit| self.tokens() <= limit) && !self.is_overloaded() && !self.has_refused_calls()
     }
 
     /// Whether prompt and cap exceed the window itself.
     pub(crate) fn is_over(self) -> bool {
-        self.window().is_some_and(|window| self.tokens() + self.cap().unwrap_or_default() > window)
+        let window = self.window().filter(|_| self.window_binds());
+        window.is_some_and(|window| self.tokens() + self.cap().unwrap_or_default() > window)
     }
 
     pub(crate) fn status(self) -> Status {

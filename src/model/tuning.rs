@@ -269,6 +269,10 @@ pub(crate) mod summary {
     pub(crate) const LEAST_SPAN: Estimate = Estimate(250);
     /// A shorter reply is taken for a refusal. Length is the test, as wording varies with language and model.
     pub(crate) const LEAST_SUMMARY: Estimate = Estimate(40);
+    /// Of a long history that is new to a proxy, a summary reads this many windows from the start, which states the task.
+    pub(crate) const WINDOWS_READ_AT_START: u64 = 1;
+    /// And this many from the end. Recall reaches the rest.
+    pub(crate) const WINDOWS_READ_AT_END: u64 = 7;
     /// About what a checkpoint's preamble and tags take.
     pub(crate) const CHECKPOINT_FRAME: Estimate = Estimate(110);
     /// The part of a summarizer's window that is left free for its template and for errors of counting.

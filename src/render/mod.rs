@@ -79,7 +79,7 @@ impl Renderer {
         self.0 = Some(Rendered { layout, nodes: state.surface.len(), edited: state.edited, cuts });
         let rules = header.form().rules();
         let ends_with_reply = messages.last().is_some_and(|last| last.role() == Role::Assistant);
-        if rules.input_must_lead && ends_with_reply && state.turn.is_some() {
+        if rules.input_must_lead && ends_with_reply && state.turn.is_some() && header.relay.is_none() {
             Arc::make_mut(&mut messages).extend(Message::user(GO_ON).in_form_of(&header));
         }
         let max_output = sizes.max_output.or(rules.required_cap);
@@ -114,7 +114,7 @@ pub(crate) fn followed_by(
 
 fn prefixes(state: &State, layout: &dyn Layout, cuts: Cuts) -> Prefixes {
     let [stored, settled] = [cuts.stored, cuts.settled].map(|cut| layout.messages_before(cut?));
-    let lasting_opening = !state.lead.rules.no_hour_cache && state.lead.size >= LEAST_LASTING_OPENING;
+    let lasting_opening = state.relay().is_none() && !state.lead.rules.no_hour_cache && state.lead.size >= LEAST_LASTING_OPENING;
     Prefixes { stored, settled, lasting_opening }
 }
 
@@ -128,7 +128,7 @@ pub(crate) fn in_form(header: &Header, messages: Arc<Vec<Message>>) -> Arc<Vec<M
         return messages;
     }
     let entries: Vec<_> =
-        messages.iter().map(|message| Entry { message, thinking_invalid: false, gap_follows: false }).collect();
+        messages.iter().map(|message| Entry { message, thinking_invalid: false, gap_follows: false, is_clients: false }).collect();
     let mut layout = Repaired::default();
     layout.add_all(
         Target { header, alternate_roles: false, requires_thinking: false },
@@ -141,7 +141,7 @@ pub(crate) fn in_form(header: &Header, messages: Arc<Vec<Message>>) -> Arc<Vec<M
 /// Whether calls and results may not be valid as they are written, so that no preset can do without repairs.
 fn needs_repairs(header: &Header, nodes: &[Node]) -> bool {
     let is_foreign = |node: &Node| node.message().api().is_some_and(|api| api != header.route.api);
-    header.translating || header.form().rules().fits_results || nodes.iter().any(is_foreign)
+    header.translating || header.relay.is_some() || header.form().rules().fits_results || nodes.iter().any(is_foreign)
 }
 
 fn laid_out(state: &State, new_layout: NewLayout, nodes: &[Node]) -> Box<dyn Layout> {

@@ -20,6 +20,8 @@ pub(crate) struct Repaired {
     messages: Arc<Vec<Message>>,
     /// Whether the last message that is not a system message is the user's or a result.
     after_input: bool,
+    /// Whether foldlog has added or left out a message since the last one that a proxy's client wrote.
+    at_seam: bool,
     /// Where the latest reply is in `messages`.
     latest_reply: Option<usize>,
     ids: Ids,
@@ -50,6 +52,8 @@ pub(super) struct Entry<'a> {
     pub(super) thinking_invalid: bool,
     /// Whether a note is to say that messages are left out after it.
     pub(super) gap_follows: bool,
+    /// Whether a proxy's client wrote it, so that it needs only the repairs that foldlog's edits call for.
+    pub(super) is_clients: bool,
 }
 
 impl Layout for Repaired {
@@ -77,7 +81,10 @@ impl Layout for Repaired {
         let sendable = server_tools::sendable(&nodes, &pairing, self.input_follows);
         self.server_call_open = sendable.ends_open;
         let nodes = &*sendable.nodes;
-        let entries = nodes.iter().map(|node| Entry {
+        let is_clients = |node: &Node| state.relay().is_some() && !node.hidden && !node.is_checkpoint();
+        let entries = nodes.iter().enumerate().map(|(position, node)| Entry {
+            is_clients: is_clients(node)
+                && pairing.partners(position).iter().flatten().all(|partner| is_clients(&nodes[partner.node])),
             message: node.message(),
             thinking_invalid: node.thinking_invalid,
             gap_follows: node.role() != Role::Tool && before_gaps.contains(&node.original),
@@ -113,11 +120,12 @@ impl Repaired {
         if self.starts.is_empty() {
             self.starts.push(self.messages.len());
         }
-        for (position, Entry { message, gap_follows, .. }) in entries.iter().enumerate() {
+        for (position, entry @ Entry { message, gap_follows, .. }) in entries.iter().enumerate() {
             let is_unpaired = pairing.partners(position).iter().all(Option::is_none);
             let is_server_summary = message.bonds().is_some_and(|bonds| bonds.must_be_first);
             match message.role() {
                 Role::Tool if sent_whole == Some(position) => {}
+                _ if entry.is_clients && !is_server_summary => self.add_clients(target, entry),
                 Role::Tool if is_unpaired && self.add_progress(target, message) => {}
                 Role::Assistant | Role::User if is_server_summary && message.call_ids().is_empty() => {
                     self.add_server_summary(target, message);
@@ -135,6 +143,29 @@ impl Repaired {
             }
             self.starts.push(self.messages.len());
         }
+    }
+
+    /// Adds a message as a proxy's client wrote it. Only after one of foldlog's own is the order of roles mended.
+    fn add_clients(&mut self, target: Target, entry: &Entry) {
+        let form = target.header.form();
+        let mut message = entry.message.clone();
+        if entry.thinking_invalid {
+            let neighbours = Neighbours { reply_before: false, reply_after: false };
+            let Some(rest) = form.prepare_reply(message.without_thinking(), neighbours) else {
+                self.at_seam = true;
+                return;
+            };
+            message = rest;
+        }
+        if target.requires_thinking && message.role() == Role::Assistant {
+            message = form.with_empty_thinking(&message).unwrap_or(message);
+        }
+        if self.at_seam {
+            self.prepare_for(target, &message);
+        }
+        let at_seam = self.at_seam;
+        self.at_seam &= message.role() == Role::System;
+        self.put(target, message, at_seam);
     }
 
     /// Adds a user or system message.
@@ -248,6 +279,13 @@ impl Repaired {
 
     /// Adds a message that is in the request's form, and before it any that the form's order of roles needs.
     fn add(&mut self, target: Target, message: Message) {
+        self.prepare_for(target, &message);
+        self.put(target, message.mended(), true);
+        self.at_seam = true;
+    }
+
+    /// Adds what the form's order of roles needs before `message`.
+    fn prepare_for(&mut self, target: Target, message: &Message) {
         let form = target.header.form();
         let rules = form.rules();
         match message.role() {
@@ -256,7 +294,6 @@ impl Repaired {
                 let bridge = form.bridge(BRIDGE, self.latest_reply.map(|position| &self.messages[position]));
                 Arc::make_mut(&mut self.messages).push(bridge);
             }
-            Role::User | Role::Tool => self.after_input = true,
             Role::Assistant => {
                 if rules.input_must_lead && !self.after_input && !message.call_ids().is_empty() {
                     self.add_words(target, GO_ON);
@@ -265,18 +302,24 @@ impl Repaired {
                     // The replies so far are foldlog's own, and had no model's reply to follow in shape.
                     let sent = Arc::make_mut(&mut self.messages).iter_mut();
                     for bridge in sent.filter(|sent| sent.role() == Role::Assistant) {
-                        *bridge = form.bridge(BRIDGE, Some(&message));
+                        *bridge = form.bridge(BRIDGE, Some(message));
                     }
                 }
-                self.after_input = false;
-                self.latest_reply = Some(self.messages.len());
             }
+            Role::User | Role::Tool | Role::System => {}
+        }
+    }
+
+    /// Puts a message at the end, or if it `may_move`, before system messages that must be the last before a reply.
+    fn put(&mut self, target: Target, message: Message, may_move: bool) {
+        match message.role() {
+            Role::User | Role::Tool => self.after_input = true,
+            Role::Assistant => (self.after_input, self.latest_reply) = (false, Some(self.messages.len())),
             Role::System => {}
         }
+        let moves = may_move && message.role() == Role::User && !target.header.form().rules().has_system_role;
         let messages = Arc::make_mut(&mut self.messages);
-        // A system message with options must be the last before a reply.
-        let goes_later = |sent: &&Message| sent.role() == Role::System && !rules.has_system_role;
-        let later = if message.role() == Role::User { messages.iter().rev().take_while(goes_later).count() } else { 0 };
-        messages.insert(messages.len() - later, message.mended());
+        let later = messages.iter().rev().take_while(|sent| moves && sent.role() == Role::System).count();
+        messages.insert(messages.len() - later, message);
     }
 }

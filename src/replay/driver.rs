@@ -282,7 +282,7 @@ fn write(engine: &Engine, chosen: &Chosen, model: &mut Model) -> Result<Draft, E
             Next::Call { request, .. } => drop(writing.answer(cx, model(&request))?),
             Next::ReadSpan => {
                 let nodes = writing.plan.nodes(cx).iter();
-                writing.give_text(nodes.map(|node| summary::as_text(node.source, node.message())).collect());
+                writing.give_text(cx, nodes.map(|node| summary::as_text(node.source, node.message())).collect());
             }
             Next::Done(draft, _) => return Ok(draft),
         }

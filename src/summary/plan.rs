@@ -57,10 +57,14 @@ impl SummaryPlan {
             let least_room = if self.room == ReasoningRoom::More { room / 2 } else { Tokens::ZERO };
             room = Some(room.min(usable - tokens - cap)).filter(|room| *room >= least_room)?;
         }
-        let header = match state.header.as_deref() {
+        let mut header = match state.header.as_deref() {
             Some(header) => header.for_summary(self.route.clone()),
             None => Header::new(self.route.clone()),
         };
+        // The steps of a relayed session have had no such tools so far.
+        if header.relay.is_some() && !state.is_folded {
+            header.model_tools.clear();
+        }
         let last = Message::user(self.instruction(cx, cap));
         let nodes = self.nodes_to_send(cx);
         let (messages, caching) = render::followed_by(state, self.layout, self.span.clone(), &nodes, last);
@@ -176,5 +180,5 @@ fn to_last_gap(text: &str) -> &str {
 pub(crate) fn as_text(source: Source, message: &Message) -> String {
     // A result must not be able to pass for the user's next message, or for the end.
     let label = pattern!(r"(?mi)^\[(user|model|tool|injected|checkpoint|End of the conversation)\]");
-    format!("[{}]\n{}\n\n", source.name(), label.replace_all(&message.to_plain_text(), r"\[$1]"))
+    format!("[{}]\n{}\n\n", source.name(), label.replace_all(&message.text_for_model(), r"\[$1]"))
 }

@@ -5,7 +5,7 @@
 use super::{ReasoningRoom, SummaryPlan};
 use crate::{
     log::{Node, Remedy},
-    meter::Context,
+    meter::{Context, cut},
     model::{Measure, Objection, ProviderError, Summary, SummaryError, Tokens, Usage, tuning::summary::*},
     wire::Request,
 };
@@ -101,9 +101,10 @@ impl Writing {
     /// Building a request takes rendering and counting.
     pub(crate) fn next(&mut self, cx: Context) -> Result<Next, SummaryError> {
         let has_digest = self.plan.nodes(cx).iter().any(|node| self.replaces_digest(node));
+        let prompt_varies = cx.state.relay().is_some_and(|relay| relay.prompt_varies);
         let (request, repeats_prefix) = match &mut self.pieces {
             None if self.blocks.is_some() => return self.finish(),
-            None if has_digest || self.was_refused => return Ok(Next::ReadSpan),
+            None if has_digest || self.was_refused || prompt_varies => return Ok(Next::ReadSpan),
             None => match self.plan.repeating(cx) {
                 Some(request) => (request, true),
                 None => return Ok(Next::ReadSpan),
@@ -136,7 +137,16 @@ impl Writing {
         self.pieces.as_ref().is_some_and(|pieces| pieces.done + pieces.asked < pieces.text.len())
     }
 
-    pub(crate) fn give_text(&mut self, text: String) {
+    pub(crate) fn give_text(&mut self, cx: Context, mut text: String) {
+        // Anyone can send a proxy a history of any length, so what is read of a new one is bounded.
+        if let Some(window) = self.plan.route.window.filter(|_| cx.state.may_be_single()) {
+            let window = cx.meter.unscale(Tokens(window));
+            let head = cut::head(&text, window * WINDOWS_READ_AT_START, cx.sizer);
+            let tail = cut::tail(&text[head.len()..], window * WINDOWS_READ_AT_END, cx.sizer);
+            if head.len() + tail.len() < text.len() {
+                text = format!("{head}\n\n[The middle of the conversation is left out here.]\n\n{tail}");
+            }
+        }
         self.pieces = Some(Pieces { text, done: 0, asked: 0, count: 0 });
     }
 

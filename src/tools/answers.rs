@@ -96,7 +96,7 @@ impl From<String> for Answer {
 /// A line that says which part of the message follows, then that part exactly, then the media that it names.
 pub(crate) fn page(cx: Context, makes_room: bool, seq: Seq, message: Message, offset: usize) -> Result<Answer, String> {
     let mut budget = budget(cx, makes_room);
-    let whole = message.to_plain_text();
+    let whole = message.text_for_model();
     let Page { text: rest, total, .. } = Page::of(&whole, offset, budget.0 as usize * cut::MOST_BYTES_PER_TOKEN);
     if offset > total {
         return Err(format!("Offset {offset} is past the end: seq {seq} has {total} characters."));

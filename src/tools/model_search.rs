@@ -113,7 +113,7 @@ impl Visitor for ModelSearch {
         // Where each part begins in the message's plain text.
         let mut start = 0;
         let mut found = None;
-        for part in message.parts() {
+        for part in message.parts_for_model() {
             let (is_wanted, tool) = self.admit(&part);
             let text = part.to_plain_text();
             if text.is_empty() || found.is_some() {

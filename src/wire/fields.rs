@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Header, form, part::shape};
+use super::{Header, Message, form, part::shape};
 use crate::model::{
     Api, MessageError, Route,
     json::{self, Object, Raw, Text},
@@ -19,6 +19,8 @@ const TRANSPORT_HEADERS: [&str; 6] =
     ["host", "connection", "content-length", "content-encoding", "transfer-encoding", "accept-encoding"];
 /// Whether the provider keeps the request. It is the host's wish for every call, whatever the model.
 const STORE_FIELD: &str = "store";
+/// How the block of Claude Code's system prompt begins by which Anthropic knows a subscriber's calls.
+const BILLING_LINE: &str = "x-anthropic-billing-header:";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Field {
@@ -87,7 +89,12 @@ impl Header {
 
     /// The header of a summary call that sends text by `route`, with no system prompt or tools.
     pub(crate) fn for_text_summary(&self, route: &Route) -> Self {
-        self.summary_fields(route, form(route.api).rules().tool_fields)
+        let mut header = self.summary_fields(route, form(route.api).rules().tool_fields);
+        if route.api == self.route.api {
+            let blocks = self.system.iter().flat_map(Message::parts).map(|part| part.to_plain_text());
+            header.system.extend(blocks.filter(|text| text.starts_with(BILLING_LINE)).map(Message::system));
+        }
+        header
     }
 
     /// The tokens that its fields set aside for thinking, which Anthropic requires the cap to exceed.

@@ -179,7 +179,17 @@ impl Message {
 
     /// All that a reader could want from it as plain text: reasoning, text, calls and results.
     pub fn to_plain_text(&self) -> String {
-        self.parts().iter().map(Part::to_plain_text).filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n")
+        lines_of(&self.parts())
+    }
+
+    /// The parts that a model may be given as text: all but signed thinking, which a provider takes only as it gave it.
+    pub(crate) fn parts_for_model(&self) -> Vec<Part> {
+        self.parts().into_iter().filter(|part| !matches!(part, Part::Reasoning { signed: true, .. })).collect()
+    }
+
+    /// The plain text of those parts.
+    pub(crate) fn text_for_model(&self) -> String {
+        lines_of(&self.parts_for_model())
     }
 
     /// What it says, by which [`Session::sync`](crate::Session::sync) compares it. The first call reads it.
@@ -306,6 +316,10 @@ impl PartialEq for Message {
 }
 
 impl Eq for Message {}
+
+fn lines_of(parts: &[Part]) -> String {
+    parts.iter().map(Part::to_plain_text).filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n")
+}
 
 impl fmt::Debug for Message {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {

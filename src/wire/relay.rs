@@ -13,4 +13,7 @@ pub(crate) struct Relay {
     /// is then made from the messages alone, so that it holds under any prompt.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) prompt_varies: bool,
+    /// Whether the route's window is only taken from the model's name. It may then time the economies, and no more.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) window_is_assumed: bool,
 }

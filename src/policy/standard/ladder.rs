@@ -8,6 +8,7 @@ use super::{
     shorten::{self, Shorten},
     step::{Step, least_batch},
     unload::{self, Unload},
+    words,
     working_set::Budget,
 };
 use crate::{
@@ -169,7 +170,10 @@ impl Ladder {
             let helps = frees >= LEAST_SPAN.max(relief)
                 && (trigger != Trigger::Pressure || frees + step.gain_in_kept() > step.excess());
             let has_summarized = self.used.summaries.0 + self.used.digests.0 > 0;
-            if helps && !summarizer.discouraged && !has_summarized && self.used.saving_summaries.take(1) {
+            // A window that is only assumed is no ground to cut the user's words.
+            let is_harmless = cx.meter.window_binds() || words::all_fit(*cx, step.tail);
+            let is_wanted = helps && is_harmless && !summarizer.discouraged && !cx.state.may_be_single();
+            if is_wanted && !has_summarized && self.used.saving_summaries.take(1) {
                 let in_background = summarizer.model != Availability::Absent && cx.settings.background;
                 return Some(Move::Summarize(Order {
                     trigger: self.trigger_or(trigger),
@@ -219,7 +223,9 @@ impl Ladder {
         }
         // 2. Mask what it has read, the working set and the tail last, if that is enough.
         let batch = step.batch_to_fit();
-        if batch.gain() >= need.max(Estimate(1)) && self.used.maskings.take(SUFFICIENT_MASKINGS) {
+        // So too if the history is new and long, since a summary would have to read it all.
+        let is_long_and_new = cx.state.may_be_single() && need > room && batch.gain() > Estimate::ZERO;
+        if (batch.gain() >= need.max(Estimate(1)) || is_long_and_new) && self.used.maskings.take(SUFFICIENT_MASKINGS) {
             return Some(mask(batch));
         }
         // 3. Wait for a summary that is already under way.

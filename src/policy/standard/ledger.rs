@@ -32,7 +32,7 @@ impl Ledger {
         (most_paths, share_of_window): (Tokens, Share),
     ) -> Self {
         let newest_first: Vec<&Node> = leaving.rev().collect();
-        let staying: Vec<String> = staying.map(Message::to_plain_text).collect();
+        let staying: Vec<String> = staying.map(Message::text_for_model).collect();
         let budget = |most: Tokens| cx.meter.unscale(most.min(share_of_window.of(cx.window_or_zero())));
         let Self { paths, text } =
             Self::within(Self::lost_paths(&newest_first, &staying), budget(most_paths), cx.sizer);
@@ -58,7 +58,7 @@ impl Ledger {
         for node in newest_first {
             let listed = node.item.ledger();
             listed.iter().zip(1..).for_each(|(path, rank)| note(path, rank));
-            for part in node.message().parts() {
+            for part in node.message().parts_for_model() {
                 let text = part.to_plain_text();
                 let named = !matches!(part, Part::Result { .. });
                 let paths: Vec<&str> = files::file_paths_in(&text).collect();

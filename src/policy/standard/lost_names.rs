@@ -36,7 +36,7 @@ fn weights(newest_first: &[&Node]) -> IndexMap<String, f64> {
     let mut weights = IndexMap::new();
     for (age, node) in newest_first.iter().enumerate() {
         let freshness = HALF_AGE / (HALF_AGE + age as f64);
-        for part in node.message().parts() {
+        for part in node.message().parts_for_model() {
             let text = secrets::redacted(&part.to_plain_text());
             let mut mentions: IndexMap<&str, f64> = IndexMap::new();
             names_in(&text).for_each(|name| *mentions.entry(name).or_default() += 1.0);

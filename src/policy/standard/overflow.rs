@@ -55,7 +55,7 @@ pub(super) fn lessons(before: Meter, error: &ProviderError) -> Vec<Remedy> {
             _ => NEXT_GUESS.of(refused),
         };
         let window = share.max(Tokens(after.least_window(refused).0.midpoint(refused.0)));
-        if after.window().is_none_or(|current| window < current) {
+        if !after.window_binds() || after.window().is_none_or(|current| window < current) {
             learnt.add(Remedy::WindowLearnt { window: window.0, stated: false });
         }
     }

@@ -90,9 +90,20 @@ pub(super) fn has_own_words(node: &Node) -> bool {
 
 /// About what the quotes would take if these nodes stayed. It reads no message.
 pub(super) fn expected_size(cx: Context, stays: &[bool]) -> Estimate {
+    let (own, others) = uncut_sizes(span::shadowed(cx.state, stays));
+    own.min(Budget::of(cx).all) + others
+}
+
+/// Whether a checkpoint for the nodes before `end` could quote the user's words in them whole.
+pub(super) fn all_fit(cx: Context, end: usize) -> bool {
+    uncut_sizes(&cx.state.surface[..end]).0 <= Budget::of(cx).whole
+}
+
+/// The size of the user's words in `nodes`, and of all else that they quote.
+fn uncut_sizes<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> (Estimate, Estimate) {
     let mut own = Estimate::ZERO;
     let mut others = Estimate::ZERO;
-    for node in span::shadowed(cx.state, stays) {
+    for node in nodes {
         if node.source == Source::User {
             own += node.item.piece_size(Piece::Body) + MARKUP;
         }
@@ -101,7 +112,7 @@ pub(super) fn expected_size(cx: Context, stays: &[bool]) -> Estimate {
             *total += quote.size + MARKUP;
         }
     }
-    own.min(Budget::of(cx).all) + others
+    (own, others)
 }
 
 /// What the checkpoint is to quote of the nodes that do not stay.
