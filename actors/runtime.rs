@@ -31,6 +31,9 @@ pub struct Runtime {
     directory: Arc<Directory>,
     options: Options,
     actor: ActorRef<RuntimeMessage>,
+    /// Its store, as a proxy uses it.
+    #[cfg(feature = "proxy")]
+    pub(crate) drafts: Arc<store::Drafts>,
 }
 
 /// Counts of what a runtime is doing.
@@ -114,6 +117,7 @@ impl Runtime {
         let port = self.directory.port(SessionId::new(id)?);
         port.link().admit()?;
         Session::new(port.clone()).cancel().await;
+        store::note_deletion(self.store(), port.link().id()).await?;
         port.link().ask(|answer| SessionMessage::Delete(None, answer)).await
     }
 
@@ -265,6 +269,10 @@ impl Builder {
     pub async fn start(self) -> Result<Runtime, Error> {
         let Self { store, settings, summarizers, counter, backend, hooks, parent, clock, options } = self;
         settings.validate()?;
+        #[cfg(feature = "proxy")]
+        let drafts = Arc::new(store::Drafts::new(store));
+        #[cfg(feature = "proxy")]
+        let store = drafts.clone();
         let lifecycle = Arc::new(Lifecycle::new());
         let lane = |summarizer| Lane::whole(Pool::new(summarizer, options.pool(false), &lifecycle));
         let lanes: Vec<_> = summarizers.into_iter().map(lane).collect();
@@ -294,7 +302,32 @@ impl Builder {
         };
         // Only a parent that has stopped can make this fail.
         let (actor, _) = started.map_err(|_| Error::ShutDown)?;
-        Ok(Runtime { directory, options, actor })
+        Ok(Runtime {
+            directory,
+            options,
+            actor,
+            #[cfg(feature = "proxy")]
+            drafts,
+        })
+    }
+}
+
+#[cfg(feature = "proxy")]
+impl Runtime {
+    /// Registers a tenant unless the host has. Calling the result removes it, unless the host has replaced it since.
+    pub(crate) fn lend_tenant(&self, name: &str, tenant: Tenant) -> Result<Box<dyn FnOnce() + Send + Sync>, Error> {
+        let lanes = || self.directory.services.tenant_lanes.get(name).map(|lanes| lanes.clone());
+        if lanes().is_some() {
+            return Ok(Box::new(|| ()));
+        }
+        self.set_tenant(name, tenant)?;
+        let (lent, directory, name) = (lanes().unwrap_or_default(), self.directory.clone(), name.to_owned());
+        Ok(Box::new(move || drop(directory.services.tenant_lanes.remove_if(&*name, |_, now| Arc::ptr_eq(now, &lent)))))
+    }
+
+    /// The settings of a tenant's sessions.
+    pub(crate) fn settings(&self, tenant: &str) -> Arc<Settings> {
+        self.directory.environment.sizers.of(Some(tenant)).settings
     }
 }
 

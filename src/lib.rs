@@ -42,13 +42,15 @@ mod model;
 mod net;
 mod policy;
 pub mod provider;
+#[cfg(feature = "proxy")]
+pub mod proxy;
 mod render;
 mod replay;
 mod settings;
 pub mod store;
 mod summary;
 mod tools;
-#[cfg_attr(not(feature = "http"), allow(dead_code, reason = "a form also has its rules for HTTP"))]
+#[cfg_attr(not(feature = "proxy"), allow(dead_code, reason = "a form also has its rules for HTTP and for serving"))]
 mod wire;
 
 pub use async_trait::async_trait;

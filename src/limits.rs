@@ -2,6 +2,9 @@
 
 /// Bytes of JSON in one message, or in a header. Providers refuse whole requests of half this size.
 pub const MESSAGE_BYTES: Limit = Limit::new("bytes in a message", 64 << 20);
+/// A request to the proxy, or a reply that is not streamed. It is twice what Anthropic takes, since a client's whole
+/// history is larger than what is sent on.
+pub const BODY_BYTES: Limit = Limit::new("bytes in a body", 64 << 20);
 /// Bytes in a transcript file.
 pub const TRANSCRIPT_BYTES: Limit = Limit::new("bytes in a transcript", 256 << 20);
 /// Messages, tools, fields or log records in a transcript. Each takes more memory than its text.

@@ -5,6 +5,8 @@ mod message;
 mod model_tools;
 mod port;
 mod records;
+#[cfg(feature = "proxy")]
+mod relayed;
 mod rewind;
 mod session;
 mod subscription;

@@ -21,7 +21,7 @@ use crate::{
 #[must_use = "dropping a turn ends it"]
 pub struct Turn {
     session: Session,
-    turn: TurnRef,
+    pub(super) turn: TurnRef,
     /// `None` once its end has been sent.
     claim: Option<Claim>,
 }
@@ -148,7 +148,7 @@ impl Turn {
         }
     }
 
-    async fn log(&self, arrival: Arrival) -> Result<Seq, Error> {
+    pub(crate) async fn log(&self, arrival: Arrival) -> Result<Seq, Error> {
         let port = &self.session.port;
         self.session.request(|answer| port.append(Some(self.turn.clone()), Ok(arrival.clone()), answer)).await
     }

@@ -73,6 +73,11 @@ impl Live {
                 self.retire(myself).await;
                 answer.send(Ok(()));
             }
+            #[cfg(feature = "proxy")]
+            SessionMessage::Abandon(answer) => {
+                self.journal.close_as_deleted().await;
+                answer.send(Ok(()));
+            }
             SessionMessage::Redact(redactor, answer) => answer.send(self.journal.redact(&redactor).await),
             SessionMessage::Delete(events, answer) => answer.send(self.delete(events).await),
         }

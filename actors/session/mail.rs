@@ -45,6 +45,9 @@ pub(in crate::actors) enum SessionMessage {
     RetireIfIdle,
     /// Put it away, whatever it is doing.
     Retire(Answer<()>),
+    /// Forgets the session, until it is opened again.
+    #[cfg(feature = "proxy")]
+    Abandon(Answer<()>),
     Redact(Redactor, Answer<Redaction>),
     /// With a number of events, only if the log has no more and the session is idle.
     Delete(Option<u64>, Answer<()>),

@@ -29,7 +29,7 @@ impl Sizers {
         self.of_tenants.remove(tenant);
     }
 
-    pub(super) fn of(&self, tenant: Option<&str>) -> Sizer {
+    pub(in crate::actors) fn of(&self, tenant: Option<&str>) -> Sizer {
         let own = tenant.and_then(|tenant| self.of_tenants.get(tenant));
         own.map_or_else(|| self.of_runtime.clone(), |sizer| sizer.clone())
     }

@@ -15,7 +15,10 @@ pub(super) fn folds(batch: &mut Batch, later: &State, cut: Seq) -> Result<(), Er
     let positions = batch.state().surface.iter().map(|node| node.original).zip(0..);
     let positions: std::collections::HashMap<Seq, usize> = positions.collect();
     // A message that was shortened made room for what is now discarded.
-    let masks = later.surface.iter().filter(|node| node.seq >= cut && node.rewrite != Some(Rewrite::Shortened));
+    let masks = later
+        .surface
+        .iter()
+        .filter(|node| node.original < cut && node.seq >= cut && node.rewrite != Some(Rewrite::Shortened));
     let replacements = masks.filter_map(|node| {
         let (original, item) = (node.original, node.item.clone());
         Some(EventKind::Replacement { original, position: *positions.get(&original)?, rewrite: node.rewrite?, item })
@@ -24,12 +27,14 @@ pub(super) fn folds(batch: &mut Batch, later: &State, cut: Seq) -> Result<(), Er
 }
 
 fn checkpoint(now: &State, later: &State, cut: Seq) -> Option<Vec<EventKind>> {
-    let node = later.surface.first().filter(|node| node.original >= cut && node.rewrite.is_none() && node.reach() < cut)?;
+    let node =
+        later.surface.first().filter(|node| node.original >= cut && node.rewrite.is_none() && node.reach() < cut)?;
     if later.surface[1..].iter().any(|other| other.is_checkpoint()) {
         return None;
     }
     let stays: HashSet<Seq> = later.surface.iter().map(|node| node.original).collect();
-    let shadowed: Vec<Seq> = now.surface.iter().filter(|node| !stays.contains(&node.original)).map(|node| node.seq).collect();
+    let shadowed: Vec<Seq> =
+        now.surface.iter().filter(|node| !stays.contains(&node.original)).map(|node| node.seq).collect();
     let compaction = now.next;
     let range = (now.surface.first()?.seq, *shadowed.last()?);
     let summary = Summarized { compaction, range, shadowed, usage: None, ..Summarized::clone(node.summary.as_ref()?) };

@@ -87,7 +87,8 @@ impl History {
     ///
     /// `logged_at` gives each of the session's fingerprints, and whether the session witnessed that reply.
     fn line_up(&self, length: usize, logged_at: impl Fn(usize) -> (Fingerprint, bool)) -> Alignment {
-        let mut found = Alignment { overlap: Overlap { discarded: length, ..Overlap::default() }, ..Alignment::default() };
+        let mut found =
+            Alignment { overlap: Overlap { discarded: length, ..Overlap::default() }, ..Alignment::default() };
         let mut differences = Vec::new();
         let mut is_proven = false;
         let mut logged = 0;

@@ -12,7 +12,10 @@ use crate::{
 pub(super) fn has_derivatives(state: &State, copy: &ClientCopy, seq: Seq) -> bool {
     let is_whole = state.surface.find(seq).is_some_and(|node| node.rewrite.is_none());
     let is_summarized = state.surface.iter().any(|node| node.is_checkpoint() && node.reach() >= seq);
-    !is_whole || is_summarized || copy.latest_hidden() > Some(seq) || state.pins.iter().any(|pin| pin.message == Some(seq))
+    !is_whole
+        || is_summarized
+        || copy.latest_hidden() > Some(seq)
+        || state.pins.iter().any(|pin| pin.message == Some(seq))
 }
 
 /// Whether a change is one that clients make for their own reasons, and that takes nothing back: they add a
@@ -27,7 +30,8 @@ pub(super) fn is_housekeeping(old: &Message, new: Option<&Message>) -> bool {
     let kept: HashSet<&str> = new_texts.iter().flat_map(|text| text.split_whitespace()).collect();
     let is_cut_short = |old: &Part, old_text: &str| {
         let mut results = new_parts.iter().zip(&new_texts).filter(|(new, _)| answers_same_call(old, new));
-        old_text.len() >= LEAST_CUT_RESULT && results.any(|(_, new)| new.len() as u64 <= CUT_RESULT.of(old_text.len() as u64))
+        old_text.len() >= LEAST_CUT_RESULT
+            && results.any(|(_, new)| new.len() as u64 <= CUT_RESULT.of(old_text.len() as u64))
     };
     old_parts.iter().all(|part| {
         let text = part.to_plain_text();

@@ -133,7 +133,7 @@ impl Engine {
     }
 
     /// Logs a reply that is to be sent without its signed thinking.
-    pub(super) fn append_stale(&self, reply: Arrival) -> Result<Vec<EventKind>, Error> {
+    pub(crate) fn append_stale(&self, reply: Arrival) -> Result<Vec<EventKind>, Error> {
         let (mut events, _) = self.append(reply)?;
         if let Some(EventKind::Message { answered, .. }) = events.first_mut() {
             answered.get_or_insert(Answered { estimate: self.meter().estimate(), ..Answered::default() }).stale = true;

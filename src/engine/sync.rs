@@ -142,7 +142,8 @@ fn append(batch: &mut Batch, arrival: Arrival) -> Result<(), Error> {
 
 /// Whether a request has anything that the client did not send, or lacks anything that it did.
 fn differs_from_client(state: &State) -> bool {
-    let offers_tools = state.header.as_ref().is_some_and(|header| header.relay.is_none() && !header.model_tools.is_empty());
+    let offers_tools =
+        state.header.as_ref().is_some_and(|header| header.relay.is_none() && !header.model_tools.is_empty());
     offers_tools || state.pins.iter().any(|pin| pin.quoted) || state.is_folded
 }
 

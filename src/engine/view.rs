@@ -138,6 +138,22 @@ impl SessionView {
         &self.0.state
     }
 
+    /// The window that a request must keep to, if one is known for sure.
+    #[cfg(feature = "proxy")]
+    pub(crate) fn binding_window(&self) -> Option<u64> {
+        let meter = self.0.logged_meter();
+        meter.window().filter(|_| meter.window_binds()).map(|window| window.0)
+    }
+
+    /// Whether the client's whole history, with nothing folded, is known to leave no room for a reply.
+    #[cfg(feature = "proxy")]
+    pub(crate) fn whole_is_over(&self) -> bool {
+        let meter = self.0.logged_meter();
+        let history = self.client_copy().into_iter().flat_map(|copy| &copy.entries).map(|entry| entry.size).sum();
+        let whole = meter.tokens_after_edit(meter.fixed() + history) + meter.cap().unwrap_or_default();
+        self.binding_window().is_some_and(|window| whole.0 > window)
+    }
+
     pub(crate) fn client_copy(&self) -> Option<&Arc<ClientCopy>> {
         self.0.client_copy.0.as_ref()
     }

@@ -378,7 +378,8 @@ impl State {
         let Some(position) = self.surface.iter().position(|node| node.original == original) else { return };
         let old = &self.surface[position];
         let keeps_fold = |(source, item): &(Source, Item)| {
-            let is_same_result = [old.source, *source] == [Source::Tool; 2] && item.message.result_ids() == old.message().result_ids();
+            let is_same_result =
+                [old.source, *source] == [Source::Tool; 2] && item.message.result_ids() == old.message().result_ids();
             old.rewrite.is_some() && (checked || is_same_result)
         };
         match revised {

@@ -167,7 +167,11 @@ impl Meter<'_> {
 
     /// The window that a proxy has taken from the model's name.
     fn assumed_window(self) -> Option<Tokens> {
-        self.state.route()?.window.filter(|_| self.state.relay().is_some_and(|relay| relay.window_is_assumed)).map(Tokens)
+        self.state
+            .route()?
+            .window
+            .filter(|_| self.state.relay().is_some_and(|relay| relay.window_is_assumed))
+            .map(Tokens)
     }
 
     /// Whether a request must keep to the window, because it was stated or a refusal has shown it.

@@ -115,12 +115,21 @@ pub(crate) struct Object<'a>(IndexMap<String, Cow<'a, RawValue>>);
 
 impl<'a> Object<'a> {
     pub(crate) fn parse(value: &'a RawValue) -> Option<Self> {
-        Some(Self(fields(value.get())?.into_iter().map(|(key, value)| (key, Cow::Borrowed(value))).collect()))
+        fields(value.get()).map(Self::of)
+    }
+
+    pub(crate) fn of(fields: Fields<'a>) -> Self {
+        Self(fields.into_iter().map(|(key, value)| (key, Cow::Borrowed(value))).collect())
     }
 
     /// A field's value. Null counts as absent, as it does for providers.
     pub(crate) fn get(&self, key: &str) -> Option<&RawValue> {
         self.0.get(key).map(|value| &**value).filter(|value| value.get() != "null")
+    }
+
+    /// A field's value as a slice of the text that the object was parsed from.
+    pub(crate) fn borrowed(&self, key: &str) -> Option<&'a RawValue> {
+        if let Cow::Borrowed(value) = self.0.get(key)? { Some(value) } else { None }
     }
 
     /// Whether the field is there, even as null.
@@ -130,6 +139,11 @@ impl<'a> Object<'a> {
 
     pub(crate) fn string(&self, key: &str) -> Option<String> {
         string(self.get(key)?)
+    }
+
+    /// A small field, parsed. One that is absent is null.
+    pub(crate) fn value(&self, key: &str) -> serde_json::Value {
+        self.get(key).and_then(|value| serde_json::from_str(value.get()).ok()).unwrap_or_default()
     }
 
     pub(crate) fn object(&self, key: &str) -> Option<Object<'_>> {

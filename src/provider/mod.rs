@@ -7,7 +7,9 @@ mod http;
 mod summarizer;
 
 #[cfg(feature = "http")]
-pub use self::http::{Client, ConfigError, HttpSummarizer, SendError};
+pub use self::http::{ByteStream, Client, ConfigError, HttpSummarizer, Network, SendError, Transport, TransportError};
+#[cfg(feature = "proxy")]
+pub(crate) use self::http::{Credentials, PURPOSE, read_whole};
 pub(crate) use self::summarizer::Reported;
 pub use self::{
     assembler::{StreamAssembler, StreamError},
@@ -19,4 +21,4 @@ pub use crate::{
 };
 
 /// The status of an error that comes inside an answer which began as a success.
-const IN_STREAM: u16 = 200;
+pub(crate) const IN_STREAM: u16 = 200;

@@ -114,7 +114,8 @@ pub(crate) fn followed_by(
 
 fn prefixes(state: &State, layout: &dyn Layout, cuts: Cuts) -> Prefixes {
     let [stored, settled] = [cuts.stored, cuts.settled].map(|cut| layout.messages_before(cut?));
-    let lasting_opening = state.relay().is_none() && !state.lead.rules.no_hour_cache && state.lead.size >= LEAST_LASTING_OPENING;
+    let lasting_opening =
+        state.relay().is_none() && !state.lead.rules.no_hour_cache && state.lead.size >= LEAST_LASTING_OPENING;
     Prefixes { stored, settled, lasting_opening }
 }
 
@@ -127,8 +128,10 @@ pub(crate) fn in_form(header: &Header, messages: Arc<Vec<Message>>) -> Arc<Vec<M
     if messages.iter().all(|message| header.form().takes(message, header)) {
         return messages;
     }
-    let entries: Vec<_> =
-        messages.iter().map(|message| Entry { message, thinking_invalid: false, gap_follows: false, is_clients: false }).collect();
+    let entries: Vec<_> = messages
+        .iter()
+        .map(|message| Entry { message, thinking_invalid: false, gap_follows: false, is_clients: false })
+        .collect();
     let mut layout = Repaired::default();
     layout.add_all(
         Target { header, alternate_roles: false, requires_thinking: false },

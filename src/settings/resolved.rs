@@ -59,7 +59,7 @@ impl Settings {
         self.overridden(route.and_then(|route| self.policy_for(route)))
     }
 
-    pub(super) fn policy_for(&self, route: &Route) -> Option<&ModelPolicy> {
+    pub(crate) fn policy_for(&self, route: &Route) -> Option<&ModelPolicy> {
         self.model_policies.iter().find(|entry| entry.provider == route.provider && entry.model == route.model)
     }
 

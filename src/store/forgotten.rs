@@ -60,7 +60,7 @@ struct Known {
     deleted: HashSet<u128>,
 }
 
-#[allow(dead_code, reason = "for the proxy")]
+#[cfg_attr(not(feature = "proxy"), allow(dead_code, reason = "only a proxy is sent old text again"))]
 impl Forgotten {
     /// Reads what is new in the ledger. Any number of tasks may do so at once, and none waits for another.
     pub(crate) async fn refresh(&self, store: &dyn Store) -> Result<(), StoreError> {
@@ -79,6 +79,11 @@ impl Forgotten {
     /// Removes what was redacted in a session of this tenant, or in all sessions.
     pub(crate) fn scrubber(&self, tenant: Option<&str>) -> Scrubber {
         self.scrubber_of(&Scope::Tenant(tenant.map(Into::into)))
+    }
+
+    /// How many texts have been redacted.
+    pub(crate) fn redactions(&self) -> usize {
+        lock(&self.0).redacted.len()
     }
 
     /// Whether [`note_deleted`] was given this key.
@@ -127,8 +132,7 @@ async fn read(store: &dyn Store, from: Seq) -> Result<Vec<Event>, StoreError> {
 }
 
 /// Notes that the conversation which the caller knows by `key` was deleted.
-#[allow(dead_code, reason = "for the proxy")]
-pub(crate) async fn note_deleted(store: &dyn Store, key: u128) -> Result<(), StoreError> {
+pub(super) async fn note_deleted(store: &dyn Store, key: u128) -> Result<(), StoreError> {
     note(store, &Entry::Deleted(key.to_be_bytes())).await
 }
 

@@ -2,6 +2,9 @@
 
 mod account;
 mod copy;
+mod delete;
+#[cfg(feature = "proxy")]
+mod drafts;
 mod expire;
 mod forgotten;
 mod location;
@@ -20,14 +23,13 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use async_trait::async_trait;
 use serde::Serialize;
 
-#[allow(unused_imports, reason = "for the proxy")]
-pub(crate) use self::forgotten::{Forgotten, note_deleted};
 #[cfg(feature = "postgres")]
 pub use self::postgres::{PostgresOptions, PostgresStore};
 pub(crate) use self::redact::{redact_as_writer, redactor};
 pub use self::{
     account::{Account, Total, account, totals},
     copy::{copy, fork},
+    delete::delete,
     expire::{expire, expired},
     location::{open, open_read_only},
     memory::MemoryStore,
@@ -37,7 +39,10 @@ pub use self::{
     sqlite::SqliteStore,
     verify::{Verified, verify},
 };
+#[cfg(feature = "proxy")]
+pub(crate) use self::{delete::deletion_keys, drafts::Drafts, forgotten::Forgotten};
 pub(crate) use self::{
+    delete::note_deletion,
     forgotten::LEDGER,
     read::{catch_up, event_at, present_event, visit},
     rewind::{client_copy, view_at},

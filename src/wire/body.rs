@@ -1,13 +1,15 @@
 //! Splits a request body of any form into what a session is made of.
 
+use std::ops::Range;
+
 use serde_json::value::RawValue;
 
-use super::{Message, blocks, form, part::shape, responses, tool};
+use super::{Form, Message, blocks, form, part::shape, responses, tool};
 use crate::{
     limits,
     model::{
         Api, MessageError, Role,
-        json::{self, Fields, Raw, Text},
+        json::{self, Fields, Object, Raw, Text},
     },
 };
 
@@ -17,8 +19,6 @@ pub(crate) struct Body {
     pub(crate) api: Option<Api>,
     /// A Gemini body has none, because the model is in the URL.
     pub(crate) model: Option<String>,
-    #[allow(dead_code, reason = "a transcript is replayed with the cap of its route")]
-    pub(crate) max_output: Option<u64>,
     /// The system prompt that stands apart from the messages. Others may lead `messages`.
     pub(crate) system: Option<Message>,
     pub(crate) tools: Vec<Text>,
@@ -49,35 +49,103 @@ pub(crate) struct Envelope<'a> {
     pub(super) replaced: Vec<(&'static str, Raw)>,
 }
 
+/// A request body, split into pieces that are not parsed yet.
+pub(crate) struct Pieces<'a> {
+    pub(crate) form: &'static dyn Form,
+    /// All its fields, as they were written.
+    pub(crate) fields: Object<'a>,
+    envelope: Envelope<'a>,
+    list: &'a RawValue,
+    /// The entries of its list of messages. It has none if that is a string.
+    pub(crate) entries: Vec<&'a RawValue>,
+    pub(crate) tools: Vec<&'a RawValue>,
+    /// The length of its JSON.
+    pub(crate) bytes: usize,
+}
+
+impl<'a> Pieces<'a> {
+    /// It is `Ok(None)` if `json` is not a request body in any of `forms`.
+    pub(crate) fn of(
+        json: &'a str,
+        forms: impl IntoIterator<Item = &'static dyn Form>,
+    ) -> Result<Option<Self>, BodyError<'a>> {
+        let Some(all) = json::fields(json) else { return Ok(None) };
+        let mut given = all.clone();
+        given.retain(|_, value| value.get() != "null");
+        let Some((form, envelope)) = forms.into_iter().find_map(|form| Some((form, form.read_body(&given)?))) else {
+            return Ok(None);
+        };
+        let tools = match given.get("tools") {
+            None => Vec::new(),
+            // Gemini takes one entry without the list round it.
+            Some(only) if form.rules().api == Api::Gemini && only.get().starts_with('{') => vec![*only],
+            Some(list) => entries(list, "tools")?,
+        };
+        // Responses takes a string for a conversation of one user message.
+        let list = given[envelope.list];
+        let is_string = envelope.list == responses::LIST && list.get().starts_with('"');
+        let entries = if is_string { Vec::new() } else { entries(list, envelope.list)? };
+        Ok(Some(Self { form, fields: Object::of(all), envelope, list, entries, tools, bytes: json.len() }))
+    }
+
+    /// The field that lists the messages.
+    pub(crate) fn list_name(&self) -> &'static str {
+        self.envelope.list
+    }
+
+    /// The system prompt, if that stands apart from the list.
+    pub(crate) fn system(&self) -> Option<&'a RawValue> {
+        self.envelope.system.as_ref().map(|(at, _)| *at)
+    }
+
+    /// The cap on the reply.
+    pub(crate) fn cap(&self) -> Option<u64> {
+        self.envelope.max_output
+    }
+
+    /// Reads all but the messages.
+    pub(crate) fn read_opening(&self) -> Result<Body, BodyError<'a>> {
+        let Envelope { system, replaced, .. } = &self.envelope;
+        let system =
+            system.as_ref().map(|(at, message)| Message::parse(message.get()).map_err(|cause| fault(at, cause)));
+        let is_further =
+            |name: &&str| !self.form.rules().own_fields.contains(name) && replaced.iter().all(|(key, _)| key != name);
+        let further = self.fields.keys().filter(is_further).filter_map(|name| Some((name, self.fields.get(name)?)));
+        let further = further.chain(replaced.iter().map(|(name, value)| (*name, &**value)));
+        let compact = |(name, value): (&str, &RawValue)| match json::compact(value.get()) {
+            Ok(value) => Ok((name.to_owned(), value)),
+            Err(cause) => Err(fault(self.fields.borrowed(name).unwrap_or(self.list), cause)),
+        };
+        Ok(Body {
+            api: Some(self.form.rules().api),
+            model: self.fields.string("model"),
+            system: system.transpose()?,
+            tools: self.tools.iter().copied().enumerate().map(read_tool).collect::<Result<_, _>>()?,
+            messages: Vec::new(),
+            fields: further.map(compact).collect::<Result<_, _>>()?,
+        })
+    }
+
+    fn read_messages(&self) -> Result<Vec<(usize, Message)>, BodyError<'a>> {
+        if self.list.get().starts_with('"') {
+            let message = Message::parse(blocks::with_content("user", self.list).get());
+            return Ok(vec![(0, message.map_err(|cause| fault(self.list, cause))?)]);
+        }
+        let read = |(index, at): (usize, &'a RawValue)| {
+            Message::parse(at.get()).map_err(|cause| BodyError { at, message: Some(index), cause })
+        };
+        Ok(join_replies(self.entries.iter().copied().enumerate().map(read).collect::<Result<_, _>>()?))
+    }
+}
+
 /// Reads a request body. It is `Ok(None)` if `json` is not one in any form.
 pub(crate) fn read_body(json: &RawValue) -> Result<Option<Body>, BodyError<'_>> {
-    let Some(mut fields) = json::fields(json.get()) else { return Ok(None) };
-    fields.retain(|_, value| value.get() != "null");
-    let Some((form, envelope)) = form::all().find_map(|form| Some((form, form.read_body(&fields)?))) else {
-        return Ok(None);
-    };
-    let system = envelope.system.map(|(at, message)| Message::parse(message.get()).map_err(|cause| fault(at, cause)));
-    let mut body = Body {
-        api: None,
-        model: fields.get("model").and_then(|model| json::string(model)),
-        max_output: envelope.max_output,
-        system: system.transpose()?,
-        tools: read_tools(&fields)?,
-        messages: read_messages(fields[envelope.list], envelope.list)?,
-        fields: Vec::new(),
-    };
-    body.api = match form.rules().api {
-        // Chat reads every body with `messages` that has no sign of Anthropic's in its envelope.
-        Api::OpenAi => hinted_api(&body.tools, body.messages.iter().map(|(_, message)| message)),
-        api => Some(api),
-    };
-    for (name, value) in fields.iter().filter(|(name, _)| !form.rules().own_fields.contains(&name.as_str())) {
-        if envelope.replaced.iter().all(|(key, _)| key != name) {
-            body.fields.push((name.clone(), json::compact(value.get()).map_err(|cause| fault(value, cause))?));
-        }
-    }
-    for (name, value) in envelope.replaced {
-        body.fields.push((name.into(), json::compact(value.get()).map_err(|cause| fault(json, cause))?));
+    let Some(pieces) = Pieces::of(json.get(), form::all())? else { return Ok(None) };
+    let mut body = pieces.read_opening()?;
+    body.messages = pieces.read_messages()?;
+    // Chat reads every body with `messages` that has no sign of Anthropic's in its envelope.
+    if body.api == Some(Api::OpenAi) {
+        body.api = hinted_api(&body.tools, body.messages.iter().map(|(_, message)| message));
     }
     Ok(Some(body))
 }
@@ -95,22 +163,48 @@ pub(crate) fn hinted_api<'a>(tools: &[Text], messages: impl Iterator<Item = &'a 
         .or_else(has_system)
 }
 
-/// Makes one message of each unbroken run of Responses items that the model wrote. Each message comes
-/// with the index of its first entry in `messages`. Those of other forms are left as they are.
-pub(crate) fn join_replies(messages: Vec<Message>) -> Vec<(usize, Message)> {
-    let is_item = |message: &Message| message.written_in() == Some(Api::Responses);
-    let may_join = |message: &Message| message.role() == Role::Assistant && (is_item(message) || message.is_plain());
-    let mut joined = Vec::new();
-    let mut index = 0;
-    for run in messages.chunk_by(|one, next| may_join(one) && may_join(next)) {
-        if may_join(&run[0]) && run.iter().any(is_item) {
-            joined.push((index, Message::built(&run.iter().flat_map(responses::items).collect::<Vec<_>>())));
-        } else {
-            joined.extend((index..).zip(run.iter().cloned()));
+/// Whether an entry of a list makes one message with those beside it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Joining {
+    Never,
+    /// It is the model's words in a shape that other forms have too.
+    WithItem,
+    /// It is a Responses item that the model wrote.
+    Item,
+}
+
+impl Joining {
+    pub(crate) fn of(entry: &Message) -> Self {
+        // What the provider has compacted is no part of the reply that follows it.
+        let is_compaction = || entry.object().string("type").is_some_and(|kind| kind.starts_with("compaction"));
+        match entry.role() {
+            Role::Assistant if entry.written_in() == Some(Api::Responses) && !is_compaction() => Self::Item,
+            Role::Assistant if entry.is_plain() => Self::WithItem,
+            _ => Self::Never,
         }
-        index += run.len();
     }
-    joined
+}
+
+/// The entries of each message in a list. Each unbroken run of Responses items that the model wrote is one.
+pub(crate) fn runs(entries: &[Joining]) -> Vec<Range<usize>> {
+    let mut runs = Vec::new();
+    let mut start = 0;
+    for run in entries.chunk_by(|one, next| *one != Joining::Never && *next != Joining::Never) {
+        let all = start..start + run.len();
+        start = all.end;
+        if run.contains(&Joining::Item) { runs.push(all) } else { runs.extend(all.map(|index| index..index + 1)) }
+    }
+    runs
+}
+
+/// Makes one message of each such run. Each message comes with the index of its first entry.
+pub(crate) fn join_replies(entries: Vec<Message>) -> Vec<(usize, Message)> {
+    let joining: Vec<_> = entries.iter().map(Joining::of).collect();
+    let join = |run: Range<usize>| match &entries[run.clone()] {
+        [only] if joining[run.start] != Joining::Item => (run.start, only.clone()),
+        items => (run.start, Message::built(&items.iter().flat_map(responses::items).collect::<Vec<_>>())),
+    };
+    runs(&joining).into_iter().map(join).collect()
 }
 
 fn fault(at: &RawValue, cause: MessageError) -> BodyError<'_> {
@@ -125,27 +219,11 @@ fn entries<'a>(list: &'a RawValue, name: &str) -> Result<Vec<&'a RawValue>, Body
     json::array(list).ok_or_else(not_a_list)
 }
 
-fn read_messages<'a>(list: &'a RawValue, name: &str) -> Result<Vec<(usize, Message)>, BodyError<'a>> {
-    // Responses takes a string for a conversation of one user message.
-    if name == responses::LIST && list.get().starts_with('"') {
-        let message = Message::parse(blocks::with_content("user", list).get());
-        return Ok(vec![(0, message.map_err(|cause| fault(list, cause))?)]);
+fn read_tool((index, definition): (usize, &RawValue)) -> Result<Text, BodyError<'_>> {
+    if !definition.get().starts_with('{') {
+        return Err(fault(definition, shape(format!("tool {index}: a tool definition must be a JSON object"))));
     }
-    let read = |(index, at): (usize, &'a RawValue)| {
-        Message::parse(at.get()).map_err(|cause| BodyError { at, message: Some(index), cause })
-    };
-    Ok(join_replies(entries(list, name)?.into_iter().enumerate().map(read).collect::<Result<_, _>>()?))
-}
-
-fn read_tools<'a>(fields: &Fields<'a>) -> Result<Vec<Text>, BodyError<'a>> {
-    let Some(list) = fields.get("tools") else { return Ok(Vec::new()) };
-    let read = |(index, definition): (usize, &'a RawValue)| {
-        if !definition.get().starts_with('{') {
-            return Err(fault(definition, shape(format!("tool {index}: a tool definition must be a JSON object"))));
-        }
-        json::compact(definition.get()).map(Text).map_err(|cause| fault(definition, cause))
-    };
-    entries(list, "tools")?.into_iter().enumerate().map(read).collect()
+    json::compact(definition.get()).map(Text).map_err(|cause| fault(definition, cause))
 }
 
 /// The first of these fields that holds a count.

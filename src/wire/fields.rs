@@ -13,7 +13,9 @@ use crate::model::{
 };
 
 /// Words that show a header or a query parameter to carry a credential.
-const CREDENTIAL_WORDS: [&str; 7] = ["auth", "key", "token", "secret", "cookie", "password", "credential"];
+const CREDENTIAL_WORDS: [&str; 8] = ["auth", "key", "token", "secret", "cookie", "password", "credential", "assertion"];
+/// This names one request, and lets nobody in.
+const NO_CREDENTIAL: &str = "idempotency-key";
 /// Headers that describe one connection or one body, and so cannot hold for a whole session.
 const TRANSPORT_HEADERS: [&str; 6] =
     ["host", "connection", "content-length", "content-encoding", "transfer-encoding", "accept-encoding"];
@@ -41,7 +43,7 @@ pub(crate) struct HttpHeader {
 /// Whether a header or a query parameter of this name may carry a credential.
 pub(crate) fn is_credential(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
-    CREDENTIAL_WORDS.iter().any(|word| name.contains(word))
+    CREDENTIAL_WORDS.iter().any(|word| name.contains(word)) && !name.ends_with(NO_CREDENTIAL)
 }
 
 impl Header {

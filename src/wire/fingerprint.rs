@@ -102,7 +102,8 @@ fn gist(reply: &Message) -> u64 {
     hash.digest()
 }
 
-fn is_random(id: &str) -> bool {
+/// Whether an id is long and varied enough to have been drawn at random.
+pub(crate) fn is_random(id: &str) -> bool {
     id.split('_').filter(|run| run.len() >= LEAST_RANDOM_LENGTH).any(|run| {
         let mut seen = [false; 1 << u8::BITS];
         run.bytes().for_each(|byte| seen[usize::from(byte)] = true);

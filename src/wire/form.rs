@@ -4,7 +4,8 @@ use serde_json::{Map, Value, value::RawValue};
 
 use super::{
     Block, Header, Message, Part, Reply, Request, anthropic::Anthropic, body::Envelope, cache::Marks, chat::Chat,
-    edit::Changes, gemini::Gemini, media::Media, part::Parsed, responses::Responses, stream::Gather, tool::Tool,
+    edit::Changes, gemini::Gemini, media::Media, part::Parsed, responses::Responses, served::Served, stream::Gather,
+    tool::Tool,
 };
 use crate::model::{
     Api, MessageError, Role, Route, Tariff,
@@ -24,8 +25,27 @@ pub(crate) fn form(api: Api) -> &'static dyn Form {
 }
 
 /// Every form. Where JSON could be of two, the earlier one takes it.
-pub(super) fn all() -> impl Iterator<Item = &'static dyn Form> {
+pub(crate) fn all() -> impl Iterator<Item = &'static dyn Form> {
     [Api::OpenAi, Api::Anthropic, Api::Gemini, Api::Responses].into_iter().map(form)
+}
+
+/// The form that a request to any path is most likely in, given a way to ask whether it has a header.
+pub(crate) fn guess_form(path: &str, has_header: impl Fn(&str) -> bool) -> &'static dyn Form {
+    /// The paths at which Claude Code calls its vendor with no header of Anthropic's.
+    const CLAUDE_CODE_PATHS: [&str; 4] = ["/api/hello", "/api/oauth/", "/api/claude", "/api/event_logging/"];
+    let has_own_header = |form: &dyn Form| has_header(form.rules().key_header.0);
+    if let Some(form) = all().find(|form| form.asks(path).is_some()) {
+        form
+    } else if has_header("anthropic-version")
+        || has_own_header(&Anthropic)
+        || CLAUDE_CODE_PATHS.iter().any(|start| path.starts_with(start))
+    {
+        &Anthropic
+    } else if has_own_header(&Gemini) || path.contains("/v1beta/") {
+        &Gemini
+    } else {
+        &Chat
+    }
 }
 
 /// OpenAI's chat refuses a longer call id. The other forms allow more.
@@ -99,7 +119,7 @@ pub(crate) struct Endpoint {
 }
 
 /// One provider's way to write messages, tools, requests and replies.
-pub(crate) trait Form: Sync {
+pub(crate) trait Form: Served {
     fn rules(&self) -> &'static Rules;
 
     // Messages.

@@ -26,11 +26,13 @@ mod request;
 mod responses;
 mod route;
 mod schemas;
+mod served;
+mod splice;
 mod stream;
 mod tool;
 mod translate;
 
-pub(crate) use self::body::{BodyError, hinted_api, join_replies, read_body};
+pub(crate) use self::body::{BodyError, Pieces, hinted_api, join_replies, read_body};
 pub(crate) use self::{
     blocks::text_block,
     cache::{Caching, Prefixes, marked_prefixes},
@@ -41,7 +43,18 @@ pub(crate) use self::{
     relay::Relay,
     reply::{Ending, is_error},
     schemas::Schemas,
+    served::{Asks, ToolChoice},
+    splice::Splice,
     stream::{StreamFault, StreamReader},
+};
+#[cfg(feature = "proxy")]
+pub(crate) use self::{
+    body::{Joining, runs},
+    cache::{ClientMarks, names_mark, without_marks},
+    fingerprint::is_random,
+    form::{all as forms, guess_form},
+    splice::{Edit, Hidden, Stage},
+    stream::{RawEvent, Splitter},
 };
 #[cfg(feature = "http")]
 pub(crate) use self::{cache::mark_repeated_prefix, fields::is_credential};

@@ -5,9 +5,9 @@ use std::{borrow::Cow, sync::Arc};
 use serde::Serialize;
 use serde_json::{Map, Value, value::RawValue};
 
-use super::{Caching, Header, Message, cache};
+use super::{Caching, Header, Message, cache, served::LateTools};
 use crate::model::{
-    Route,
+    Role, Route,
     json::{self, Object},
 };
 
@@ -101,17 +101,41 @@ impl Request {
         }
     }
 
+    /// Foldlog's tools, if they are offered among the messages, and the position at which. That is before the first
+    /// reply to any input, where every provider takes a system message.
+    pub(crate) fn late_tools(&self) -> Option<(usize, LateTools)> {
+        let header = &self.header;
+        if !header.relay?.late_tools || header.model_tools.is_empty() || header.translating {
+            return None;
+        }
+        let definitions: Vec<_> = header.model_tools.iter().map(|tool| tool.0.clone()).collect();
+        let is_reply = |position: usize| self.messages[position].role() == Role::Assistant;
+        let position = (1..self.messages.len()).find(|position| is_reply(*position) && !is_reply(position - 1));
+        Some((position.unwrap_or(self.messages.len()), header.form().late_tools(&definitions)?))
+    }
+
     fn body(&self, further: &Map<String, Value>) -> Object<'static> {
         let form = self.header.form();
         let messages = self.messages_in_form();
         let marked = cache::marked(self, &messages, further);
         let drops_cache_field = marked.as_ref().is_some_and(|marked| marked.drops_field);
-        let mut body = match marked {
-            Some(marked) => {
-                let header = self.header.sending(marked.system, marked.tools).into();
-                form.write_body(&Self { header, ..self.clone() }, &marked.messages)
+        let mut body = match (marked, self.late_tools()) {
+            (None, None) => form.write_body(self, &messages),
+            (marked, late) => {
+                let (system, mut tools, mut messages) = match marked {
+                    Some(marked) => (marked.system, marked.tools, marked.messages),
+                    None => (
+                        self.system().into(),
+                        self.raw_tools().into_iter().map(RawValue::to_owned).collect(),
+                        messages.into(),
+                    ),
+                };
+                if let Some((position, late)) = late {
+                    tools.splice(tools.len().saturating_sub(self.header.model_tools.len()).., late.listed);
+                    messages.insert(position, late.message);
+                }
+                form.write_body(&Self { header: self.header.sending(system, tools).into(), ..self.clone() }, &messages)
             }
-            None => form.write_body(self, &messages),
         };
         let own = self.header.sent_fields().filter(|(name, _)| !further.contains_key(*name));
         for (name, value) in own {

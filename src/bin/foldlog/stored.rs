@@ -195,7 +195,7 @@ pub async fn verify(args: Verify) -> Result<()> {
 }
 
 pub async fn delete(args: Stored) -> Result<()> {
-    args.writable().await?.delete(&args.session).await.context(args.name())?;
+    store::delete(&*args.writable().await?, &args.session).await.context(args.name())?;
     terminal::line(format!("Deleted {}.", args.name()))
 }
 

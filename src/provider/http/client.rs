@@ -7,26 +7,26 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use reqwest::{
-    Response, Url,
+use http::{
+    Method, Response,
     header::{self, HeaderMap, HeaderName, HeaderValue},
 };
+use reqwest::Url;
 use serde_json::{Map, Value};
 
-use super::endpoint;
+use super::{ByteStream, Network, Transport, credentials::Credentials, endpoint, transport::read_whole};
 use crate::{
     limits::{self, Limit},
     lock::lock,
     model::{Api, ProviderError},
     provider::IN_STREAM,
-    wire::{Reply, Request, form, is_credential, is_error},
+    wire::{Reply, Request, form, is_error},
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 /// How many are in a second.
 const MILLISECONDS: f64 = 1e3;
-/// A shorter value is a placeholder or a flag, and hiding it would garble the words around it.
-const SHORTEST_SECRET: usize = 8;
+const USER_AGENT: &str = concat!("foldlog/", env!("CARGO_PKG_VERSION"));
 
 /// A provider's endpoint, in one wire form. Clones share connections, and `Debug` shows no key.
 ///
@@ -46,9 +46,8 @@ pub struct Client {
     pub(super) api: Api,
     pub(super) url: Url,
     pub(super) fields: Map<String, Value>,
-    pool: reqwest::Client,
+    transport: Arc<dyn Transport>,
     headers: HeaderMap,
-    secrets: Vec<String>,
     timeout: Duration,
     /// For each model, the fields that its server has refused, and that are therefore no longer sent.
     refused: Arc<Mutex<HashMap<String, Vec<&'static str>>>>,
@@ -96,6 +95,12 @@ pub enum SendError {
     Config(#[from] ConfigError),
 }
 
+impl From<super::TransportError> for SendError {
+    fn from(error: super::TransportError) -> Self {
+        Self::Broken(error.to_string())
+    }
+}
+
 impl SendError {
     /// Whether the same request may succeed later.
     pub fn is_retryable(&self) -> bool {
@@ -112,22 +117,17 @@ impl Client {
     /// `https://generativelanguage.googleapis.com`. The endpoint's whole URL works too, and a query is kept.
     pub fn new(api: Api, base_url: &str) -> Result<Self, ConfigError> {
         let url = endpoint::base(base_url)?;
-        let mut headers = HeaderMap::new();
+        let network = Network::default();
+        network.pool(&url).map_err(|error| ConfigError::Tls(error.to_string()))?;
+        let client = Self::over(Arc::new(network), api, url, HeaderMap::new());
+        let mut headers = form(api).rules().http_headers.iter();
+        headers.try_fold(client.header("user-agent", USER_AGENT)?, |client, (name, value)| client.header(name, value))
+    }
+
+    /// A client that sends these headers by `transport`.
+    pub(crate) fn over(transport: Arc<dyn Transport>, api: Api, url: Url, mut headers: HeaderMap) -> Self {
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        for (name, value) in form(api).rules().http_headers {
-            insert(&mut headers, name, value)?;
-        }
-        let in_query = url.query_pairs().filter(|(name, _)| is_credential(name)).map(|(_, value)| value.into());
-        Ok(Self {
-            api,
-            fields: Map::new(),
-            pool: endpoint::pool(&url)?,
-            headers,
-            secrets: in_query.chain(url.password().map(String::from)).collect(),
-            timeout: DEFAULT_TIMEOUT,
-            refused: Arc::default(),
-            url,
-        })
+        Self { api, url, fields: Map::new(), transport, headers, timeout: DEFAULT_TIMEOUT, refused: Arc::default() }
     }
 
     /// Sets the API key. White space around it is dropped, and an empty key is not sent.
@@ -143,9 +143,6 @@ impl Client {
     /// [`http_header`](crate::Header::http_header) of the same name replaces it.
     pub fn header(mut self, name: &str, value: &str) -> Result<Self, ConfigError> {
         insert(&mut self.headers, name, value)?;
-        if is_credential(name) {
-            self.secrets.extend(value.split_whitespace().last().map(String::from));
-        }
         Ok(self)
     }
 
@@ -178,7 +175,7 @@ impl Client {
         request: &Request,
         extra: &[(&str, &str)],
         stream: bool,
-    ) -> Result<Response, SendError> {
+    ) -> Result<Response<ByteStream>, SendError> {
         let route = request.route();
         if route.api != self.api {
             return Err(ConfigError::WrongApi(route.api).into());
@@ -187,13 +184,15 @@ impl Client {
         for (name, value) in request.http_headers().chain(extra.iter().copied()) {
             insert(&mut headers, name, value)?;
         }
-        let url = endpoint::url(&self.url, route, stream);
+        let uri: http::Uri = (endpoint::url(&self.url, route, stream).as_str().parse())
+            .map_err(|error: http::uri::InvalidUri| ConfigError::Url(error.to_string()))?;
         let mut refused = lock(&self.refused).get(&route.model).cloned().unwrap_or_default();
         let known = refused.len();
         loop {
             let body = request.to_json_with(&self.fields_for(request, stream, &refused));
-            let post = self.pool.post(url.clone()).headers(headers.clone()).body(body);
-            let response = post.send().await.map_err(|error| SendError::Broken(cause(error)))?;
+            let mut post = http::Request::new(body.into());
+            (*post.method_mut(), *post.uri_mut(), *post.headers_mut()) = (Method::POST, uri.clone(), headers.clone());
+            let response = self.transport.send(post).await?;
             let status = response.status();
             if status.is_success() {
                 if refused.len() > known {
@@ -217,8 +216,7 @@ impl Client {
 
     /// Classifies an error that may quote the key.
     pub(super) fn classify(&self, status: u16, body: &str) -> ProviderError {
-        let secrets = self.secrets.iter().filter(|secret| secret.len() >= SHORTEST_SECRET);
-        ProviderError::classify(status, &secrets.fold(body.to_owned(), |body, secret| body.replace(secret, "[hidden]")))
+        ProviderError::classify(status, &Credentials::of(&self.headers, &self.url).hide(body))
     }
 
     fn fields_for(&self, request: &Request, stream: bool, refused: &[&str]) -> Map<String, Value> {
@@ -245,11 +243,6 @@ impl fmt::Debug for Client {
     }
 }
 
-/// The chain of causes, without the URL, which can hold a key.
-pub(super) fn cause(error: reqwest::Error) -> String {
-    crate::net::causes(&error.without_url())
-}
-
 fn insert(headers: &mut HeaderMap, name: &str, value: &str) -> Result<(), ConfigError> {
     let (Ok(parsed), Ok(mut value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) else {
         // A whole header line given as the name would have the key in it.
@@ -260,12 +253,8 @@ fn insert(headers: &mut HeaderMap, name: &str, value: &str) -> Result<(), Config
     Ok(())
 }
 
-async fn whole_body(mut response: Response) -> Result<String, SendError> {
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(|error| SendError::Broken(cause(error)))? {
-        limits::STREAM_EVENT_BYTES.check(body.len() + chunk.len())?;
-        body.extend_from_slice(&chunk);
-    }
+async fn whole_body(response: Response<ByteStream>) -> Result<String, SendError> {
+    let body = read_whole(response.into_body(), limits::STREAM_EVENT_BYTES).await?;
     Ok(String::from_utf8_lossy(&body).trim_start_matches('\u{feff}').into())
 }
 

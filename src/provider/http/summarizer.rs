@@ -1,9 +1,10 @@
 //! The summarizer that streams from a provider.
 
 use async_trait::async_trait;
+use futures_util::TryStreamExt;
 use serde_json::Value;
 
-use super::{Client, ConfigError, SendError, answer, client};
+use super::{Client, ConfigError, SendError, answer};
 use crate::{
     limits,
     model::{Api, CapField, Summary, SummaryError},
@@ -12,7 +13,7 @@ use crate::{
 };
 
 /// Lets a gateway tell summary calls from steps. In the body it would break the prefix cache.
-const PURPOSE: (&str, &str) = ("x-foldlog-purpose", "compaction");
+pub(crate) const PURPOSE: (&str, &str) = ("x-foldlog-purpose", "compaction");
 const DEEPSEEK_PURPOSE: (&str, &str) = ("x-deepseek-harness-compact", "1");
 
 /// Streams summaries from a provider, in any wire form.
@@ -114,7 +115,8 @@ impl HttpSummarizer {
         call.heartbeat();
         let mut reader = StreamReader::new(client.api);
         while !reader.is_over()
-            && let Some(bytes) = response.chunk().await.map_err(|error| SummaryError::Broken(client::cause(error)))?
+            && let Some(bytes) =
+                response.body_mut().try_next().await.map_err(|error| SummaryError::Broken(error.to_string()))?
         {
             call.heartbeat();
             let pushed = reader.push(&bytes);

@@ -1,6 +1,8 @@
 //! Anthropic's messages.
 
 mod bonds;
+mod served;
+mod splice;
 mod stream;
 
 use serde_json::{json, value::RawValue};

@@ -5,12 +5,16 @@
 //! placed when a body is written, so a request's messages never hold foldlog's.
 
 mod holder;
+#[cfg(feature = "proxy")]
+mod relayed;
 #[cfg(feature = "http")]
 mod unplanned;
 
 use serde_json::{Map, Value};
 
 use self::holder::{Holder, Mark};
+#[cfg(feature = "proxy")]
+pub(crate) use self::relayed::{ClientMarks, names_mark, without_marks};
 #[cfg(feature = "http")]
 pub(crate) use self::unplanned::mark_repeated_prefix;
 use super::{Message, Request};

@@ -1,5 +1,7 @@
 //! OpenAI's chat completions, and the many servers that copy them.
 
+mod served;
+mod splice;
 mod stream;
 
 use serde_json::{Map, Value, json, value::RawValue};

@@ -1,6 +1,8 @@
 //! Gemini's `generateContent`. A message is a `role` and a list of `parts`, which have no type.
 
 mod content;
+mod served;
+mod splice;
 mod stream;
 mod tools;
 

@@ -5,6 +5,8 @@ mod edit;
 mod mend;
 mod output;
 mod read;
+mod served;
+mod splice;
 mod stream;
 
 use serde_json::{Value, json, value::RawValue};

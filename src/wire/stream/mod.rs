@@ -1,9 +1,13 @@
 //! Reads a streamed reply of any form into a whole one.
 
+#[cfg(feature = "proxy")]
+mod events;
 mod sse;
 
 use serde_json::{Map, Value};
 
+#[cfg(feature = "proxy")]
+pub(crate) use self::events::{RawEvent, Splitter};
 use self::sse::{Frame, Parser};
 use super::{Ending, Reply, form, is_error};
 use crate::{

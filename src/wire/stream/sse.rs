@@ -32,10 +32,7 @@ impl Parser {
     /// Reads from the start of `bytes` up to the end of the next frame, or to their end.
     pub(super) fn next(&mut self, bytes: &mut &[u8]) -> Result<Option<Frame>, Limit> {
         while !bytes.is_empty() {
-            if mem::take(&mut self.after_return) && bytes[0] == b'\n' {
-                *bytes = &bytes[1..];
-                continue;
-            }
+            self.end_line_break(bytes);
             let end = bytes.iter().position(|byte| matches!(byte, b'\n' | b'\r'));
             let (text, rest) = bytes.split_at(end.unwrap_or(bytes.len()));
             let held = self.line.len() + self.other.len() + self.data.as_ref().map_or(0, String::len);
@@ -49,6 +46,18 @@ impl Parser {
             }
         }
         Ok(None)
+    }
+
+    /// Reads the line feed after a carriage return, if that comes next.
+    pub(super) fn end_line_break(&mut self, bytes: &mut &[u8]) {
+        if !bytes.is_empty() && mem::take(&mut self.after_return) {
+            *bytes = bytes.strip_prefix(b"\n").unwrap_or(bytes);
+        }
+    }
+
+    /// Whether nothing has come since the last event but whole comments.
+    pub(super) fn is_between_events(&self) -> bool {
+        self.line.is_empty() && self.name.is_empty() && self.data.is_none() && self.other.is_empty()
     }
 
     /// The frame that the end of the body completes, if there is one.

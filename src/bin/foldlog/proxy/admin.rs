@@ -1,6 +1,6 @@
 //! Health and metrics.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, time::Duration};
 
 use anyhow::Result;
 use axum::{
@@ -11,8 +11,8 @@ use axum::{
 use metrics_exporter_prometheus::PrometheusBuilder;
 use sha2::{Digest, Sha256};
 
-use super::tuning::SWEEP_EVERY;
-
+/// How often the recorder drops what its histograms no longer need.
+const UPKEEP_EVERY: Duration = Duration::from_secs(60);
 const TOKEN_VARIABLE: &str = "FOLDLOG_METRICS_TOKEN";
 
 /// The routes of a proxy that listens on `address`. They have a folder, as an upstream may have the same.
@@ -21,7 +21,7 @@ pub fn routes(address: IpAddr) -> Result<Router> {
     let upkept = recorder.clone();
     tokio::spawn(async move {
         loop {
-            tokio::time::sleep(SWEEP_EVERY).await;
+            tokio::time::sleep(UPKEEP_EVERY).await;
             upkept.run_upkeep();
         }
     });

@@ -24,7 +24,7 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 
-use super::Proxy;
+use super::Server;
 use crate::{
     costs::Costs,
     history::History,
@@ -76,9 +76,9 @@ struct Wanted {
 }
 
 /// The routes of a proxy at `address`, and the line that tells the operator how to open them.
-pub(super) fn routes(proxy: &Proxy, address: SocketAddr) -> Result<(Router, String)> {
+pub(super) fn routes(server: &Server, address: SocketAddr) -> Result<(Router, String)> {
     let (token, line) = token(std::env::var(TOKEN_VARIABLE).ok().as_deref(), address)?;
-    let (store, settings) = (proxy.runtime.store().clone(), proxy.settings.clone());
+    let (store, settings) = (server.runtime.store().clone(), server.settings.clone());
     let pages = Arc::new(Pages { store, settings, token, making: Semaphore::new(1).into() });
     let routes = Router::new().route(PATH, get(show)).route_layer(middleware::from_fn_with_state(pages.clone(), guard));
     Ok((routes.with_state(pages), line))

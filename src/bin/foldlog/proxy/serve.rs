@@ -3,15 +3,10 @@
 use std::io::{self, IsTerminal};
 
 use anyhow::Result;
+use foldlog::proxy::{Tenancy, Upstreams};
 use tracing_subscriber::EnvFilter;
 
-use super::{
-    Listener, Proxy, admin,
-    args::Options,
-    identity::Tenancy,
-    pages,
-    upstream::{Mount, Upstreams},
-};
+use super::{Listener, Server, admin, args::Options, pages};
 use crate::terminal;
 
 const ADDRESS: &str = "127.0.0.1:8787";
@@ -31,19 +26,15 @@ pub async fn serve(options: Options) -> Result<()> {
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     }
 
-    let upstreams = match options.upstream().map_err(anyhow::Error::msg)? {
-        Some(base) => Upstreams::Mounted(vec![Mount { path: String::new(), base, is_default: false }]),
-        None => Upstreams::Vendors,
-    };
-    let tenancy = options.tenant_header.clone().map_or(Tenancy::Credential, Tenancy::Header);
+    let upstreams = options.upstream().map_err(anyhow::Error::msg)?.map_or(Upstreams::Vendors, Upstreams::at);
     let stop = stop_signal()?;
     let listener = Listener::bind(options.listen.as_deref().unwrap_or(ADDRESS)).await?;
     let routes = admin::routes(listener.address.ip())?;
-    let proxy = Proxy::start(&options, upstreams, tenancy).await?;
+    let server = Server::start(&options, Tenancy::credential()).await?;
     terminal::aside(format!("foldlog: listening on http://{}", listener.address));
-    let (pages, where_to_look) = pages::routes(&proxy, listener.address)?;
+    let (pages, where_to_look) = pages::routes(&server, listener.address)?;
     terminal::aside(format!("foldlog: {where_to_look}"));
-    proxy.serve(listener, routes.merge(pages), stop).await
+    server.serve(listener, routes.merge(pages).merge(server.proxy.router(upstreams)), stop).await
 }
 
 #[cfg(unix)]

@@ -1,6 +1,6 @@
 //! The proxy's store.
 
-use std::{fs, path::Path, sync::Arc, time::Duration};
+use std::{fs, path::Path, sync::Arc};
 
 use anyhow::{Context, Result};
 use foldlog::store::{self, MemoryStore, PostgresOptions, PostgresStore, Store};
@@ -33,11 +33,6 @@ pub async fn open(location: &str) -> Result<Arc<dyn Store>> {
         create_private(Path::new(location)).with_context(|| format!("cannot create {location}"))?;
     }
     Ok(store::open(location).await?)
-}
-
-/// Work that needs the store, which is taken to be down if that is not done within `wait`.
-pub async fn in_time<T, E: Into<anyhow::Error>>(wait: Duration, work: impl Future<Output = Result<T, E>>) -> Result<T> {
-    tokio::time::timeout(wait, work).await.context("the store did not answer in time")?.map_err(Into::into)
 }
 
 /// Creates the file and its folders for their owner alone. SQLite gives its other files the same mode.

@@ -11,6 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use foldlog::{Api, proxy::Upstreams};
 use serde_json::{Map, Value, json};
 use tempfile::NamedTempFile;
 use tokio::process::Command;
@@ -19,7 +20,6 @@ use super::{
     config::{base_urls, folder, folders_upward, home, in_env_file, json_file, toml_file, variable},
     mounts::Mounts,
 };
-use crate::proxy::forms::{ANTHROPIC, GOOGLE, OPENAI};
 
 const ANTHROPIC_URL: &str = "ANTHROPIC_BASE_URL";
 const OPENAI_URL: &str = "OPENAI_BASE_URL";
@@ -42,9 +42,9 @@ pub fn point(words: &[OsString], mounts: &mut Mounts) -> Result<Agent> {
     let mut agent = Agent { command: Command::new(program), notes: Vec::new(), file: None, env_files: env_files(name) };
     // opencode's library for Anthropic takes the version to be part of the base.
     let version = if name == "opencode" { "/v1" } else { "" };
-    agent.redirect(ANTHROPIC_URL, &format!("{ANTHROPIC}{version}"), mounts)?;
-    agent.redirect(OPENAI_URL, &format!("{OPENAI}/v1"), mounts)?;
-    agent.redirect(GEMINI_URL, GOOGLE, mounts)?;
+    agent.redirect(ANTHROPIC_URL, &at_vendor(Api::Anthropic, version), mounts)?;
+    agent.redirect(OPENAI_URL, &at_vendor(Api::OpenAi, "/v1"), mounts)?;
+    agent.redirect(GEMINI_URL, Upstreams::vendor(Api::Gemini), mounts)?;
     match name {
         "claude" => agent.claude(mounts)?,
         "codex" => agent.codex(mounts)?,
@@ -122,7 +122,7 @@ impl Agent {
         let config = toml_file(&folder("CODEX_HOME", ".codex").join("config.toml"));
         let built_in = match config["openai_base_url"].as_str().map(String::from).or(variable(OPENAI_URL)) {
             Some(base) => mounts.add(&base, "Codex's openai_base_url")?,
-            None => mounts.add_default(&format!("{OPENAI}/v1"))?,
+            None => mounts.add_default(&at_vendor(Api::OpenAi, "/v1"))?,
         };
         self.command.arg("-c").arg(format!("openai_base_url=\"{built_in}\""));
         for (name, base) in base_urls(&config["model_providers"], "/base_url") {
@@ -166,9 +166,9 @@ impl Agent {
     /// pi reads no variable, but an extension can give a provider another URL.
     fn pi(&mut self, mounts: &mut Mounts) -> Result<()> {
         let mut urls = BTreeMap::from([
-            ("anthropic".to_owned(), mounts.add_default(ANTHROPIC)?),
-            ("openai".to_owned(), mounts.add_default(&format!("{OPENAI}/v1"))?),
-            ("google".to_owned(), mounts.add_default(&format!("{GOOGLE}/v1beta"))?),
+            ("anthropic".to_owned(), mounts.add_default(Upstreams::vendor(Api::Anthropic))?),
+            ("openai".to_owned(), mounts.add_default(&at_vendor(Api::OpenAi, "/v1"))?),
+            ("google".to_owned(), mounts.add_default(&at_vendor(Api::Gemini, "/v1beta"))?),
         ]);
         let models = json_file(&folder("PI_CODING_AGENT_DIR", ".pi/agent").join("models.json"));
         for (name, base) in base_urls(&models["providers"], "/baseUrl") {
@@ -218,4 +218,8 @@ fn place<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Value {
         }
         &mut value[*key]
     })
+}
+
+fn at_vendor(api: Api, path: &str) -> String {
+    format!("{}{path}", Upstreams::vendor(api))
 }

@@ -3,12 +3,9 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{Result, anyhow};
-use reqwest::Url;
+use foldlog::proxy::{Mount, Upstreams, Url};
 
-use crate::proxy::{
-    args::base_url,
-    upstream::{Mount, Upstreams},
-};
+use crate::proxy::args::base_url;
 
 pub struct Mounts {
     address: SocketAddr,
@@ -51,7 +48,8 @@ impl Mounts {
         }
         let path = format!("/{}/{}", self.secret, self.mounts.len());
         let url = format!("http://{}{path}", self.address);
-        self.mounts.push(Mount { path, base, is_default });
+        let mount = Mount::new(path, base);
+        self.mounts.push(if is_default { mount.by_default() } else { mount });
         url
     }
 

@@ -1,0 +1,104 @@
+//! A request that has a conversation in it, read.
+
+use std::sync::Arc;
+
+use super::{error::Fault, exchange::Exchange, listed::Listed, scope::Scope, tenants::Tenant};
+use crate::{
+    model::{MessageError, Route},
+    wire::{ClientMarks, Header, Message, ModelTool, Pieces, ToolChoice},
+};
+
+/// Words by which Claude Code asks for a summary of the conversation, to go on from in its place.
+const SUMMARY_PROMPTS: [&str; 2] = ["CRITICAL: Respond with TEXT ONLY", "Your task is to create a detailed summary of"];
+/// Codex says so in this header, with this field.
+const CODEX_COMPACTION: (&str, &str) = ("x-codex-turn-metadata", r#""request_kind":"compaction""#);
+/// Fields that go with each step and are not logged. They say how to deliver the reply, name the user, change with
+/// every request, or may hold a key.
+pub(super) const UNLOGGED: [&str; 7] =
+    ["stream", "stream_options", "metadata", "client_metadata", "user", "safety_identifier", "mcp_servers"];
+
+pub(super) struct Asked<'a> {
+    pub(super) exchange: &'a Exchange,
+    pub(super) tenant: &'a Arc<Tenant>,
+    pub(super) body: &'a Pieces<'a>,
+    pub(super) listed: Listed<'a>,
+    pub(super) scope: Scope,
+    /// All that it has apart from its conversation, with no window and no tools of foldlog's.
+    pub(super) header: Header,
+    pub(super) marks: ClientMarks,
+    /// Whether the recall tools can stand beside the client's. A model that is offered none may be unable to call any.
+    pub(super) takes_tools: bool,
+    /// How many redacted texts it has been cleared of.
+    pub(super) redactions: usize,
+}
+
+impl<'a> Asked<'a> {
+    /// `None` if there is nothing that the proxy could fold.
+    pub(super) fn read(
+        exchange: &'a Exchange,
+        tenant: &'a Arc<Tenant>,
+        body: &'a Pieces<'a>,
+        redactions: usize,
+    ) -> Result<Option<Self>, Fault> {
+        let form = body.form;
+        let Some(model) = form.model(exchange.url.path(), &body.fields).filter(|_| !form.must_pass(body)) else {
+            return Ok(None);
+        };
+        let listed = Listed::read(body, &tenant.memo)?;
+        let has_functions = form.has_functions(body);
+        // Titles, routing and the like are one question, with no tools or with one that gives the answer its shape.
+        let is_lone = !listed.has_reply(0) && (!has_functions || form.tool_choice(&body.fields) == ToolChoice::One);
+        if is_lone || listed.messages.is_empty() {
+            return Ok(None);
+        }
+        let header = header_of(body, &listed, &model)?;
+        let is_taken = |tool: &ModelTool| {
+            let name = format!("\"{}\"", tool.name());
+            header.defines(tool.name()) || listed.leading.iter().any(|entry| entry.get().contains(&name))
+        };
+        Ok(Some(Self {
+            exchange,
+            tenant,
+            body,
+            scope: Scope::of(&tenant.name, &exchange.headers, body),
+            marks: ClientMarks::of(body, listed.leading.len()),
+            takes_tools: has_functions && !ModelTool::RECALL.iter().any(is_taken),
+            header,
+            listed,
+            redactions,
+        }))
+    }
+
+    /// Whether the model could call the recall tools in this request.
+    pub(super) fn can_recall(&self) -> bool {
+        self.takes_tools && self.body.form.tool_choice(&self.body.fields) == ToolChoice::Any && !self.is_for_summary()
+    }
+
+    /// Whether the client asks for a summary of its own.
+    fn is_for_summary(&self) -> bool {
+        let (name, field) = CODEX_COMPACTION;
+        let of_codex = self.exchange.headers.get(name).and_then(|value| value.to_str().ok());
+        let after_reply = self.listed.fingerprints().iter().rev().take_while(|message| !message.is_reply());
+        let latest = after_reply.zip(self.listed.messages.iter().rev()).flat_map(|(_, entries)| *entries);
+        let has_prompt = |text: &str| SUMMARY_PROMPTS.iter().any(|prompt| text.contains(prompt));
+        // A tool's result may quote the prompt.
+        let mut suspects = latest.filter(|entry| has_prompt(entry.get()));
+        self.body.form.asks_for_summary(self.body)
+            || of_codex.is_some_and(|metadata| metadata.replace(' ', "").contains(field))
+            || suspects.any(|entry| Message::parse(entry.get()).is_ok_and(|message| has_prompt(&message.text())))
+    }
+}
+
+fn header_of(body: &Pieces, listed: &Listed, model: &str) -> Result<Header, MessageError> {
+    let opening = body.read_opening().map_err(|error| error.cause)?;
+    let rules = body.form.rules();
+    let mut header = Header::new(Route::new(rules.api, rules.vendor, model));
+    body.form.adapt(&mut header.route, &body.fields);
+    let leading = listed.leading.iter().map(|entry| Message::parse(entry.get()));
+    header.system = opening.system.map(Ok).into_iter().chain(leading).collect::<Result<_, _>>()?;
+    header.tools = opening.tools;
+    for (name, value) in opening.fields.into_iter().filter(|(name, _)| !UNLOGGED.contains(&name.as_str())) {
+        header.set_field(&name, value)?;
+    }
+    Ok(header)
+}

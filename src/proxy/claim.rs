@@ -1,0 +1,169 @@
+//! A request's hold on its conversation.
+
+use std::sync::Arc;
+
+use tokio::{
+    sync::OwnedMutexGuard,
+    time::{Instant, timeout},
+};
+
+use super::{
+    Shared,
+    asked::Asked,
+    conversation::{Conversation, Held, Keeping},
+    error::{Fault, in_time},
+    opening, storage,
+    summaries::Caller,
+    tenants::Tenant,
+    tuning::{LARGE_SYNC_BYTES, SAVE_WAIT},
+    ways::Lessons,
+};
+use crate::{
+    actors::{Session, Turn},
+    engine::SessionView,
+    lock::lock,
+    model::Error,
+};
+
+/// How a request came by its session.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Origin {
+    Fresh,
+    Forked,
+    /// It repeats or changes the session's last request.
+    Continued,
+    /// It builds on the session's last reply.
+    WentOn,
+}
+
+/// What the upstream has made of the request's key.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Key {
+    Untried,
+    Accepted,
+    Refused,
+}
+
+pub(super) struct Claim {
+    proxy: Arc<Shared>,
+    tenant: Arc<Tenant>,
+    pub(super) conversation: Arc<Conversation>,
+    pub(super) held: OwnedMutexGuard<Held>,
+    pub(super) session: Session,
+    pub(super) origin: Origin,
+    pub(super) key: Key,
+}
+
+impl Claim {
+    pub(super) async fn open(
+        proxy: &Arc<Shared>,
+        asked: &Asked<'_>,
+        conversation: Arc<Conversation>,
+        held: OwnedMutexGuard<Held>,
+        origin: Origin,
+    ) -> Result<Self, Fault> {
+        let known = lock(&conversation.known).session.clone();
+        let session = match known {
+            Some(session) => Ok(session),
+            None => in_time(proxy.runtime.tenant_session(&asked.tenant.name, &conversation.id)).await,
+        };
+        let session = session.inspect_err(|_| drop(storage::close(proxy, asked.tenant, &conversation)))?;
+        lock(&conversation.known).session = Some(session.clone());
+        let (proxy, tenant) = (proxy.clone(), asked.tenant.clone());
+        Ok(Self { proxy, tenant, conversation, held, session, origin, key: Key::Untried })
+    }
+
+    pub(super) fn turn(&self) -> Result<&Turn, Error> {
+        self.held.turn.as_ref().ok_or(Error::TurnEnded)
+    }
+
+    /// After a failure the conversation is closed, so that the next request starts anew.
+    pub(super) async fn view(&self) -> Result<SessionView, Fault> {
+        in_time(self.session.view()).await.inspect_err(|_| self.close())
+    }
+
+    pub(super) fn close(&self) {
+        storage::close(&self.proxy, &self.tenant, &self.conversation);
+    }
+
+    /// Brings the session in line with the request, whose first `shared` messages it is thought to have.
+    pub(super) async fn sync(&mut self, asked: &Asked<'_>, shared: usize) -> Result<(), Fault> {
+        let model = &asked.header.route.model;
+        if self.held.lessons.model != *model {
+            let prompt_varies = self.held.lessons.prompt_varies;
+            self.held.lessons = Lessons { model: model.clone(), prompt_varies, ..Lessons::default() };
+        }
+        {
+            let mut known = lock(&self.conversation.known);
+            known.caller = Some(Caller::of(asked).into());
+            (known.takes_tools, known.used, known.unsaved_bytes) =
+                (asked.takes_tools, Instant::now(), asked.listed.bytes(0));
+        }
+        self.held.turn = Some(in_time(self.sync_from(asked, shared)).await.inspect_err(|_| self.close())?);
+        self.tenant.remember(&self.conversation, &self.view().await?);
+        Ok(())
+    }
+
+    async fn sync_from(&self, asked: &Asked<'_>, shared: usize) -> Result<Turn, Fault> {
+        let header = opening::header(&self.proxy, asked, &self.held.lessons, self.view().await?.header());
+        // The client may have written the last shared message its own way.
+        let mut from = shared.saturating_sub(1);
+        let is_large = asked.listed.bytes(from) > LARGE_SYNC_BYTES;
+        let _turn_to_count = if is_large { self.proxy.large_syncs.acquire().await.ok() } else { None };
+        loop {
+            match self.session.sync(header.clone(), &asked.listed.history(from)?).await {
+                Err(Error::MessageNeeded(index)) if index < from => from = index,
+                synced => return Ok(synced?.turn),
+            }
+        }
+    }
+
+    /// Gives the session the header that these lessons call for.
+    pub(super) async fn reopen(&self, asked: &Asked<'_>, lessons: &Lessons) -> Result<(), Fault> {
+        let header = opening::header(&self.proxy, asked, lessons, self.view().await?.header());
+        in_time(self.session.set_header(header)).await
+    }
+
+    /// Lets the next request have the conversation, and stores it if it is worth that and its key was good.
+    pub(super) async fn release(self, asked: &Asked<'_>) {
+        let Ok(view) = self.view().await else { return };
+        let Self { proxy, tenant, conversation, held, session, origin, key } = self;
+        if key == Key::Refused {
+            storage::close(&proxy, &tenant, &conversation);
+            return;
+        }
+        tenant.remember(&conversation, &view);
+        {
+            let mut known = lock(&conversation.known);
+            known.used = Instant::now();
+            // A history that begins with replies in it may be a side request's, or a window that slides.
+            let is_worth_it = match origin {
+                Origin::Fresh | Origin::Continued => {
+                    !asked.listed.has_reply(0) || (origin == Origin::Fresh && known.is_folded)
+                }
+                Origin::Forked => false,
+                Origin::WentOn => true,
+            };
+            if key == Key::Accepted && is_worth_it && known.keeping == Keeping::NotYet {
+                known.keeping = Keeping::Kept;
+            }
+        }
+        drop((held, view));
+        let (saved, is_saved) = tokio::sync::oneshot::channel::<()>();
+        tokio::spawn(async move {
+            storage::save(&proxy, &tenant, &conversation).await;
+            drop(saved);
+            // A summary in the background is stored as soon as it is committed.
+            if session.settle().await.is_some()
+                && let Ok(_unused) = conversation.held.try_lock()
+                && let Ok(view) = session.view().await
+            {
+                tenant.remember(&conversation, &view);
+            }
+            if conversation.held.try_lock().is_ok() {
+                storage::save(&proxy, &tenant, &conversation).await;
+            }
+        });
+        let _ = timeout(SAVE_WAIT, is_saved).await;
+    }
+}

@@ -1,0 +1,73 @@
+//! What the proxy keeps in memory of one session.
+
+use std::sync::{Arc, Mutex};
+
+use tokio::time::Instant;
+
+use super::{scope::Scope, summaries::Caller, ways::Lessons};
+use crate::{
+    actors::{Session, Turn},
+    log::ClientCopy,
+    model::SessionId,
+};
+
+pub(super) struct Conversation {
+    pub(super) id: SessionId,
+    pub(super) scope: Scope,
+    /// How many texts had been redacted when it was opened. After a further one it may hold that text.
+    pub(super) redactions: usize,
+    pub(super) known: Mutex<Known>,
+    /// Held by the one request that it is serving.
+    pub(super) held: Arc<tokio::sync::Mutex<Held>>,
+}
+
+/// What any request may look at.
+#[derive(Clone)]
+pub(super) struct Known {
+    pub(super) copy: Arc<ClientCopy>,
+    pub(super) is_folded: bool,
+    pub(super) takes_tools: bool,
+    pub(super) keeping: Keeping,
+    /// The size of its last request, if the store does not have that.
+    pub(super) unsaved_bytes: usize,
+    pub(super) used: Instant,
+    pub(super) session: Option<Session>,
+    pub(super) caller: Option<Arc<Caller>>,
+    pub(super) is_closed: bool,
+}
+
+/// Whether a conversation goes to the store.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Keeping {
+    /// It may be for one request only.
+    NotYet,
+    Kept,
+    /// It was deleted, and its client has sent it again.
+    Never,
+}
+
+#[derive(Default)]
+pub(super) struct Held {
+    /// The turn stays open while the client runs the model's calls.
+    pub(super) turn: Option<Turn>,
+    pub(super) lessons: Lessons,
+    /// The tokens in the client's last request.
+    pub(super) received: u64,
+}
+
+impl Conversation {
+    pub(super) fn new(id: SessionId, scope: Scope, redactions: usize, keeping: Keeping) -> Arc<Self> {
+        let known = Known {
+            copy: Arc::default(),
+            is_folded: false,
+            takes_tools: false,
+            keeping,
+            unsaved_bytes: 0,
+            used: Instant::now(),
+            session: None,
+            caller: None,
+            is_closed: false,
+        };
+        Arc::new(Self { id, scope, redactions, known: known.into(), held: Arc::default() })
+    }
+}

@@ -1,0 +1,75 @@
+//! What can go wrong in the proxy.
+
+use http::StatusCode;
+
+use super::tuning::SESSION_WAIT;
+use crate::{
+    limits::Limit,
+    model::{Error, MessageError, StoreError},
+    provider::TransportError,
+};
+
+/// Why there is no response of the provider's to give. It never holds a key or a URL.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ProxyError {
+    /// The request's URI names no upstream.
+    #[error("no upstream has this path")]
+    NoUpstream,
+    /// The client asked for a websocket.
+    #[error("websockets are not served; use HTTP")]
+    Websocket,
+    /// The request is too large.
+    #[error(transparent)]
+    Limit(#[from] Limit),
+    /// The upstream could not be reached, or its answer broke off.
+    #[error("the connection to the upstream failed: {0}")]
+    Upstream(#[from] TransportError),
+    /// The model did nothing but call tools that the proxy answers, even once it had none.
+    #[error("the model kept looking up earlier messages, and gave no answer; ask again")]
+    EndlessRecall,
+    /// The model kept putting a placeholder into a tool call, in place of the text that it stands for.
+    #[error("the model copied a placeholder into a tool call, which must not be run; ask again")]
+    CopiedPlaceholder,
+    /// A reply had begun, and could not be finished.
+    #[error("the reply was broken off; ask again")]
+    BrokenOff,
+}
+
+impl ProxyError {
+    /// The status that a client should get.
+    pub fn status(&self) -> StatusCode {
+        match self {
+            Self::NoUpstream => StatusCode::NOT_FOUND,
+            Self::Websocket => StatusCode::UPGRADE_REQUIRED,
+            Self::Limit(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::Upstream(_) | Self::EndlessRecall | Self::CopiedPlaceholder | Self::BrokenOff => {
+                StatusCode::BAD_GATEWAY
+            }
+        }
+    }
+}
+
+/// Why a request could not be folded. It is then sent as it came.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Fault {
+    #[error(transparent)]
+    Session(#[from] Error),
+    #[error("the request cannot be read: {0}")]
+    Unreadable(#[from] MessageError),
+    #[error("its body cannot be decompressed: {0}")]
+    Encoding(#[from] std::io::Error),
+    #[error("the session did not answer in time")]
+    TimedOut(#[from] tokio::time::error::Elapsed),
+}
+
+impl From<StoreError> for Fault {
+    fn from(error: StoreError) -> Self {
+        Self::Session(error.into())
+    }
+}
+
+/// Work of a session's, which is taken to be stuck if that takes too long.
+pub(super) async fn in_time<T, E: Into<Fault>>(work: impl Future<Output = Result<T, E>>) -> Result<T, Fault> {
+    tokio::time::timeout(SESSION_WAIT, work).await?.map_err(Into::into)
+}

@@ -1,0 +1,142 @@
+//! What becomes of each request: it is refused, folded, or passed through.
+
+use std::{borrow::Cow, sync::Arc};
+
+use bytes::Bytes;
+use http::{Method, Response, header};
+use serde_json::Value;
+
+use super::{
+    ProxyError, Shared,
+    asked::Asked,
+    encoding,
+    error::Fault,
+    exchange::Exchange,
+    outgoing,
+    outlet::{Ending, Outlet},
+    place::Placer,
+    query,
+    step::Step,
+    storage,
+};
+use crate::{
+    limits::BODY_BYTES,
+    model::json::{self, Object},
+    provider::{ByteStream, PURPOSE},
+    wire::{Asks, Form, Pieces, forms},
+};
+
+/// A request to a path that takes a conversation, cleared of redacted text.
+struct Incoming {
+    form: &'static dyn Form,
+    asks: Asks,
+    tenant: String,
+    exchange: Exchange,
+    /// Its body, decompressed.
+    json: Bytes,
+    /// How many redactions it has been cleared of.
+    redactions: usize,
+}
+
+pub(super) async fn handle(
+    proxy: Arc<Shared>,
+    request: http::Request<Bytes>,
+) -> Result<Response<ByteStream>, ProxyError> {
+    let (head, body) = request.into_parts();
+    if head.headers.get(header::UPGRADE).is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket")) {
+        return Err(ProxyError::Websocket);
+    }
+    BODY_BYTES.check(body.len())?;
+    let mut exchange = Exchange::new(&head, body)?;
+    let endpoint = forms().find_map(|form| Some((form, form.asks(exchange.url.path())?)));
+    if let Some((form, asks)) = endpoint.filter(|_| exchange.method == Method::POST)
+        && let Some(tenant) = proxy.tenancy.tenant(&head, &exchange.url)
+    {
+        match scrub(&proxy, &tenant, &mut exchange).await {
+            // Another foldlog has made this request, for a summary.
+            Ok(_) if exchange.headers.contains_key(PURPOSE.0) => {}
+            Ok((json, redactions)) => {
+                let incoming = Incoming { form, asks, tenant, exchange: exchange.clone(), json, redactions };
+                if let Some(answer) = serve_in_task(proxy.clone(), incoming).await {
+                    return answer;
+                }
+            }
+            Err(fault) => proxy.tally.note_failure("a request went upstream as it came", &fault),
+        }
+    }
+    metrics::counter!("foldlog_proxy_passed_total").increment(1);
+    exchange.send(&*proxy.transport).await
+}
+
+/// An error of the proxy's own, as the client's provider would write it.
+pub(super) fn error_body(form: &dyn Form, error: &ProxyError) -> Value {
+    form.error(error.status().as_u16(), &format!("foldlog: {error}"))
+}
+
+/// Takes redacted text out of a request. Gives its body, decompressed, and how many texts were looked for.
+async fn scrub(proxy: &Shared, tenant: &str, exchange: &mut Exchange) -> Result<(Bytes, usize), Fault> {
+    let body = encoding::decoded(exchange).await?;
+    storage::refresh(proxy).await;
+    let redactions = proxy.storage.forgotten.redactions();
+    let scrubber = proxy.storage.forgotten.scrubber(Some(tenant));
+    if scrubber.is_empty() {
+        return Ok((body, redactions));
+    }
+    let given = body.clone();
+    let scrub = move || match scrubber.json(&String::from_utf8_lossy(&given)) {
+        Cow::Owned(scrubbed) => Some(Bytes::from(scrubbed)),
+        Cow::Borrowed(_) => None,
+    };
+    let Some(scrubbed) = tokio::task::spawn_blocking(scrub).await.map_err(std::io::Error::from)? else {
+        return Ok((body, redactions));
+    };
+    *exchange = exchange.clone().with_body(scrubbed.clone());
+    Ok((scrubbed, redactions))
+}
+
+/// `None` if the request is to pass through, which it also does after a failure or a panic.
+async fn serve_in_task(proxy: Arc<Shared>, incoming: Incoming) -> Option<Result<Response<ByteStream>, ProxyError>> {
+    let (mut outlet, answer) = Outlet::new();
+    tokio::spawn(async move {
+        match serve(&proxy, &incoming, &mut outlet).await {
+            Ok(Some(ending)) => outlet.end(ending).await,
+            Ok(None) => {}
+            Err(fault) => proxy.tally.note_failure("a request went upstream as it came", &fault),
+        }
+    });
+    answer.await
+}
+
+async fn serve(proxy: &Arc<Shared>, incoming: &Incoming, outlet: &mut Outlet) -> Result<Option<Ending>, Fault> {
+    let Incoming { form, asks, exchange, .. } = incoming;
+    let Ok(json) = str::from_utf8(&incoming.json).map(|json| json.trim_start_matches('\u{feff}')) else {
+        return Ok(None);
+    };
+    let outer = form.wrapper().filter(|_| *asks == Asks::Count).and_then(|name| Some((name, json::fields(json)?)));
+    let wrapped = outer.as_ref().and_then(|(name, outer)| outer.get(*name));
+    // What is not a conversation of this form is for the provider to judge.
+    let Ok(Some(body)) = Pieces::of(wrapped.map_or(json, |inner| inner.get()), [*form]) else { return Ok(None) };
+    let tenant = proxy.tenants.get(proxy, incoming.tenant.clone())?;
+    let Some(asked) = Asked::read(exchange, &tenant, &body, incoming.redactions)? else { return Ok(None) };
+
+    if *asks == Asks::Step {
+        let hang_up = outlet.hang_up();
+        let mut claim = Placer { proxy, asked: &asked }.claim().await?;
+        let ending = tokio::select! {
+            biased;
+            () = hang_up => None,
+            ending = Step::new(proxy, &asked, &mut claim, outlet).run() => Some(ending),
+        };
+        claim.release(&asked).await;
+        return Ok(ending);
+    }
+    let Some(mut fields) = query::folded(proxy, &asked).await? else { return Ok(None) };
+    if let Some((name, outer)) = outer.as_ref().filter(|_| wrapped.is_some()) {
+        fields = Object::of(outer.clone()).with(name, &fields);
+    }
+    let folded = outgoing::bytes(&fields);
+    Ok(Some(Ending::Whole(match asks {
+        Asks::Compaction => query::compact(proxy, exchange, folded).await,
+        Asks::Count | Asks::Step => exchange.clone().with_body(folded).send(&*proxy.transport).await,
+    })))
+}

@@ -1,0 +1,96 @@
+//! Finds the few conversations that are worth comparing with a history, among any number.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+};
+
+use super::{conversation::Conversation, scope::Scope, tuning::CANDIDATES_PER_KEY};
+use crate::{model::SessionId, wire::Fingerprint};
+
+/// Something that a history may have in common with a conversation.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Key {
+    /// The conversation ends here.
+    End(u64),
+    /// It has a reply here.
+    Reply(u64),
+    /// It has this random id or signature.
+    Proof(u64),
+}
+
+/// One tenant's conversations.
+#[derive(Default)]
+pub(super) struct Index {
+    by_id: HashMap<SessionId, Entry>,
+    /// By a key, and by when it was gained.
+    by_key: BTreeMap<(Key, u64), Arc<Conversation>>,
+    updates: u64,
+}
+
+struct Entry {
+    conversation: Arc<Conversation>,
+    keys: HashMap<Key, u64>,
+}
+
+impl Index {
+    pub(super) fn get(&self, id: &SessionId) -> Option<Arc<Conversation>> {
+        self.by_id.get(id).map(|entry| entry.conversation.clone())
+    }
+
+    pub(super) fn all(&self) -> Vec<Arc<Conversation>> {
+        self.by_id.values().map(|entry| entry.conversation.clone()).collect()
+    }
+
+    /// Adds a conversation that no history finds yet, unless its session has one.
+    pub(super) fn add(&mut self, conversation: &Arc<Conversation>) -> bool {
+        let entry = || Entry { conversation: conversation.clone(), keys: HashMap::new() };
+        Arc::ptr_eq(&self.by_id.entry(conversation.id.clone()).or_insert_with(entry).conversation, conversation)
+    }
+
+    pub(super) fn remove(&mut self, id: &SessionId) {
+        self.update(id, &[]);
+        self.by_id.remove(id);
+    }
+
+    /// Has a conversation be found by this history from now on.
+    pub(super) fn update(&mut self, id: &SessionId, history: &[Fingerprint]) {
+        let Some(Entry { conversation, keys }) = self.by_id.get_mut(id) else { return };
+        let chain = conversation.scope.chain(history);
+        let replies = history.iter().zip(&chain).filter(|(message, _)| message.is_reply());
+        let of_replies = replies.flat_map(|(reply, link)| proofs(conversation.scope, reply).chain([Key::Reply(*link)]));
+        let wanted: HashSet<Key> = of_replies.chain(chain.last().copied().map(Key::End)).collect();
+        for gone in keys.extract_if(|key, _| !wanted.contains(key)) {
+            self.by_key.remove(&gone);
+        }
+        self.updates += 1;
+        for key in wanted {
+            keys.entry(key).or_insert_with(|| {
+                self.by_key.insert((key, self.updates), conversation.clone());
+                self.updates
+            });
+        }
+    }
+
+    /// For each kind of key, those that have the latest one of that kind in `history`.
+    pub(super) fn candidates(&self, scope: Scope, history: &[Fingerprint]) -> Vec<Arc<Conversation>> {
+        let chain = scope.chain(history);
+        let links = || chain.iter().rev().copied();
+        let mut found = self.with_first(links().map(Key::End));
+        found.extend(self.with_first(links().map(Key::Reply)));
+        found.extend(self.with_first(history.iter().rev().flat_map(|message| proofs(scope, message))));
+        let mut seen = HashSet::new();
+        found.retain(|conversation| conversation.scope.key == scope.key && seen.insert(Arc::as_ptr(conversation)));
+        found
+    }
+
+    fn with_first(&self, keys: impl Iterator<Item = Key>) -> Vec<Arc<Conversation>> {
+        let with = |key| self.by_key.range((key, 0)..=(key, u64::MAX)).rev().take(CANDIDATES_PER_KEY);
+        let mut each = keys.map(|key| with(key).map(|(_, conversation)| conversation.clone()).collect::<Vec<_>>());
+        each.find(|found| !found.is_empty()).unwrap_or_default()
+    }
+}
+
+fn proofs(scope: Scope, message: &Fingerprint) -> impl Iterator<Item = Key> + use<> {
+    message.proofs().map(move |proof| Key::Proof(proof ^ scope.key as u64))
+}

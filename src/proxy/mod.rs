@@ -1,0 +1,188 @@
+//! A proxy that folds the conversations of clients which know nothing of it.
+//!
+//! [`Proxy::handle`] takes a request and gives the response, and sends what it must by a
+//! [`Transport`](crate::provider::Transport). It has no socket, so it can be wrapped round any HTTP client.
+//! [`Proxy::router`] serves it from a host's own server:
+//!
+//! ```no_run
+#![doc = include_str!("../../examples/mounted_proxy.rs")]
+//! ```
+//!
+//! `docs/proxy.md` has the rules that it keeps.
+
+// handler -> asked -> place -> step -> attempts -> outgoing -> upstream -> relay -> outlet
+//                               ^                                            |
+//                               +------------- refusal, recall --------------+
+
+mod asked;
+mod attempts;
+mod claim;
+mod conversation;
+mod encoding;
+mod error;
+mod exchange;
+mod handler;
+mod index;
+mod listed;
+mod opening;
+mod outgoing;
+mod outlet;
+mod place;
+mod query;
+mod relay;
+mod router;
+mod scope;
+mod step;
+mod storage;
+mod summaries;
+mod tally;
+mod tenancy;
+mod tenants;
+mod tuning;
+mod upstreams;
+mod ways;
+mod window;
+
+use std::{
+    fmt,
+    sync::{Arc, Weak},
+    thread::available_parallelism,
+};
+
+use bytes::Bytes;
+pub use reqwest::Url;
+use tokio::sync::Semaphore;
+
+pub use self::{
+    error::ProxyError,
+    tally::Totals,
+    tenancy::Tenancy,
+    upstreams::{Mount, Upstreams},
+};
+use self::{
+    storage::Storage,
+    tally::Tally,
+    tenants::Tenants,
+    tuning::{LARGE_SYNCS_PER_CORE, SUMMARY_WAIT, SWEEP_EVERY},
+};
+use crate::{
+    actors::{self, Runtime},
+    provider::{ByteStream, Network, Transport},
+};
+
+/// Folds the requests that it is handed, in every wire form. Clones share it.
+#[derive(Clone)]
+pub struct Proxy(Arc<Shared>);
+
+struct Shared {
+    runtime: Runtime,
+    transport: Arc<dyn Transport>,
+    tenancy: Tenancy,
+    /// The window of every model, if the host has given one.
+    window: Option<u64>,
+    storage: Storage,
+    tenants: Tenants,
+    tally: Arc<Tally>,
+    /// Turns at a sync that has much to count.
+    large_syncs: Semaphore,
+}
+
+/// Sets a [`Proxy`] up.
+#[must_use]
+pub struct Builder {
+    runtime: Runtime,
+    transport: Arc<dyn Transport>,
+    tenancy: Tenancy,
+    window: Option<u64>,
+}
+
+impl Proxy {
+    /// A runtime's builder that suits a proxy. A step waits for a summary only as long as clients wait for a step,
+    /// and the settings may name a cheaper model of any vendor's for summaries.
+    pub fn runtime() -> actors::Builder {
+        summaries::stand_ins().fold(Runtime::builder().step_deadline(SUMMARY_WAIT), actors::Builder::summarizer)
+    }
+
+    /// A proxy whose sessions are in this runtime, with its store, settings and hooks.
+    ///
+    /// Summaries are asked for as each client asks for its steps, with its key. Only a tenant that the host has
+    /// [registered](Runtime::set_tenant) has summarizers of the host's choosing.
+    pub fn builder(runtime: Runtime) -> Builder {
+        Builder { runtime, transport: Arc::new(Network::default()), tenancy: Tenancy::credential(), window: None }
+    }
+
+    /// Serves a request whose URI is the provider's, and returns once the response's head is known. Dropping the
+    /// future or the body hangs up on the provider.
+    ///
+    /// A provider's refusal is a response. Whatever goes wrong with a session or the store, the request is sent.
+    pub async fn handle(&self, request: http::Request<Bytes>) -> Result<http::Response<ByteStream>, ProxyError> {
+        handler::handle(self.0.clone(), request).await
+    }
+
+    /// A router that serves every path, and sends each request to its upstream. Nest it to give it a folder.
+    pub fn router(&self, upstreams: Upstreams) -> axum::Router {
+        router::router(self.clone(), upstreams)
+    }
+
+    /// What it has done so far.
+    pub fn totals(&self) -> Totals {
+        self.0.tally.totals()
+    }
+
+    /// Stores what is only in memory, and forgets the clients' keys. Call it once requests have stopped, and before
+    /// the runtime's [`shutdown`](Runtime::shutdown).
+    pub async fn shutdown(&self) {
+        tenants::sweep(&self.0, std::time::Duration::ZERO).await;
+    }
+}
+
+impl Builder {
+    /// Sets the window of every model. Without it, each is assumed from its name until a refusal states it.
+    pub fn window(self, tokens: impl Into<Option<u64>>) -> Self {
+        Self { window: tokens.into().filter(|tokens| *tokens > 0), ..self }
+    }
+
+    /// Sets how tenants are told apart. By default each credential is one.
+    pub fn tenancy(self, tenancy: Tenancy) -> Self {
+        Self { tenancy, ..self }
+    }
+
+    /// Sets the HTTP client by which requests and summary calls go upstream.
+    pub fn transport(self, transport: impl Transport) -> Self {
+        Self { transport: Arc::new(transport), ..self }
+    }
+
+    /// Starts the proxy.
+    ///
+    /// # Panics
+    ///
+    /// Outside a Tokio runtime.
+    pub fn build(self) -> Proxy {
+        let Self { runtime, transport, tenancy, window } = self;
+        let large_syncs = Semaphore::new(available_parallelism().map_or(1, usize::from) * LARGE_SYNCS_PER_CORE);
+        let (storage, tenants, tally) = Default::default();
+        let shared = Arc::new(Shared { runtime, transport, tenancy, window, storage, tenants, tally, large_syncs });
+        tokio::spawn(keep_sweeping(Arc::downgrade(&shared)));
+        Proxy(shared)
+    }
+}
+
+async fn keep_sweeping(proxy: Weak<Shared>) {
+    loop {
+        tokio::time::sleep(SWEEP_EVERY).await;
+        let Some(proxy) = proxy.upgrade() else { return };
+        tenants::sweep(&proxy, tuning::IDLE).await;
+    }
+}
+
+impl fmt::Debug for Proxy {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Proxy").field("window", &self.0.window).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Builder").field("window", &self.window).finish_non_exhaustive()
+    }
+}

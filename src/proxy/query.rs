@@ -1,0 +1,52 @@
+//! Requests about a conversation that are no step of it: for its size, and for the provider's own compaction.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::Response;
+
+use super::{
+    ProxyError, Shared,
+    asked::Asked,
+    error::{Fault, in_time},
+    exchange::{Exchange, whole},
+    outgoing,
+    place::Placer,
+    ways,
+};
+use crate::{
+    limits::BODY_BYTES,
+    model::{ProviderError, json::Object},
+    provider::{ByteStream, TransportError, read_whole},
+};
+
+/// The request as the next step would send it, or `None` if nothing of it is folded. No session is changed.
+pub(super) async fn folded<'a>(proxy: &Arc<Shared>, asked: &Asked<'a>) -> Result<Option<Object<'a>>, Fault> {
+    let Some(claim) = Placer { proxy, asked }.fork_of_folded().await else { return Ok(None) };
+    let folded = async {
+        let request = in_time(claim.turn()?.render()).await?;
+        Ok(claim.view().await?.state().is_folded.then(|| outgoing::folded(asked, &request)).transpose()?)
+    };
+    let folded = folded.await;
+    claim.close();
+    folded
+}
+
+/// The provider cannot call recall while it compacts, so it is given the `folded` history only if the whole is too long.
+pub(super) async fn compact(
+    proxy: &Shared,
+    exchange: &Exchange,
+    folded: Bytes,
+) -> Result<Response<ByteStream>, ProxyError> {
+    let answer = exchange.clone().for_reading().send(&*proxy.transport).await?;
+    if answer.status().is_success() {
+        return Ok(answer);
+    }
+    let (head, body) = answer.into_parts();
+    let body = read_whole(body, BODY_BYTES).await.map_err(TransportError::new)?;
+    let refusal = ProviderError::classify(head.status.as_u16(), &String::from_utf8_lossy(&body));
+    if !ways::is_understood(&refusal) {
+        return Ok(Response::from_parts(head, whole(body)));
+    }
+    exchange.clone().with_body(folded).further().send(&*proxy.transport).await
+}

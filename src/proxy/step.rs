@@ -1,0 +1,241 @@
+//! One step of a client's agent. It may take several calls: after a refusal, and for recall.
+
+use std::mem;
+
+use http::HeaderValue;
+
+use super::{
+    ProxyError, Shared,
+    asked::Asked,
+    attempts::{Attempts, Call},
+    claim::{Claim, Key},
+    error::{Fault, in_time},
+    outlet::{Ending, Outlet},
+    relay::{Outcome, Relay, Rest},
+    tuning::HIDDEN_ROUNDS,
+    ways,
+};
+use crate::{
+    engine::{Arrival, Shown},
+    model::{Error, ProviderError, Tariff, ToolCall, Usage},
+    provider::Credentials,
+    wire::{Message, ModelTool, Reply},
+};
+
+/// Codex's server gives this with a turn's first reply, and expects it with each later call of the turn.
+const TURN_STATE: &str = "x-codex-turn-state";
+const NOT_RUN: &str = "This call was not run, because another in the same reply was faulty. Make it again.";
+
+/// What follows a call.
+enum Next {
+    Call(Call),
+    End(Ending),
+}
+
+pub(super) struct Step<'a> {
+    proxy: &'a Shared,
+    asked: &'a Asked<'a>,
+    attempts: Attempts<'a>,
+    relay: Relay<'a>,
+    /// The answer to the client's own request, which is what it would have got alone.
+    own_refusal: Option<Rest>,
+    calls: usize,
+    hidden_rounds: usize,
+    turn_state: Option<HeaderValue>,
+}
+
+impl<'a> Step<'a> {
+    pub(super) fn new(proxy: &'a Shared, asked: &'a Asked<'a>, claim: &'a mut Claim, outlet: &'a mut Outlet) -> Self {
+        Self {
+            relay: Relay::new(asked.body.form, asked.body.fields.is_true("stream"), outlet),
+            attempts: Attempts::new(proxy, asked, claim),
+            own_refusal: None,
+            calls: 0,
+            hidden_rounds: 0,
+            turn_state: None,
+            proxy,
+            asked,
+        }
+    }
+
+    /// Serves the request, all but its ending.
+    pub(super) async fn run(mut self) -> Ending {
+        let mut next = Next::Call(self.attempts.usual_call().await);
+        loop {
+            match next {
+                Next::Call(call) => next = self.make(call).await,
+                Next::End(ending) => return ending,
+            }
+        }
+    }
+
+    async fn make(&mut self, call: Call) -> Next {
+        let mut exchange = self.asked.exchange.clone().for_reading();
+        if let Some(body) = &call.body {
+            exchange = exchange.with_body(body.clone());
+        }
+        if self.calls > 0 {
+            exchange = exchange.further();
+        }
+        if let Some(state) = &self.turn_state {
+            exchange.headers.entry(TURN_STATE).or_insert_with(|| state.clone());
+        }
+        self.calls += 1;
+        let answer = match exchange.send(&*self.proxy.transport).await {
+            Ok(answer) => answer,
+            Err(error) => return self.fail(&error.to_string(), Rest::Failure(error)).await,
+        };
+        if answer.status().is_success() {
+            self.attempts.claim.key = Key::Accepted;
+            self.turn_state = self.turn_state.take().or_else(|| answer.headers().get(TURN_STATE).cloned());
+        }
+        // Only a model that has seen a fold can call the recall tools, or copy a placeholder.
+        let own_tools = ModelTool::RECALL.iter().filter(|_| call.is_folded && self.asked.takes_tools);
+        self.relay.hidden.names = own_tools.map(|tool| tool.name()).collect();
+        match self.relay.read(answer, call.is_folded).await {
+            (Outcome::Reply(reply), rest) => self.after_reply(&call, reply, rest).await,
+            (Outcome::Refused(refusal), rest) => self.after_refusal(call, &refusal, rest).await,
+            (Outcome::Unread, rest) => self.fail("the upstream gave no reply that could be read", rest).await,
+        }
+    }
+
+    async fn after_refusal(&mut self, call: Call, refusal: &ProviderError, mut rest: Rest) -> Next {
+        if ways::is_for_key(refusal) {
+            self.attempts.claim.key = Key::Refused;
+        }
+        if ways::is_understood(refusal) || ways::may_be_for_body(refusal) {
+            if let Some(again) = self.attempts.after_refusal(&call, refusal).await {
+                metrics::counter!("foldlog_proxy_resends_total").increment(1);
+                self.own_refusal = self.own_refusal.take().or(call.body.is_none().then_some(rest));
+                self.relay.next_call();
+                return Next::Call(again);
+            }
+            rest = self.own_refusal.take().unwrap_or(rest);
+        }
+        self.fail(&refusal.to_string(), rest).await
+    }
+
+    async fn after_reply(&mut self, call: &Call, reply: Reply, rest: Rest) -> Next {
+        self.attempts.note_reply();
+        self.own_refusal = None;
+        let usage = reply.usage.unwrap_or(Usage::new(call.tokens, 0));
+        let calls = reply.message.calls();
+        let (own, clients): (Vec<_>, Vec<_>) = calls.iter().partition(|call| self.is_own(call));
+        let has_copy = call.is_folded && self.has_copied_placeholder(&clients).await;
+        if has_copy || (!own.is_empty() && clients.is_empty()) {
+            let can_go_on = self.hidden_rounds < HIDDEN_ROUNDS + usize::from(!has_copy) && !self.relay.has_sent_call;
+            if can_go_on {
+                self.relay.hidden.all = has_copy;
+                self.relay.go_on(rest, usage.completion_tokens).await;
+                self.count_hidden(usage);
+                return self.hide(reply, &calls).await;
+            }
+            if has_copy || !reply.message.has_text() {
+                self.count_hidden(usage);
+                let error = if has_copy { ProxyError::CopiedPlaceholder } else { ProxyError::EndlessRecall };
+                return self.fail(&error.to_string(), Rest::Failure(error)).await;
+            }
+        }
+        let (ending, shown) = self.relay.end(rest);
+        self.count(call, usage);
+        // The client has the reply, and the next sync brings it back.
+        if let Err(fault) = in_time(self.log(call, reply, shown, &own, clients.is_empty())).await {
+            self.proxy.tally.note_failure("a reply was not logged", &fault);
+        }
+        Next::End(ending)
+    }
+
+    fn is_own(&self, call: &ToolCall) -> bool {
+        self.relay.hidden.names.contains(&call.name.as_str())
+    }
+
+    async fn has_copied_placeholder(&mut self, calls: &[&ToolCall]) -> bool {
+        let Ok(turn) = self.attempts.claim.turn() else { return false };
+        for call in calls {
+            if let Ok(Some(_)) = in_time(turn.screen(call)).await {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Logs a reply that the client does not get, and answers its calls. Then the step goes on.
+    async fn hide(&mut self, reply: Reply, calls: &[ToolCall]) -> Next {
+        self.hidden_rounds += 1;
+        let logged = async {
+            self.attempts.claim.turn()?.append_hidden(reply.message, reply.usage).await?;
+            self.answer(&calls.iter().collect::<Vec<_>>()).await?;
+            // Recall that will not end loses its tools, for this step.
+            if self.hidden_rounds == HIDDEN_ROUNDS {
+                self.attempts.withdraw_tools().await?;
+            }
+            Ok(())
+        };
+        if let Err(fault) = in_time::<_, Fault>(logged).await {
+            self.proxy.tally.note_failure("a request went upstream as it came", &fault);
+            self.attempts.claim.close();
+            return Next::Call(self.attempts.as_it_came(false, 0));
+        }
+        Next::Call(self.attempts.usual_call().await)
+    }
+
+    /// Logs an answer to each of these calls, which the client does not get.
+    async fn answer(&mut self, calls: &[&ToolCall]) -> Result<(), Error> {
+        let turn = self.attempts.claim.turn()?;
+        for call in calls {
+            let not_run = || Message::tool_error(self.asked.header.route.api, &call.id, NOT_RUN);
+            turn.append_hidden(turn.dispatch(call).await?.unwrap_or_else(not_run), None).await?;
+            metrics::counter!("foldlog_proxy_recalls_total").increment(self.is_own(call).into());
+        }
+        Ok(())
+    }
+
+    /// Logs the reply that the client gets. The model sees the answers to `own` with those of the client.
+    async fn log(
+        &mut self,
+        call: &Call,
+        reply: Reply,
+        shown: Option<Message>,
+        own: &[&ToolCall],
+        ends_turn: bool,
+    ) -> Result<(), Fault> {
+        let shown = shown.map(|shown| shown.fingerprint()).filter(|shown| *shown != reply.message.fingerprint());
+        let arrival =
+            Arrival { shown: shown.map_or(Shown::Whole, Shown::As), ..Arrival::by_role(reply.message, reply.usage) };
+        let turn = self.attempts.claim.turn()?;
+        if call.is_sessions {
+            turn.log(arrival).await?;
+        } else {
+            turn.append_aside(arrival).await?;
+        }
+        self.answer(own).await?;
+        if let Some(turn) = self.attempts.claim.held.turn.take_if(|_| ends_turn) {
+            turn.end().await?;
+        }
+        Ok(())
+    }
+
+    /// Logs why the step has no reply. The client gets the upstream's own answer whether or not that succeeds.
+    async fn fail(&mut self, cause: &str, rest: Rest) -> Next {
+        let exchange = self.asked.exchange;
+        let cause = Credentials::of(&exchange.headers, &exchange.url).hide(cause);
+        let _ = in_time(self.attempts.claim.session.note_failed_step(&cause)).await;
+        Next::End(self.relay.end(rest).0)
+    }
+
+    fn tariff(&self) -> Tariff {
+        self.proxy.runtime.settings(&self.asked.tenant.name).tariff(&self.asked.header.route)
+    }
+
+    fn count_hidden(&self, usage: Usage) {
+        self.proxy.tally.add_hidden_call(&self.tariff(), usage);
+    }
+
+    /// The client's request is not counted, so its tokens are taken to be as dense as those that were sent.
+    fn count(&mut self, call: &Call, usage: Usage) {
+        let scale = call.body.as_ref().map_or(1.0, |sent| self.asked.body.bytes as f64 / sent.len() as f64);
+        let received = (usage.prompt_tokens as f64 * scale) as u64;
+        let repeated = mem::replace(&mut self.attempts.claim.held.received, received).min(received);
+        self.proxy.tally.add_step(&self.attempts.claim.conversation.id, &self.tariff(), usage, received, repeated);
+    }
+}

@@ -1,0 +1,83 @@
+//! Whose request it is.
+
+use std::{fmt, sync::Arc};
+
+use http::{HeaderName, header, request::Parts};
+use reqwest::Url;
+use sha2::{Digest, Sha256};
+
+use crate::provider::Credentials;
+
+/// The tenant of all requests that have no credential.
+const ANONYMOUS: &str = "anonymous";
+
+type Rule = dyn Fn(&Parts, &Url) -> Option<String> + Send + Sync;
+
+/// How tenants are told apart. Nothing that is made from one's requests is ever used for another's.
+#[derive(Clone)]
+pub struct Tenancy(Arc<Rule>);
+
+impl Tenancy {
+    /// Each credential is a tenant, which is named by a hash of it.
+    pub fn credential() -> Self {
+        Self(Arc::new(by_credential))
+    }
+
+    /// There is one user, whose login may change its token.
+    pub fn one_user() -> Self {
+        Self::by(|_| Some("local".into()))
+    }
+
+    /// A trusted gateway names the tenant in this header. A request without it goes by its credential.
+    pub fn header(name: HeaderName) -> Self {
+        Self(Arc::new(move |head, url| {
+            if head.headers.get(&name).is_none_or(|value| value.is_empty()) {
+                return by_credential(head, url);
+            }
+            Some(name_for("named", head.headers.get_all(&name).iter().map(|value| value.as_bytes())))
+        }))
+    }
+
+    /// The host's own rule, which sees the request's headers and the extensions that its middleware has set. The
+    /// name is stored, and follows the rules of a session's id. A request with none passes through.
+    pub fn by(rule: impl Fn(&Parts) -> Option<String> + Send + Sync + 'static) -> Self {
+        Self(Arc::new(move |head, _| rule(head)))
+    }
+
+    pub(super) fn tenant(&self, head: &Parts, url: &Url) -> Option<String> {
+        self.0(head, url)
+    }
+}
+
+impl fmt::Debug for Tenancy {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Tenancy").finish_non_exhaustive()
+    }
+}
+
+fn by_credential(head: &Parts, url: &Url) -> Option<String> {
+    let all = Credentials::of(&head.headers, url).0.into_iter();
+    let (cookies, keys): (Vec<_>, Vec<_>) = all.partition(|(name, _)| name == header::COOKIE.as_str());
+    // Cookies change too often to count beside a key.
+    let mut values: Vec<_> = if keys.is_empty() { cookies } else { keys }.into_iter().map(|(_, value)| value).collect();
+    if values.is_empty() {
+        // Any web page can send a request with no key, and must not reach the sessions of those who need none.
+        return (!head.headers.contains_key(header::ORIGIN)).then(|| ANONYMOUS.into());
+    }
+    values.sort();
+    Some(name_for("key", values.iter().map(Vec::as_slice)))
+}
+
+fn name_for<'a>(kind: &'a str, values: impl Iterator<Item = &'a [u8]>) -> String {
+    format!("{:032x}", digest([kind.as_bytes()].into_iter().chain(values)))
+}
+
+/// The first 128 bits of a SHA-256 of the parts, so that nobody can make parts that have another's.
+pub(super) fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> u128 {
+    let mut hash = Sha256::new();
+    for part in parts {
+        hash.update((part.len() as u64).to_le_bytes());
+        hash.update(part);
+    }
+    hash.finalize().iter().take(size_of::<u128>()).fold(0, |number, byte| number << u8::BITS | u128::from(*byte))
+}

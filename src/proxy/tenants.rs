@@ -1,0 +1,118 @@
+//! The tenants that have been heard from lately, each with its conversations.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use super::{
+    Shared,
+    conversation::Conversation,
+    index::Index,
+    listed::Memo,
+    storage,
+    summaries::{self, Recent},
+    tuning::UNSAVED_BYTES,
+};
+use crate::{engine::SessionView, lock::lock, model::Error};
+
+pub(super) struct Tenant {
+    pub(super) name: String,
+    pub(super) memo: Memo,
+    pub(super) index: Mutex<Index>,
+    pub(super) summaries: Recent,
+}
+
+impl Tenant {
+    /// Notes what a conversation's session has come to.
+    pub(super) fn remember(&self, conversation: &Conversation, view: &SessionView) {
+        let Some(copy) = view.client_copy() else { return };
+        let mut known = lock(&conversation.known);
+        if !known.is_closed {
+            (known.copy, known.is_folded) = (copy.clone(), view.state().is_folded);
+            lock(&self.index).update(&conversation.id, &copy.fingerprints());
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Tenants {
+    by_name: Mutex<HashMap<String, Registered>>,
+    /// The size of the conversations that were begun since room was last made.
+    admitted_bytes: AtomicUsize,
+}
+
+struct Registered {
+    tenant: Arc<Tenant>,
+    unregister: Box<dyn FnOnce() + Send + Sync>,
+}
+
+impl Tenants {
+    /// Each has summarizers of its own, so that one's bad key or rate limit holds up no other.
+    pub(super) fn get(&self, proxy: &Shared, name: String) -> Result<Arc<Tenant>, Error> {
+        let mut by_name = lock(&self.by_name);
+        if let Some(registered) = by_name.get(&name) {
+            return Ok(registered.tenant.clone());
+        }
+        let (memo, index, summaries) = Default::default();
+        let tenant = Arc::new(Tenant { name: name.clone(), memo, index, summaries });
+        let unregister = proxy.runtime.lend_tenant(&name, summaries::for_tenant(proxy, &tenant))?;
+        by_name.insert(name, Registered { tenant: tenant.clone(), unregister });
+        Ok(tenant)
+    }
+
+    fn conversations(&self) -> Vec<(Arc<Tenant>, Arc<Conversation>)> {
+        let tenants: Vec<_> = lock(&self.by_name).values().map(|registered| registered.tenant.clone()).collect();
+        let of_tenant = |tenant: Arc<Tenant>| {
+            let all = lock(&tenant.index).all();
+            all.into_iter().map(move |conversation| (tenant.clone(), conversation))
+        };
+        tenants.into_iter().flat_map(of_tenant).collect()
+    }
+}
+
+/// Counts a new conversation of this size, and now and then drops the oldest of those that are only in memory.
+pub(super) fn admit(proxy: &Arc<Shared>, bytes: usize) {
+    let admitted = &proxy.tenants.admitted_bytes;
+    if admitted.fetch_add(bytes, Ordering::Relaxed) < UNSAVED_BYTES / 2 {
+        return;
+    }
+    admitted.store(0, Ordering::Relaxed);
+    let mut all = proxy.tenants.conversations();
+    all.sort_by_cached_key(|(_, conversation)| std::cmp::Reverse(lock(&conversation.known).used));
+    let mut newer = 0;
+    for (tenant, conversation) in all {
+        let unsaved = lock(&conversation.known).unsaved_bytes;
+        newer += unsaved;
+        if unsaved > 0 && newer > UNSAVED_BYTES / 2 && conversation.held.try_lock().is_ok() {
+            storage::close(proxy, &tenant, &conversation);
+        }
+    }
+}
+
+/// Saves and forgets the conversations that have been unused for `idle`, which ends their turns and drops their
+/// keys. Then it forgets the tenants that have none left.
+pub(super) async fn sweep(proxy: &Arc<Shared>, idle: Duration) {
+    for (tenant, conversation) in proxy.tenants.conversations() {
+        let Ok(mut held) = conversation.held.try_lock() else { continue };
+        if lock(&conversation.known).used.elapsed() < idle {
+            drop(held);
+            storage::save(proxy, &tenant, &conversation).await;
+            continue;
+        }
+        if let Some(turn) = held.turn.take() {
+            // If this fails, the turn is logged as interrupted when the session is next opened.
+            let _ = turn.end().await;
+        }
+        storage::save(proxy, &tenant, &conversation).await;
+        let _ = storage::close(proxy, &tenant, &conversation).await;
+    }
+    let mut by_name = lock(&proxy.tenants.by_name);
+    let is_unused = |tenant: &Arc<Tenant>| Arc::strong_count(tenant) == 1 && lock(&tenant.index).all().is_empty();
+    by_name.values().for_each(|registered| registered.tenant.summaries.drop_old());
+    by_name.extract_if(|_, registered| is_unused(&registered.tenant)).for_each(|(_, unused)| (unused.unregister)());
+}

@@ -1,0 +1,60 @@
+//! The proxy's numbers, each with its reason.
+
+use std::time::Duration;
+
+/// Gemini CLI hangs up after 60 seconds without headers, and the upstream needs some of those.
+pub(super) const SUMMARY_WAIT: Duration = Duration::from_secs(40);
+/// How long a request that takes back a step waits for a summary under way, which would otherwise be lost.
+pub(super) const SETTLE_WAIT: Duration = Duration::from_secs(10);
+/// A store that takes longer to answer is taken to be down.
+pub(super) const STORE_WAIT: Duration = Duration::from_secs(5);
+/// It is then left alone for this long, so that not every request waits for it.
+pub(super) const STORE_REST: Duration = Duration::from_secs(10);
+/// A session that takes longer to count and log a history is taken to be stuck.
+pub(super) const SESSION_WAIT: Duration = Duration::from_secs(30);
+/// How long a reply's end waits for it to be stored, so that another proxy can serve the next request.
+pub(super) const SAVE_WAIT: Duration = Duration::from_secs(1);
+/// A retry can arrive just before the hang-up of the request that it replaces.
+pub(super) const HANG_UP_WAIT: Duration = Duration::from_millis(250);
+/// After this long unused, a conversation and its key leave memory. Few tool calls take longer.
+pub(super) const IDLE: Duration = Duration::from_secs(15 * 60);
+pub(super) const SWEEP_EVERY: Duration = Duration::from_secs(60);
+/// How long a summary is kept for an equal call. Retries and best-of-n come within seconds.
+pub(super) const SUMMARY_KEPT: Duration = Duration::from_secs(60);
+
+/// How long a stream's head waits for the reply to begin. Until it is sent, a refusal can keep its own status.
+pub(super) const HEAD_WAIT: Duration = Duration::from_secs(5);
+/// How long tool calls are held, to be checked for copied placeholders. No client minds so short a silence.
+pub(super) const CALL_WAIT: Duration = Duration::from_secs(20);
+/// How long a reply's end waits for its usage. Usage that comes later is relayed, but not logged.
+pub(super) const ENDING_WAIT: Duration = Duration::from_secs(5);
+/// Events that may wait for a slow client before the upstream is made to wait.
+pub(super) const QUEUED_CHUNKS: usize = 16;
+
+/// Replies that the proxy answers itself in one request: enough to search and read a few pages.
+pub(super) const HIDDEN_ROUNDS: usize = 8;
+/// Attempts to place a request, each of which may find that another process has changed the session.
+pub(super) const PLACINGS: usize = 3;
+/// A sync with more than this to count takes milliseconds of a core, and waits for its turn.
+pub(super) const LARGE_SYNC_BYTES: usize = 32 << 10;
+/// Enough to keep the cores busy while some wait for the store.
+pub(super) const LARGE_SYNCS_PER_CORE: usize = 3;
+
+/// For each tenant, a few megabytes: the messages of a few dozen long conversations.
+pub(super) const REMEMBERED_MESSAGES: usize = 50_000;
+/// The size of the conversations that may be in memory alone, because they are not worth storing yet or the store
+/// is down. Past it the least recently used are dropped.
+pub(super) const UNSAVED_BYTES: usize = 256 << 20;
+/// How many of the latest conversations with a key are compared with a history. A crowd may share one template.
+pub(super) const CANDIDATES_PER_KEY: usize = 8;
+/// How many of the latest stored sessions that began as a history does are compared with it.
+pub(super) const STORED_IN_FAMILY: usize = 32;
+/// Under another system prompt, fewer tokens than this in common are taken for a stock opening.
+pub(super) const STOCK_OPENING: u64 = 256;
+
+/// A cap of up to one part in this many of the window is always honoured. That is 64,000 of 200,000.
+pub(super) const WINDOW_PER_KEPT_CAP: u64 = 3;
+/// For a larger cap, one part in this many is kept free.
+pub(super) const WINDOW_PER_LOWERED_CAP: u64 = 4;
+/// A larger cap is still sent if it fits with one part in this many of the prompt to spare for a miscount.
+pub(super) const PROMPT_PER_MARGIN: u64 = 4;

@@ -1,0 +1,104 @@
+//! Anthropic's messages, as a server sees them.
+
+use serde_json::{Value, json};
+
+use super::{Anthropic, splice::Events};
+use crate::{
+    model::{
+        Route, ThinkingRule,
+        json::{self, Object, Raw},
+    },
+    wire::{
+        Asks, Message, Pieces, Splice,
+        served::{LateTools, Served, is_server_error},
+    },
+};
+
+/// Anthropic refuses a smaller budget for thinking.
+const LEAST_BUDGET: u64 = 1024;
+const TOO_LARGE: u16 = 413;
+const LATE_TOOLS_BETA: &str = "mid-conversation-tool-changes";
+
+impl Served for Anthropic {
+    fn origin(&self) -> &'static str {
+        "https://api.anthropic.com"
+    }
+
+    /// OpenAI's threads have messages too.
+    fn asks(&self, path: &str) -> Option<Asks> {
+        if path.ends_with("/messages/count_tokens") {
+            return Some(Asks::Count);
+        }
+        (path.ends_with("/messages") && !path.contains("/threads/")).then_some(Asks::Step)
+    }
+
+    /// In a thread, the provider has the earlier messages.
+    fn must_pass(&self, body: &Pieces) -> bool {
+        body.fields.get("thread").is_some()
+    }
+
+    /// Of Anthropic's own tools, which have no schema, the client runs those for a shell, files and a screen.
+    fn has_functions(&self, body: &Pieces) -> bool {
+        let signs = ["\"input_schema\"", "\"bash_", "\"text_editor_", "\"computer_", "\"memory_"];
+        body.tools.iter().any(|tool| signs.iter().any(|sign| tool.get().contains(sign)))
+    }
+
+    fn asks_for_summary(&self, body: &Pieces) -> bool {
+        body.fields.get("compaction").is_some()
+    }
+
+    /// Old thinking is kept across an edit for the sake of a model that thinks on. Otherwise it can only be refused.
+    fn adapt(&self, route: &mut Route, fields: &Object) {
+        let thinking = fields.value("thinking");
+        if route.model.contains("claude") && (thinking.is_null() || thinking["type"] == "disabled") {
+            route.thinking = Some(ThinkingRule::Bound);
+        }
+    }
+
+    /// A budget for thinking must be under the cap, so it is lowered with it.
+    fn with_cap<'a>(&self, fields: Object<'a>, cap: u64) -> Object<'a> {
+        let mut thinking = fields.value("thinking");
+        if thinking["budget_tokens"].as_u64() < Some(cap) {
+            return fields.with("max_tokens", &cap);
+        }
+        let budget = (cap / 2).max(LEAST_BUDGET);
+        thinking["budget_tokens"] = budget.into();
+        fields.with("thinking", &thinking).with("max_tokens", &cap.max(budget + 1))
+    }
+
+    fn takes_late_tools(&self, _body: &Pieces, betas: &str) -> bool {
+        betas.contains(LATE_TOOLS_BETA)
+    }
+
+    /// A deferred tool is no part of the cached prefix.
+    fn late_tools(&self, definitions: &[Raw]) -> Option<LateTools> {
+        let tools = || definitions.iter().filter_map(|definition| Object::parse(definition));
+        let addition = |name| json!({ "type": "tool_addition", "tool": { "type": "tool_reference", "name": name } });
+        let additions: Vec<_> = tools().map(|tool| addition(tool.string("name"))).collect();
+        Some(LateTools {
+            listed: tools().map(|tool| json::raw(&tool.with("defer_loading", &true))).collect(),
+            message: Message::built(&json!({ "role": "system", "content": additions })),
+        })
+    }
+
+    fn splice(&self) -> Box<dyn Splice> {
+        Box::<Events>::default()
+    }
+
+    fn output_counts(&self) -> &'static [&'static str] {
+        &["/usage/output_tokens"]
+    }
+
+    fn error(&self, status: u16, message: &str) -> Value {
+        let kind = match status {
+            TOO_LARGE => "request_too_large",
+            _ if is_server_error(status) => "api_error",
+            _ => "invalid_request_error",
+        };
+        json!({ "type": "error", "error": { "type": kind, "message": message } })
+    }
+
+    fn error_event(&self, error: Value) -> String {
+        format!("event: error\ndata: {error}\n\n")
+    }
+}

@@ -1,0 +1,62 @@
+//! OpenAI's chat completions, as a server sees them.
+
+use serde_json::{Value, json};
+
+use super::{Chat, splice::Chunks};
+use crate::{
+    model::{CapField, Route, json::Object},
+    wire::{
+        Asks, Pieces, Splice,
+        served::{Served, is_server_error},
+    },
+};
+
+const OLD_CAP: &str = "max_tokens";
+const NEW_CAP: &str = "max_completion_tokens";
+
+impl Served for Chat {
+    fn origin(&self) -> &'static str {
+        "https://api.openai.com"
+    }
+
+    fn asks(&self, path: &str) -> Option<Asks> {
+        path.ends_with("/chat/completions").then_some(Asks::Step)
+    }
+
+    /// `functions` is the form that came before `tools`, and cannot be mixed with it.
+    fn must_pass(&self, body: &Pieces) -> bool {
+        body.fields.value("n").as_u64() > Some(1) || body.fields.get("functions").is_some()
+    }
+
+    fn has_functions(&self, body: &Pieces) -> bool {
+        !body.tools.is_empty()
+    }
+
+    fn adapt(&self, route: &mut Route, fields: &Object) {
+        if fields.get(NEW_CAP).is_some() {
+            route.cap_field = CapField::MaxCompletionTokens;
+        } else if fields.get(OLD_CAP).is_some() {
+            route.cap_field = CapField::MaxTokens;
+        }
+    }
+
+    fn with_cap<'a>(&self, fields: Object<'a>, cap: u64) -> Object<'a> {
+        [OLD_CAP, NEW_CAP].into_iter().fold(fields, |fields, name| {
+            let is_given = fields.get(name).is_some();
+            fields.with_some(name, is_given.then_some(cap))
+        })
+    }
+
+    fn splice(&self) -> Box<dyn Splice> {
+        Box::<Chunks>::default()
+    }
+
+    fn output_counts(&self) -> &'static [&'static str] {
+        &["/usage/completion_tokens", "/usage/total_tokens"]
+    }
+
+    fn error(&self, status: u16, message: &str) -> Value {
+        let kind = if is_server_error(status) { "server_error" } else { "invalid_request_error" };
+        json!({ "error": { "message": message, "type": kind, "param": null, "code": null } })
+    }
+}
