@@ -117,7 +117,7 @@ fn only_policy_and_settings_name_a_preset() {
 
 #[test]
 fn only_wire_names_a_form() {
-    let others = CORE.iter().filter(|layer| **layer != "wire").flat_map(|layer| module("src", layer));
+    let others = CORE.iter().chain(&["proxy"]).filter(|layer| **layer != "wire").flat_map(|layer| module("src", layer));
     let form = Regex::new(r"\bApi::[A-Z]").unwrap();
     let naming =
         others.chain(ACTORS.iter().flat_map(|layer| module("actors", layer))).filter(|(_, code)| form.is_match(code));

@@ -4,15 +4,19 @@ use std::collections::HashSet;
 
 use crate::{
     log::{ClientCopy, State},
-    model::{Role, Seq, client_text, tuning::sync::*},
+    model::{Role, Seq, client_text, text::pattern, tuning::sync::*},
     wire::{Block, Message, Part},
 };
 
+/// Whether the message at `seq` is sent as it is.
+pub(super) fn is_whole(state: &State, seq: Seq) -> bool {
+    state.surface.find(seq).is_some_and(|node| node.rewrite.is_none())
+}
+
 /// Whether a mask, a checkpoint or a hidden step may hold any text of the message at `seq`.
 pub(super) fn has_derivatives(state: &State, copy: &ClientCopy, seq: Seq) -> bool {
-    let is_whole = state.surface.find(seq).is_some_and(|node| node.rewrite.is_none());
     let is_summarized = state.surface.iter().any(|node| node.is_checkpoint() && node.reach() >= seq);
-    !is_whole
+    !is_whole(state, seq)
         || is_summarized
         || copy.latest_hidden() > Some(seq)
         || state.pins.iter().any(|pin| pin.message == Some(seq))
@@ -24,6 +28,10 @@ pub(super) fn is_housekeeping(old: &Message, new: Option<&Message>) -> bool {
     let Some(new) = new else { return old.role() == Role::System || users_words(old).is_empty() };
     if users_words(old) != users_words(new) {
         return false;
+    }
+    // A client that resumes brings back whole what it had cut.
+    if is_excerpt(old, new) || is_excerpt(new, old) {
+        return true;
     }
     let (old_parts, new_parts) = (said(old), said(new));
     let new_texts: Vec<_> = new_parts.iter().map(Part::to_plain_text).collect();
@@ -37,6 +45,23 @@ pub(super) fn is_housekeeping(old: &Message, new: Option<&Message>) -> bool {
         let text = part.to_plain_text();
         text.split_whitespace().all(|word| kept.contains(word)) || is_cut_short(part, &text)
     })
+}
+
+/// Whether `part` is `whole` with nothing changed, but for results that are cut off and say so.
+pub(super) fn is_excerpt(part: &Message, whole: &Message) -> bool {
+    let (parts, wholes) = (part.parts(), whole.parts());
+    let is_start_of = |(part, whole): (&Part, &Part)| {
+        let (text, whole_text) = (part.to_plain_text(), whole.to_plain_text());
+        let has_media = part.blocks().iter().chain(whole.blocks()).any(Block::is_media);
+        let start = text.trim_end().rsplit_once('\n').filter(|(_, notice)| says_cut(notice)).map(|(start, _)| start);
+        let is_cut = start.is_some_and(|start| start.len() >= LEAST_EXCERPT && whole_text.starts_with(start));
+        answers_same_call(whole, part) && !has_media && (text == whole_text || is_cut)
+    };
+    parts.len() == wholes.len() && parts.iter().zip(&wholes).all(is_start_of)
+}
+
+fn says_cut(line: &str) -> bool {
+    pattern!(r"(?i)^\W*[\[(<].{0,200}\b(?:omitted|truncated|collapsed)\b.{0,200}$").is_match(line)
 }
 
 /// Its parts, but for thinking.

@@ -29,7 +29,8 @@ pub(crate) struct SyncPlan {
 enum Change {
     Revised(Message),
     LeftOut,
-    /// It has written its own way a reply that it was only shown a part of. The logged one stays.
+    /// It has written its own way a reply that it was only shown a part of, or has cut off a result that is folded
+    /// away. The logged one stays.
     Rewritten(Fingerprint),
 }
 
@@ -57,8 +58,10 @@ impl SyncPlan {
             let new = if is_left_out { None } else { Some(history.message(sent)?) };
             let change = if entry.fingerprint == Fingerprint::unknown(entry.fingerprint.role()) {
                 None
-            } else if entry.shown_otherwise {
+            } else if entry.shown_otherwise && ours.is_reply() {
                 (entry.fingerprint.gist() == ours.gist()).then_some(Change::Rewritten(ours))
+            } else if !revision::is_whole(state, entry.seq) && new.is_some_and(|new| revision::is_excerpt(new, old)) {
+                Some(Change::Rewritten(ours))
             } else {
                 let takes_back = !revision::is_housekeeping(old, new);
                 voids_summary |= takes_back && index + 1 < copy.entries.len();

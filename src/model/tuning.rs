@@ -398,6 +398,8 @@ pub(crate) mod sync {
 
     /// Gemini CLI cuts old results to 2 KiB. No client cuts a shorter one to save room.
     pub(crate) const LEAST_CUT_RESULT: usize = 2048;
+    /// A result that keeps this many bytes of its start was cut for its length, and not for what it said.
+    pub(crate) const LEAST_EXCERPT: usize = 512;
     /// A result that keeps more than this of its length was edited, and not cut.
     pub(crate) const CUT_RESULT: Share = Share(3, 4);
 }

@@ -67,8 +67,9 @@ impl<'a> Attempts<'a> {
         }
     }
 
-    /// The last call has had a reply. Any further one goes on from it.
-    pub(super) fn note_reply(&mut self) {
+    /// This call has had a reply. Any further one goes on from it.
+    pub(super) fn note_reply(&mut self, call: &Call) {
+        self.lessons.refuses_folds &= !call.is_folded;
         if self.are_lessons_lasting {
             self.claim.held.lessons = self.lessons.clone();
         }
@@ -109,8 +110,10 @@ impl<'a> Attempts<'a> {
         let is_reachable = self.asked.can_recall() && !self.lessons.refuses_tools && !self.lessons.refuses_folds;
         let view = self.claim.view().await?;
         // Only a conversation is folded. A first question that is too long gets the provider's refusal.
-        let goes_whole = !self.asked.listed.has_reply(0)
-            || !(is_reachable || self.is_in_recall || self.must_fit || view.whole_is_over());
+        let is_too_long =
+            view.whole_is_over() || self.lessons.too_long.is_some_and(|bytes| self.asked.body.bytes >= bytes);
+        let goes_whole =
+            !self.asked.listed.has_reply(0) || !(is_reachable || self.is_in_recall || self.must_fit || is_too_long);
         if goes_whole && view.state().is_folded {
             return Ok(self.as_it_came(false, view.status().tokens));
         }
@@ -148,79 +151,81 @@ impl<'a> Attempts<'a> {
     }
 
     async fn again(&mut self, call: &Call, refusal: &ProviderError) -> Result<Option<Call>, Fault> {
-        if !self.asked.listed.has_reply(0) {
-            return Ok(None);
+        if call.body.is_none() && refusal.overflow {
+            self.claim.held.lessons.too_long = Some(self.asked.body.bytes);
+            self.lessons.too_long = Some(self.asked.body.bytes);
         }
-        if ways::is_understood(refusal) && call.is_sessions && self.learn(call, refusal).await? {
+        // The session's count may be so far out that one lesson leaves the request as it was.
+        while self.learn(call, refusal).await? {
             self.must_fit = true;
             let again = self.usual_call().await;
             if !self.refused.contains(&again.body) {
                 return Ok(Some(again));
             }
+            if !again.is_sessions || !call.is_sessions {
+                break;
+            }
         }
-        // What is wrong with the client's own request is the client's to hear.
-        let was_changed = call.body.is_some() || self.claim.view().await?.state().is_folded;
-        if self.other_ways.is_none() && was_changed {
-            self.other_ways = Some(call.way.others().iter().copied().collect());
+        // A fault in the client's own request is the client's to hear of.
+        let is_clients = call.body.is_none() && self.other_ways.is_some() && !ways::is_understood(refusal);
+        if is_clients || (call.body.is_none() && !self.claim.view().await?.state().is_folded) {
+            return Ok(None);
         }
+        self.other_ways.get_or_insert_with(|| call.way.others(refusal).iter().copied().collect());
         while let Some(way) = self.other_ways.as_mut().and_then(VecDeque::pop_front) {
-            // Leaving out thinking, or foldlog's tools, is no cure for a request that is too long.
-            let is_futile = refusal.overflow && (way == Way::WithoutThinking || (call.is_folded && way.is_folded()));
+            let lessons = self.claim.held.lessons.after(way, call.is_folded && !refusal.overflow);
+            let is_futile = refusal.overflow && way == Way::WithoutThinking;
             if !is_futile
-                && let Some(again) = self.by_way(way, refusal).await?
+                && let Some(again) = self.by_way(way, &lessons).await?
                 && !self.refused.contains(&again.body)
             {
+                self.lessons = lessons;
                 return Ok(Some(again));
             }
         }
         Ok(None)
     }
 
-    /// Tells the session of a refusal of its request. Says whether the next one will differ.
+    /// Learns from a refusal that is understood. Says whether the session's next request may succeed.
     async fn learn(&mut self, call: &Call, refusal: &ProviderError) -> Result<bool, Fault> {
-        // The session has kept less room for the reply than the client's cap, so that may be all that was wrong.
+        if !call.is_sessions {
+            // The whole history was tried first, and the folded one is what is left.
+            return Ok(refusal.overflow && self.other_ways.is_none() && !self.must_fit);
+        }
+        let mut refusal = refusal.clone();
+        // The session keeps less room for the reply than the client's cap, so that may be all that was wrong.
         let window = refusal.limit.or(self.proxy.window).filter(|_| refusal.overflow && !refusal.is_of_input);
         if let (Some(window), Some(sent)) = (window, call.cap)
             && let Some(room) = window::room(self.asked.body.cap(), Some(window)).filter(|room| *room < sent)
         {
-            self.lessons.stated_window = Some(window);
+            let is_news = self.lessons.stated_window.replace(window) != Some(window) || !self.must_fit;
             self.claim.held.lessons.stated_window = Some(window);
             self.claim.reopen(self.asked, &self.lessons).await?;
-            let requested = refusal.requested.map(|requested| requested.saturating_sub(sent - room));
-            if requested.is_none_or(|requested| requested <= window) {
+            refusal.requested = refusal.requested.map(|requested| requested.saturating_sub(sent - room));
+            if is_news && refusal.requested.is_none_or(|requested| requested <= window) {
                 return Ok(true);
             }
-            return Ok(self.tell(&ProviderError { requested, ..refusal.clone() }).await.is_ok());
         }
-        self.tell(refusal).await
+        if !ways::is_understood(&refusal) || !self.asked.listed.has_reply(0) {
+            return Ok(false);
+        }
+        Ok(timeout(SUMMARY_WAIT + SESSION_WAIT, self.claim.turn()?.request_error(&refusal)).await??.retry)
     }
 
-    async fn tell(&self, refusal: &ProviderError) -> Result<bool, Fault> {
-        Ok(timeout(SUMMARY_WAIT + SESSION_WAIT, self.claim.turn()?.request_error(refusal)).await??.retry)
-    }
-
-    async fn by_way(&mut self, way: Way, last_refusal: &ProviderError) -> Result<Option<Call>, Fault> {
-        let mut lessons = self.claim.held.lessons.after(way);
-        // A request that had to be folded because it is too long says nothing against folds.
-        lessons.refuses_folds &= !last_refusal.overflow;
-        let call = match way {
-            Way::AsItCame => Some(self.as_it_came(false, 0)),
+    async fn by_way(&mut self, way: Way, lessons: &Lessons) -> Result<Option<Call>, Fault> {
+        let whole = self.as_it_came(false, 0);
+        Ok(match way {
+            Way::AsItCame => Some(whole),
             Way::WithoutThinking => outgoing::without_thinking(self.asked)?.map(|fields| Call {
                 way,
                 body: Some(outgoing::bytes(&fields)),
-                ..self.as_it_came(false, 0)
+                ..whole
             }),
             Way::Folded | Way::FoldedWithListedTools | Way::FoldedWithoutTools => {
-                self.claim.reopen(self.asked, &lessons).await?;
+                self.claim.reopen(self.asked, lessons).await?;
                 let request = in_time(self.claim.turn()?.render()).await?;
                 Some(self.of_session(way, &request).await?)
             }
-        };
-        if call.as_ref().is_some_and(|call| !self.refused.contains(&call.body)) {
-            // A request that goes whole by rule has not shown that folds are refused.
-            lessons.refuses_folds &= self.asked.can_recall();
-            self.lessons = lessons;
-        }
-        Ok(call)
+        })
     }
 }

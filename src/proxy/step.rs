@@ -116,7 +116,7 @@ impl<'a> Step<'a> {
     }
 
     async fn after_reply(&mut self, call: &Call, reply: Reply, rest: Rest) -> Next {
-        self.attempts.note_reply();
+        self.attempts.note_reply(call);
         self.own_refusal = None;
         let usage = reply.usage.unwrap_or(Usage::new(call.tokens, 0));
         let calls = reply.message.calls();

@@ -18,16 +18,19 @@ pub(super) enum Way {
 }
 
 impl Way {
-    pub(super) fn is_folded(self) -> bool {
+    fn is_folded(self) -> bool {
         !matches!(self, Self::AsItCame | Self::WithoutThinking)
     }
 
-    /// What to try in turn if a folded session's request is refused when it is sent this way.
-    pub(super) fn others(self) -> &'static [Self] {
-        if self.is_folded() {
-            &[Self::FoldedWithListedTools, Self::AsItCame, Self::WithoutThinking, Self::FoldedWithoutTools]
-        } else {
-            &[Self::WithoutThinking, Self::Folded, Self::FoldedWithListedTools, Self::FoldedWithoutTools]
+    /// What to try in turn, once a request that was sent this way has had a refusal that the session cannot meet.
+    pub(super) fn others(self, refusal: &ProviderError) -> &'static [Self] {
+        match (self.is_folded(), refusal.overflow) {
+            (true, true) => &[Self::AsItCame],
+            (true, false) => {
+                &[Self::FoldedWithListedTools, Self::AsItCame, Self::WithoutThinking, Self::FoldedWithoutTools]
+            }
+            (false, _) if is_understood(refusal) => &[Self::WithoutThinking, Self::Folded],
+            (false, _) => &[Self::WithoutThinking],
         }
     }
 }
@@ -39,6 +42,8 @@ pub(super) struct Lessons {
     pub(super) model: String,
     /// A refusal has stated this window, and the client's cap did not fit it.
     pub(super) stated_window: Option<u64>,
+    /// A request of this many bytes was too long as it came.
+    pub(super) too_long: Option<usize>,
     /// Folded requests are refused, and the client's own are not.
     pub(super) refuses_folds: bool,
     pub(super) refuses_late_tools: bool,
@@ -48,10 +53,11 @@ pub(super) struct Lessons {
 }
 
 impl Lessons {
-    /// What would be learnt if this way worked after others were refused.
-    pub(super) fn after(&self, way: Way) -> Self {
+    /// What would be learnt if this way worked after another was refused. `blames_fold` says whether that may have
+    /// been for a fold.
+    pub(super) fn after(&self, way: Way, blames_fold: bool) -> Self {
         Self {
-            refuses_folds: !way.is_folded(),
+            refuses_folds: self.refuses_folds || (blames_fold && !way.is_folded()),
             refuses_late_tools: self.refuses_late_tools || way == Way::FoldedWithListedTools,
             refuses_tools: self.refuses_tools || way == Way::FoldedWithoutTools,
             ..self.clone()

@@ -6,10 +6,17 @@ use foldlog::{
 };
 use serde_json::{Value, json};
 
-use crate::support::{Proxy, http};
+use crate::{
+    model::Model,
+    support::{Proxy, http},
+};
 
 pub const APIS: [Api; 4] = [Api::OpenAi, Api::Anthropic, Api::Responses, Api::Gemini];
 pub const KEY: &str = "made-up-key-1";
+
+pub fn long_file() -> String {
+    "the river runs under the quiet stone bridge\n".repeat(100)
+}
 
 #[derive(Clone)]
 pub struct Agent {
@@ -19,6 +26,7 @@ pub struct Agent {
     /// The output cap, in the Responses form.
     pub cap: Option<u64>,
     pub key: &'static str,
+    pub system: String,
     pub history: Vec<Value>,
     /// What `read` gives.
     pub file: String,
@@ -34,6 +42,7 @@ impl Agent {
             has_tools: true,
             cap: None,
             key: KEY,
+            system: "Be brief.".into(),
             history: vec![],
             file: "a needle in hay".into(),
             received: String::new(),
@@ -48,7 +57,7 @@ impl Agent {
     }
 
     pub fn with_long_files(self) -> Self {
-        Self { file: "the river runs under the quiet stone bridge\n".repeat(100), ..self }
+        Self { file: long_file(), ..self }
     }
 
     pub fn ask(&mut self, text: &str) {
@@ -71,13 +80,21 @@ impl Agent {
     pub fn body(&self) -> Value {
         let read = json!({ "name": "read", "parameters": { "type": "object" } });
         let mut body = match self.api {
-            Api::OpenAi => json!({ "messages": self.history, "tools": [{ "type": "function", "function": read }] }),
+            Api::OpenAi => {
+                let messages = [&[json!({ "role": "system", "content": self.system })], &self.history[..]].concat();
+                json!({ "messages": messages, "tools": [{ "type": "function", "function": read }] })
+            }
             Api::Anthropic => {
                 let tools = json!([{ "name": "read", "input_schema": { "type": "object" } }]);
-                json!({ "system": "Be brief.", "max_tokens": 500, "messages": self.history, "tools": tools })
+                json!({ "system": self.system, "max_tokens": 500, "messages": self.history, "tools": tools })
             }
-            Api::Responses => json!({ "input": self.history, "tools": [{ "type": "function", "name": "read" }] }),
-            _ => json!({ "contents": self.history, "tools": [{ "functionDeclarations": [read] }] }),
+            Api::Responses => {
+                json!({ "instructions": self.system, "input": self.history, "tools": [{ "type": "function", "name": "read" }] })
+            }
+            _ => {
+                let system = json!({ "parts": [{ "text": self.system }] });
+                json!({ "systemInstruction": system, "contents": self.history, "tools": [{ "functionDeclarations": [read] }] })
+            }
         };
         if self.api != Api::Gemini {
             body["model"] = "m".into();
@@ -102,6 +119,11 @@ impl Agent {
         let status = response.status();
         self.received = response.text().await.unwrap();
         assert_eq!(status, 200, "{:?}: {}", self.api, self.received);
+        self.take_reply()
+    }
+
+    /// Adds the reply that was last received, and the results of its calls.
+    pub fn take_reply(&mut self) -> Reply {
         let mut assembler = StreamAssembler::new(self.api);
         let reply = assembler.push(self.received.as_bytes()).and_then(|()| assembler.finish());
         let reply = reply.unwrap_or_else(|error| panic!("{error}: {}", self.received));
@@ -120,6 +142,17 @@ impl Agent {
         for _ in 0..count {
             self.step(proxy).await;
         }
+    }
+
+    /// Takes steps with long results until the proxy folds, which needs a window of about 8,000 tokens.
+    pub async fn fold(&mut self, proxy: &Proxy, model: &Model) {
+        self.step(proxy).await;
+        let short = std::mem::replace(&mut self.file, long_file());
+        while !model.last().body.contains("recall_search") {
+            assert!(self.history.len() < 100, "nothing is folded");
+            self.step(proxy).await;
+        }
+        self.file = short;
     }
 
     /// The events of the last response.

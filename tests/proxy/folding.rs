@@ -1,11 +1,13 @@
 //! Folding, overflow and recall, in every form.
 
+use axum::http::StatusCode;
 use foldlog::Api;
+use regex::Regex;
 use serde_json::json;
 
 use crate::{
     agent::{APIS, Agent, KEY},
-    model::{BYTES_PER_TOKEN, Model},
+    model::{BYTES_PER_TOKEN, Ids, Model, Said},
     support::{Proxy, http},
 };
 
@@ -27,16 +29,17 @@ async fn a_history_that_outgrows_an_unknown_window_goes_on_in_one_session() {
 #[tokio::test]
 async fn recall_is_answered_inside_one_reply_and_only_the_model_sees_it() {
     let model = Model::start().await;
-    let proxy = Proxy::start(&model, "").await;
+    let proxy = Proxy::start(&model, "--window 8000").await;
     for mut agent in Agent::all() {
-        agent.step(&proxy).await;
+        agent.fold(&proxy, &model).await;
         model.say("Looking.", &["recall_search"]);
         model.say("Found.", &["read"]);
         let reply = agent.step(&proxy).await;
         let last = model.last();
         assert!(!agent.received.contains("recall_search"), "{}", agent.received);
         assert_eq!(reply.message.calls().len(), 1);
-        assert_eq!(reply.message.text().contains("Looking."), agent.streams);
+        assert!(reply.message.text().starts_with("Looking."));
+        assert_eq!(reply.usage.unwrap().completion_tokens, 2 * 9);
         assert!(reply.message.text().ends_with("Found."));
         assert_eq!(reply.usage.unwrap().prompt_tokens as usize, last.body.len() / BYTES_PER_TOKEN);
         assert_eq!(last.body.matches("needle in hay").count(), 2, "{}", last.body);
@@ -71,19 +74,81 @@ fn assert_is_one_stream(agent: &Agent) {
 }
 
 #[tokio::test]
-async fn a_model_that_only_recalls_is_stopped() {
+async fn recall_that_will_not_end_loses_its_tools_and_never_ends_empty() {
     let model = Model::start().await;
-    let proxy = Proxy::start(&model, "").await;
+    let proxy = Proxy::start(&model, "--window 8000").await;
     for mut agent in Agent::all() {
-        (0..11).for_each(|_| model.say("Again.", &["recall_search"]));
-        let reply = agent.step(&proxy).await;
-        assert!(reply.message.calls().is_empty());
-        assert!(!reply.finish_reason.unwrap().contains("tool"));
-        assert!(model.last().body.contains("No more lookups"));
-        agent.ask("Go on.");
+        agent.fold(&proxy, &model).await;
+        (0..8).for_each(|_| model.say("", &["recall_search"]));
+        assert_eq!(agent.step(&proxy).await.message.calls().len(), 1);
+        assert!(!model.last().json()["tools"].to_string().contains("recall_search"));
+
+        (0..10).for_each(|_| model.say("", &["recall_search"]));
+        let response = agent.request(&proxy, &agent.body()).send().await.unwrap();
+        assert!(agent.streams || response.status() == 502);
+        assert!(response.text().await.unwrap().contains("gave no answer"));
         agent.step(&proxy).await;
+        assert!(model.last().json()["tools"].to_string().contains("recall_search"));
     }
     assert_eq!(proxy.sessions().await.len(), 8);
+}
+
+#[tokio::test]
+async fn a_refusal_after_a_recall_keeps_its_status_while_nothing_has_been_sent() {
+    let model = Model::start().await;
+    let proxy = Proxy::start(&model, "--window 8000").await;
+    for mut agent in Agent::all().filter(|agent| !agent.streams || agent.api == Api::OpenAi) {
+        agent.fold(&proxy, &model).await;
+        model.say("", &["recall_search"]);
+        model.respond((StatusCode::TOO_MANY_REQUESTS, [("retry-after", "7")], "slow down"));
+        let response = agent.request(&proxy, &agent.body()).send().await.unwrap();
+        assert_eq!((response.status().as_u16(), response.headers()["retry-after"].to_str().unwrap()), (429, "7"));
+    }
+}
+
+#[tokio::test]
+async fn a_call_with_a_copied_placeholder_never_reaches_the_client() {
+    let model = Model::start().await;
+    let proxy = Proxy::start(&model, "--window 8000").await;
+    let placeholder = Regex::new(r"\[Removed by the system[^\]]*\]").unwrap();
+    for mut agent in Agent::all() {
+        agent.fold(&proxy, &model).await;
+        model.say(placeholder.find(&model.last().body).unwrap().as_str(), &["read", "write"]);
+        model.say("I will read it first.", &["read"]);
+        let calls = agent.step(&proxy).await.message.calls();
+        assert_eq!(calls.iter().map(|call| &*call.name).collect::<Vec<_>>(), ["read"], "{}", agent.received);
+        assert_eq!(model.last().body.matches("This call was not run").count(), 2);
+        assert_is_one_stream(&agent);
+    }
+}
+
+#[tokio::test]
+async fn where_the_provider_can_add_tools_later_the_opening_stays_as_it_was() {
+    let model = Model::start().await;
+    let proxy = Proxy::start(&model, "--window 8000").await;
+    let mut codex = Agent::new(Api::Responses, true);
+    codex.history.insert(0, json!({ "type": "additional_tools", "role": "developer", "tools": [] }));
+    codex.fold(&proxy, &model).await;
+    let sent = model.last().json();
+    assert_eq!((&sent["tools"], &sent["input"][0]), (&codex.body()["tools"], &codex.history[0]));
+    assert_eq!(sent["input"][2]["tools"][0]["name"], "recall_search");
+
+    let mut claude = Agent::new(Api::Anthropic, false);
+    claude.fold(&proxy, &model).await;
+    let ask =
+        || claude.request(&proxy, &claude.body()).header("anthropic-beta", "mid-conversation-tool-changes-1").send();
+    ask().await.unwrap();
+    let sent = model.last().json();
+    assert_eq!(sent["tools"][1]["defer_loading"], true);
+    assert_eq!(sent["messages"][1]["content"][0]["tool"]["name"], "recall_search");
+
+    // A server that refuses it gets them in the list.
+    model.respond((StatusCode::BAD_REQUEST, "unknown block"));
+    assert_eq!(ask().await.unwrap().status(), 200);
+    let sent = model.last();
+    assert!(
+        sent.body.contains("recall_search") && !sent.body.contains("tool_addition") && !sent.body.contains("defer")
+    );
 }
 
 #[tokio::test]
@@ -106,7 +171,7 @@ async fn summaries_use_the_clients_key_and_model_and_no_key_is_stored() {
             "the client gave no cap, and may not be allowed one"
         );
         for field in ["model", "tools"] {
-            assert_eq!(summary.json()[field], model.last().json()[field]);
+            assert_eq!(summary.json()[field], agent.body()[field]);
         }
     }
     for file in std::fs::read_dir(proxy.home.path()).unwrap().map(|entry| entry.unwrap().path()) {
@@ -139,39 +204,36 @@ async fn tokens_are_counted_for_the_folded_request() {
 }
 
 #[tokio::test]
-async fn only_a_cap_that_leaves_no_room_is_lowered() {
+async fn a_cap_is_lowered_only_once_it_has_been_refused() {
     let model = Model::start().await;
     let proxy = Proxy::start(&model, "--window 40000").await;
     let agent = Agent::new(Api::Anthropic, false);
-    for (given, sent) in [(500, 500), (30_000, 30_000), (128_000, 10_000)] {
-        let mut body = agent.body();
-        body["max_tokens"] = given.into();
-        body["thinking"] = json!({ "type": "enabled", "budget_tokens": given - 1 });
-        agent.request(&proxy, &body).send().await.unwrap();
-        let seen = model.last().json();
-        assert_eq!(seen["max_tokens"], sent);
-        assert!(seen["thinking"]["budget_tokens"].as_u64().unwrap() < sent);
-    }
+    let mut body = agent.body();
+    body["max_tokens"] = 128_000.into();
+    body["thinking"] = json!({ "type": "enabled", "budget_tokens": 127_999 });
+    agent.request(&proxy, &body).send().await.unwrap();
+    assert_eq!(model.last().body, body.to_string());
+
+    let message = "input length and `max_tokens` exceed context limit: 90 + 128000 > 40000";
+    model.respond((StatusCode::BAD_REQUEST, axum::Json(json!({ "error": { "message": message } }))));
+    assert_eq!(agent.request(&proxy, &body).send().await.unwrap().status(), 200);
+    (body["max_tokens"], body["thinking"]["budget_tokens"]) = (10_000.into(), 5000.into());
+    assert_eq!(model.last().body, body.to_string());
 }
 
 #[tokio::test]
-async fn claude_4_is_sent_its_thinking_across_an_edit_only_while_it_thinks() {
+async fn claude_4_is_sent_its_thinking_across_a_fold_only_while_it_thinks() {
     let model = Model::start().await;
-    let proxy = Proxy::start(&model, "").await;
+    let proxy = Proxy::start(&model, "--window 8000").await;
+    let thinker = |_: &_| Ok(Said { text: "On.".into(), thought: Some("An old thought.".into()), calls: vec!["read"] });
+    model.set_mind(Ids::Random, thinker);
     for (thinking, is_kept) in [(json!({ "type": "adaptive" }), true), (json!(null), false)] {
-        let mut agent = Agent::new(Api::Anthropic, false);
-        let thought = json!({ "type": "thinking", "thinking": "An old thought.", "signature": "signed" });
-        let reply =
-            json!({ "role": "assistant", "content": [thought, { "type": "text", "text": is_kept.to_string() }] });
-        for system in ["Be brief.", "Be brief. It is a new day."] {
+        let mut agent = Agent::new(Api::Anthropic, false).with_long_files();
+        while agent.history.len() == 1 || !model.last().body.contains("Removed by the system") {
             let mut body = agent.body();
-            body["model"] = "claude-opus-4-6".into();
-            body["system"] = system.into();
-            body["thinking"] = thinking.clone();
-            model.respond(axum::Json(json!({ "content": reply["content"], "stop_reason": "end_turn" })));
-            agent.request(&proxy, &body).send().await.unwrap().text().await.unwrap();
-            agent.history.push(reply.clone());
-            agent.ask("Go on.");
+            (body["model"], body["thinking"]) = ("claude-opus-4-6".into(), thinking.clone());
+            agent.received = agent.request(&proxy, &body).send().await.unwrap().text().await.unwrap();
+            agent.take_reply();
         }
         assert_eq!(model.last().body.contains("An old thought."), is_kept);
     }

@@ -1,9 +1,13 @@
-//! `foldlog serve` and `foldlog run`, between a scripted client and a scripted model.
+//! The proxy, as a library and as `foldlog serve` and `foldlog run`, between a scripted client and a scripted model.
 
 mod agent;
 #[path = "../common/mod.rs"]
 mod common;
+mod crowd;
+mod embedded;
 mod folding;
+mod forgetting;
+mod harmless;
 mod model;
 mod pages;
 mod passing;

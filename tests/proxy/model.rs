@@ -10,11 +10,14 @@ use axum::{
     Json, Router,
     body::{Body, Bytes},
     extract::{DefaultBodyLimit, State},
-    http::{HeaderMap, StatusCode, Uri},
+    http::{HeaderMap, Request, StatusCode, Uri},
     response::{IntoResponse, Response},
 };
-use foldlog::{Api, Transcript};
-use futures_util::stream;
+use foldlog::{
+    Api, Transcript, async_trait,
+    provider::{ByteStream, Transport, TransportError},
+};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
@@ -38,8 +41,7 @@ impl Seen {
 }
 
 enum Move {
-    /// A text, and calls of these tools.
-    Say(String, Vec<&'static str>),
+    Say(Said),
     Raw(Response),
 }
 
@@ -47,7 +49,30 @@ enum Move {
 struct Script {
     moves: VecDeque<Move>,
     seen: Vec<Seen>,
+    calls: usize,
     window: Option<usize>,
+    mind: Option<Box<Mind>>,
+    ids: Ids,
+}
+
+/// Decides each reply that is not queued, summaries too.
+type Mind = dyn FnMut(&Seen) -> Result<Said, StatusCode> + Send;
+
+#[derive(Default)]
+pub struct Said {
+    pub text: String,
+    pub thought: Option<String>,
+    pub calls: Vec<&'static str>,
+}
+
+/// How calls and thoughts are marked.
+#[derive(Clone, Copy, Default)]
+pub enum Ids {
+    #[default]
+    Counted,
+    /// The same in every reply.
+    Weak,
+    Random,
 }
 
 #[derive(Clone)]
@@ -65,9 +90,18 @@ impl Model {
         model
     }
 
+    /// One that is reached only as a transport.
+    pub fn without_socket() -> Self {
+        Self { url: "http://model.test".into(), script: Arc::default() }
+    }
+
     /// Queues a reply. With none queued, it calls `read`.
     pub fn say(&self, text: &str, calls: &[&'static str]) {
-        self.script.lock().unwrap().moves.push_back(Move::Say(text.into(), calls.into()));
+        self.script.lock().unwrap().moves.push_back(Move::Say(Said {
+            text: text.into(),
+            thought: None,
+            calls: calls.into(),
+        }));
     }
 
     pub fn respond(&self, response: impl IntoResponse) {
@@ -88,6 +122,16 @@ impl Model {
         self.script.lock().unwrap().window = Some(tokens);
     }
 
+    pub fn set_mind(&self, ids: Ids, mind: impl FnMut(&Seen) -> Result<Said, StatusCode> + Send + 'static) {
+        let mut script = self.script.lock().unwrap();
+        (script.ids, script.mind) = (ids, Some(Box::new(mind)));
+    }
+
+    /// The requests since this was last called.
+    pub fn take_seen(&self) -> Vec<Seen> {
+        std::mem::take(&mut self.script.lock().unwrap().seen)
+    }
+
     pub fn seen(&self) -> Vec<Seen> {
         self.script.lock().unwrap().seen.clone()
     }
@@ -97,11 +141,22 @@ impl Model {
     }
 }
 
+/// The same model with no socket.
+#[async_trait]
+impl Transport for Model {
+    async fn send(&self, request: Request<Bytes>) -> Result<Response<ByteStream>, TransportError> {
+        let (head, body) = request.into_parts();
+        let response = answer(State(self.clone()), head.uri, head.headers, body).await;
+        Ok(response.map(|body| body.into_data_stream().map_err(TransportError::new).boxed()))
+    }
+}
+
 async fn answer(State(model): State<Model>, uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
     let seen = Seen { uri: uri.to_string(), headers, body: String::from_utf8_lossy(&body).into() };
     let mut script = model.script.lock().unwrap();
     script.seen.push(seen.clone());
-    let number = script.seen.len();
+    script.calls += 1;
+    let number = script.calls;
     let api = match uri.path().rsplit('/').next().unwrap() {
         "completions" => Api::OpenAi,
         "messages" => Api::Anthropic,
@@ -113,17 +168,26 @@ async fn answer(State(model): State<Model>, uri: Uri, headers: HeaderMap, body: 
     if let Some(window) = script.window.filter(|window| tokens > *window) {
         return overflow(api, streams, tokens, window);
     }
-    let next =
-        if seen.is_summary() { Some(Move::Say("Files were read.".into(), vec![])) } else { script.moves.pop_front() };
-    let (text, calls) = match next {
-        Some(Move::Raw(response)) => return response,
-        Some(Move::Say(text, calls)) => (text, calls),
-        None => (format!("Reply {number}."), vec!["read"]),
+    let queued = if seen.is_summary() { None } else { script.moves.pop_front() };
+    let said = match (queued, &mut script.mind) {
+        (Some(Move::Raw(response)), _) => return response,
+        (Some(Move::Say(said)), _) => said,
+        (None, Some(mind)) => match mind(&seen) {
+            Ok(said) => said,
+            Err(status) => return (status, Json(json!({ "error": { "message": "Not like that." } }))).into_response(),
+        },
+        (None, None) if seen.is_summary() => Said { text: "Files were read. ".repeat(15), ..Said::default() },
+        (None, None) => Said { text: format!("Reply {number}."), thought: None, calls: vec!["read"] },
     };
     if !is_paired(&body) {
         return (StatusCode::BAD_REQUEST, "a call and its result are not paired").into_response();
     }
-    let reply = Draft { number, text, calls, tokens };
+    let (number, mark) = match script.ids {
+        Ids::Counted => (number, number.to_string()),
+        Ids::Weak => (0, "0".into()),
+        Ids::Random => (0, format!("{:032x}", fastrand::Rng::with_seed(number as u64).u128(..))),
+    };
+    let reply = Draft { number, mark, text: said.text, thought: said.thought, calls: said.calls, tokens };
     let (whole, events) = match api {
         Api::OpenAi => reply.chat(),
         Api::Anthropic => reply.anthropic(),
@@ -168,7 +232,10 @@ pub fn event_stream(events: &[Value]) -> Response {
 /// Each form gives it as a whole body, and as events.
 struct Draft {
     number: usize,
+    /// What its ids and its signature are made of.
+    mark: String,
     text: String,
+    thought: Option<String>,
     calls: Vec<&'static str>,
     tokens: usize,
 }
@@ -179,9 +246,10 @@ impl Draft {
         self.calls.iter().enumerate().map(|(index, name)| {
             let arguments = match *name {
                 "recall_search" => json!({ "query": "needle" }),
+                "write" => json!({ "text": self.text }),
                 _ => json!({ "path": format!("file{}", self.number) }),
             };
-            (format!("call_{}_{index}", self.number), *name, arguments)
+            (format!("call_{}_{index}", self.mark), *name, arguments)
         })
     }
 
@@ -191,6 +259,9 @@ impl Draft {
         let chunk =
             |delta: Value| json!({ "id": format!("c{}", self.number), "choices": [{ "index": 0, "delta": delta }] });
         let mut message = json!({ "role": "assistant", "content": self.text });
+        if let Some(thought) = &self.thought {
+            message["reasoning_content"] = json!(thought);
+        }
         let mut events = vec![chunk(message.clone())];
         let mut calls = Vec::new();
         for (index, (id, name, arguments)) in self.calls().enumerate() {
@@ -209,7 +280,9 @@ impl Draft {
     fn anthropic(&self) -> (Value, Vec<Value>) {
         let stop = if self.calls.is_empty() { "end_turn" } else { "tool_use" };
         let usage = json!({ "input_tokens": self.tokens, "output_tokens": 9 });
-        let mut content = vec![json!({ "type": "text", "text": self.text })];
+        let thought =
+            self.thought.iter().map(|text| json!({ "type": "thinking", "thinking": text, "signature": self.mark }));
+        let mut content: Vec<_> = thought.chain([json!({ "type": "text", "text": self.text })]).collect();
         content.extend(
             self.calls().map(|(id, name, input)| json!({ "type": "tool_use", "id": id, "name": name, "input": input })),
         );
@@ -227,7 +300,11 @@ impl Draft {
 
     fn responses(&self) -> (Value, Vec<Value>) {
         let text = json!([{ "type": "output_text", "text": self.text }]);
-        let mut output = vec![json!({ "type": "message", "role": "assistant", "content": text })];
+        let summary = self.thought.iter().map(|text| json!([{ "type": "summary_text", "text": text }]));
+        let thought =
+            summary.map(|summary| json!({ "type": "reasoning", "summary": summary, "encrypted_content": self.mark }));
+        let mut output: Vec<_> =
+            thought.chain([json!({ "type": "message", "role": "assistant", "content": text })]).collect();
         output.extend(self.calls().map(|(id, name, arguments)| {
             json!({ "type": "function_call", "call_id": id, "name": name, "arguments": arguments.to_string() })
         }));
@@ -243,7 +320,9 @@ impl Draft {
     }
 
     fn gemini(&self) -> (Value, Vec<Value>) {
-        let mut parts = vec![json!({ "text": self.text })];
+        let thought =
+            self.thought.iter().map(|text| json!({ "text": text, "thought": true, "thoughtSignature": self.mark }));
+        let mut parts: Vec<_> = thought.chain([json!({ "text": self.text })]).collect();
         parts.extend(self.calls().map(|(_, name, args)| json!({ "functionCall": { "name": name, "args": args } })));
         let chunk = |parts: &[Value]| {
             let usage = json!({ "promptTokenCount": self.tokens, "candidatesTokenCount": 9 });

@@ -58,6 +58,6 @@ async fn a_refused_step_is_on_the_page_without_the_key() {
 
     let url = Url::parse_with_params(&proxy.pages, [("id", proxy.sessions().await[0].id.as_str())]).unwrap();
     let page = http().get(url).send().await.unwrap().text().await.unwrap();
-    let is_listed = |line: &str| line.contains("Step 3") && line.contains("429: [redacted] is over its quota");
+    let is_listed = |line: &str| line.contains("Step 3") && line.contains("429: [hidden] is over its quota");
     assert!(page.lines().any(is_listed) && !page.contains(KEY));
 }

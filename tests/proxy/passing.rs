@@ -25,7 +25,7 @@ async fn unknown_fields_headers_errors_and_redirects_come_through() {
         let mut body = agent.body();
         body["x_new"] = json!({ "a": [1] });
         body["metadata"] = json!({ "user_id": "u" });
-        for status in [429, 401, 500, 307] {
+        for status in [429, 401, 400, 500, 307] {
             let headers = [("retry-after", "7".into()), ("location", format!("{}/elsewhere", model.url))];
             model.respond((StatusCode::from_u16(status).unwrap(), headers, "{\"error\":  \"no\"}"));
             let response = agent.request(&proxy, &body).header("x-new", "1").send().await.unwrap();
@@ -35,16 +35,9 @@ async fn unknown_fields_headers_errors_and_redirects_come_through() {
         }
         let seen = model.last();
         assert_eq!(seen.headers["x-new"], "1");
-        let mut sent = seen.json();
-        assert!(sent["tools"].to_string().contains("recall_search"));
-        sent["tools"] = body["tools"].clone();
-        // Anthropic's form gains cache marks.
-        if agent.api == Api::Anthropic {
-            sent["messages"] = body["messages"].clone();
-            sent["system"] = body["system"].clone();
-        }
-        assert_eq!(sent, body);
+        assert_eq!(seen.body, body.to_string());
     }
+    assert!(proxy.sessions().await.is_empty(), "no request was accepted");
 }
 
 #[tokio::test]
@@ -119,9 +112,9 @@ async fn a_shutdown_lets_a_stream_finish() {
 }
 
 #[tokio::test]
-async fn when_the_store_fails_the_request_goes_on_as_it_came() {
+async fn while_the_store_fails_requests_are_folded_in_memory_and_it_catches_up() {
     let model = Model::start().await;
-    let proxy = Proxy::start(&model, "").await;
+    let proxy = Proxy::start(&model, "--window 8000").await;
     let mut agent = Agent::new(Api::Anthropic, true);
     agent.step(&proxy).await;
     let database = rusqlite::Connection::open(proxy.store_path()).unwrap();
@@ -132,22 +125,22 @@ async fn when_the_store_fails_the_request_goes_on_as_it_came() {
             "CREATE TRIGGER fault BEFORE INSERT ON {table} BEGIN SELECT RAISE(ABORT, 'fault'); END"
         ))
         .unwrap();
-    let body = agent.body().to_string();
-    agent.step(&proxy).await;
-    assert_eq!(model.last().body, body);
-    assert_eq!(proxy.metric("failures").await, 1);
+    agent.fold(&proxy, &model).await;
+    assert!(proxy.metric("failures").await > 0);
 
     database.execute_batch("DROP TRIGGER fault").unwrap();
     agent.step(&proxy).await;
-    assert!(model.last().body.contains("recall_search"));
-    assert_eq!(proxy.sessions().await.len(), 1);
+    let sessions = proxy.sessions().await;
+    let stored = foldlog::store::fingerprints(&*proxy.store().await, &sessions[0].id).await.unwrap();
+    assert_eq!((sessions.len(), stored.len()), (1, agent.history.len() - 1));
 }
 
 #[tokio::test]
 async fn a_compressed_request_is_folded() {
     let model = Model::start().await;
-    let proxy = Proxy::start(&model, "").await;
-    let agent = Agent::new(Api::Responses, true);
+    let proxy = Proxy::start(&model, "--window 8000").await;
+    let mut agent = Agent::new(Api::Responses, true);
+    agent.fold(&proxy, &model).await;
     let body = agent.body().to_string();
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     gzip.write_all(body.as_bytes()).unwrap();

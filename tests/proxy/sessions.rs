@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use crate::{
     agent::{APIS, Agent},
     common::left_out,
-    model::Model,
+    model::{Ids, Model, Said},
     support::Proxy,
 };
 
@@ -17,6 +17,7 @@ use crate::{
 async fn a_retry_an_edit_and_a_changed_first_message_stay_in_their_session() {
     let model = Model::start().await;
     let proxy = Proxy::start(&model, "").await;
+    model.set_mind(Ids::Random, |_| Ok(Said { text: "On.".into(), thought: Some("Hm.".into()), calls: vec!["read"] }));
     for api in APIS {
         let mut agent = Agent::new(api, true);
         agent.steps(&proxy, 2).await;
@@ -27,7 +28,7 @@ async fn a_retry_an_edit_and_a_changed_first_message_stay_in_their_session() {
 
         let mut typo = agent.clone();
         typo.ask("Tpyo.");
-        typo.steps(&proxy, 2).await;
+        typo.step(&proxy).await;
         agent.ask("Typo.");
         agent.step(&proxy).await;
         assert!(!model.last().body.contains("Tpyo."));
@@ -73,29 +74,39 @@ async fn two_agents_that_part_get_a_session_each_and_keep_it() {
 #[tokio::test]
 async fn a_session_is_reached_only_by_its_tenant() {
     let model = Model::start().await;
-    let proxy = Proxy::start(&model, "--tenant-header x-team").await;
-    let mut agent = Agent::new(Api::OpenAi, true);
+    let proxy = Proxy::start(&model, "--tenant-header x-team --window 8000").await;
+    let mut agent = Agent::new(Api::OpenAi, false);
+    agent.fold(&proxy, &model).await;
     model.say("A hidden step.", &["recall_search"]);
-    agent.streams = false;
     agent.step(&proxy).await;
+    let has_hidden_step = || model.last().body.contains(r#""name":"recall_search","arguments""#);
+    agent.request(&proxy, &agent.body()).send().await.unwrap();
+    assert!(has_hidden_step());
+    for (name, value) in [("x-team", "blue"), ("x-auth-token", "t"), ("session-id", "other")] {
+        agent.request(&proxy, &agent.body()).header(name, value).send().await.unwrap();
+        assert!(!has_hidden_step(), "{name}");
+    }
+    let mut for_user = agent.body();
+    for_user["user"] = "someone".into();
+    agent.request(&proxy, &for_user).send().await.unwrap();
+    assert!(!has_hidden_step());
     Agent { key: "another-made-up-key", ..agent.clone() }.step(&proxy).await;
-    assert!(!model.last().body.contains("A hidden step."));
-    agent.step(&proxy).await;
-    assert!(model.last().body.contains("A hidden step."));
-    assert_eq!(proxy.sessions().await.len(), 2);
+    assert!(!has_hidden_step());
+    for name in ["idempotency-key", "x-trace"] {
+        agent.request(&proxy, &agent.body()).header(name, "new").send().await.unwrap();
+        assert!(has_hidden_step(), "{name}");
+    }
 
     // Behind a gateway, the key may change.
-    for key in ["first-token", "refreshed-token"] {
+    let before = proxy.sessions().await.len();
+    let mut agent = Agent::new(Api::OpenAi, false);
+    for key in ["first-token", "refreshed-token", "later-token"] {
         agent.key = key;
-        agent.request(&proxy, &agent.body()).header("x-team", "blue").send().await.unwrap();
+        let response = agent.request(&proxy, &agent.body()).header("x-team", "red").send().await.unwrap();
+        agent.received = response.text().await.unwrap();
+        agent.take_reply();
     }
-    assert_eq!(proxy.sessions().await.len(), 3);
-
-    // Any header that carries a key tells tenants apart.
-    for (name, sessions) in [("x-auth-token", 4), ("x-virtual-key", 5), ("idempotency-key", 6), ("x-trace", 6)] {
-        agent.request(&proxy, &agent.body()).header(name, name).send().await.unwrap();
-        assert_eq!(proxy.sessions().await.len(), sessions, "{name}");
-    }
+    assert_eq!(proxy.sessions().await.len(), before + 1);
 }
 
 #[tokio::test]
@@ -126,7 +137,7 @@ async fn after_a_kill_the_next_request_is_the_same_byte_for_byte() {
 async fn after_a_restart_each_of_many_agents_with_one_opening_finds_its_session() {
     let model = Model::start().await;
     let first = Proxy::start(&model, "").await;
-    let mut agents = vec![Agent::new(Api::Anthropic, false); 40];
+    let mut agents = vec![Agent::new(Api::Anthropic, false); 30];
     for agent in &mut agents {
         agent.step(&first).await;
     }

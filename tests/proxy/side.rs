@@ -1,10 +1,11 @@
 //! Requests that an agent makes beside its steps.
 
 use foldlog::Api;
+use serde_json::json;
 
 use crate::{
     agent::{APIS, Agent},
-    model::{BYTES_PER_TOKEN, Model},
+    model::{Ids, Model, Said},
     support::Proxy,
 };
 
@@ -37,48 +38,58 @@ async fn a_question_about_the_history_is_folded_and_leaves_no_trace() {
 }
 
 #[tokio::test]
-async fn a_long_question_is_folded_only_if_it_is_refused() {
+async fn a_long_question_goes_whole_and_gets_the_providers_refusal() {
     let model = Model::start().await;
     let proxy = Proxy::start(&model, "--window 8000").await;
-    for mut agent in Agent::all() {
-        agent.has_tools = false;
-        agent.history.clear();
+    model.set_window(8000);
+    for (mut agent, has_tools) in Agent::all().flat_map(|agent| [(agent.clone(), true), (agent, false)]) {
+        agent.has_tools = has_tools;
         agent.ask(&format!("Summarize this. {} Be brief.", "the river runs under the bridge\n".repeat(2000)));
-        let body = agent.body();
-        for window in [100_000, 8000] {
-            model.set_window(window);
-            model.say("A summary.", &[]);
-            let response = agent.request(&proxy, &body).send().await.unwrap();
-            assert!(response.text().await.unwrap().contains("A summary."));
-            let sent = model.last().body;
-            let asked = body.to_string();
-            assert_eq!(sent == asked, asked.len() < window * BYTES_PER_TOKEN);
-            assert!(sent.contains("Summarize this.") && sent.contains("Be brief."));
-        }
+        let answer = agent.request(&proxy, &agent.body()).send().await.unwrap().text().await.unwrap();
+        assert!(answer.contains("too long") || answer.contains("context_length_exceeded"), "{answer}");
+        assert_eq!(model.take_seen().into_iter().map(|seen| seen.body).collect::<Vec<_>>(), [agent.body().to_string()]);
     }
-    assert!(proxy.sessions().await.is_empty());
+}
+
+#[tokio::test]
+async fn a_request_that_cannot_recall_goes_whole_while_that_fits() {
+    let model = Model::start().await;
+    let proxy = Proxy::start(&model, "--window 12000").await;
+    let mut agent = Agent::new(Api::Anthropic, false);
+    agent.fold(&proxy, &model).await;
+    let mut compacting = agent.clone();
+    compacting.ask("CRITICAL: Respond with TEXT ONLY. Summarize.");
+    let mut without_calls = agent.body();
+    without_calls["tool_choice"] = json!({ "type": "none" });
+    for body in [compacting.body(), without_calls, Agent { has_tools: false, ..agent.clone() }.body()] {
+        agent.request(&proxy, &body).send().await.unwrap();
+        assert!(model.last().body == body.to_string());
+    }
 }
 
 #[tokio::test]
 async fn a_request_beside_a_step_or_between_two_stores_no_second_history() {
     let model = Model::start().await;
-    let proxy = Proxy::start(&model, "").await;
+    let proxy = Proxy::start(&model, "--window 8000").await;
+    model.set_mind(Ids::Random, |_| Ok(Said { text: "On.".into(), thought: None, calls: vec!["read"] }));
     let mut agent = Agent::new(Api::OpenAi, false);
-    agent.step(&proxy).await;
+    agent.fold(&proxy, &model).await;
     let mut aside = agent.clone();
     aside.ask("Suggest what to ask next.");
 
-    let upstream = model.respond_slowly(": ping\n\n");
+    let upstream = model.respond_slowly("data: {\"choices\": [{\"delta\": {\"content\": \"Hi\"}}]}\n\n");
     let under_way = agent.request(&proxy, &agent.body()).send().await.unwrap();
     aside.clone().step(&proxy).await;
+    assert!(model.last().body.contains("Removed by the system"));
     drop(under_way);
     upstream.closed().await;
 
-    model.say("A hidden step.", &["recall_search"]);
     agent.step(&proxy).await;
+    let mut aside = agent.clone();
+    aside.ask("Suggest what to ask next.");
     aside.step(&proxy).await;
-    agent.step(&proxy).await;
-    assert!(model.last().body.contains("A hidden step.") && !model.last().body.contains("Suggest"));
+    agent.steps(&proxy, 2).await;
+    assert!(!model.last().body.contains("Suggest"));
     assert_eq!(proxy.sessions().await.len(), 1);
 }
 

@@ -97,3 +97,8 @@ impl Proxy {
         lines.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
     }
 }
+
+/// The seeds of a property test. `FOLDLOG_SEEDS` asks for more than the usual few.
+pub fn seeds(usual: u64) -> std::ops::Range<u64> {
+    0..std::env::var("FOLDLOG_SEEDS").map_or(usual, |count| count.parse().unwrap())
+}

@@ -10,7 +10,9 @@ use crate::{
 pub(super) fn lessons(before: Meter, error: &ProviderError) -> Vec<Remedy> {
     let mut learnt = Learnt { before, calibration: before.calibration.clone(), lessons: Vec::new() };
     let tokens = before.tokens();
-    let cap = before.cap().unwrap_or_default();
+    // A cap that only follows from an assumed window was no part of the request.
+    let own_cap = before.state.route().and_then(|route| route.max_output).map(Tokens);
+    let cap = if before.window_binds() { before.cap() } else { own_cap }.unwrap_or_default();
     // A refusal for something else does not show that the count is too low.
     let retries = before.state.overflow_retries.saturating_sub(before.calibration.limits.objections);
 
@@ -48,9 +50,8 @@ pub(super) fn lessons(before: Meter, error: &ProviderError) -> Vec<Remedy> {
         // A guess never takes more than half of the room that the conversation had.
         let refused = after.tokens() + cap;
         // A route's own cap does not shrink with the window, so a first guess takes its share of the prompt alone.
-        let has_own_cap = before.state.route().is_some_and(|route| route.max_output.is_some());
         let share = match retries {
-            0 if has_own_cap => NEXT_GUESS.of(after.tokens()) + cap,
+            0 if own_cap.is_some() => NEXT_GUESS.of(after.tokens()) + cap,
             _ if retries > RETRIES_BEFORE_GUESSING && stated.is_none() => LATE_GUESS.of(refused),
             _ => NEXT_GUESS.of(refused),
         };

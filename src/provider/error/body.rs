@@ -1,5 +1,6 @@
 //! Finding a provider's own words in an error body.
 
+use crate::model::text::pattern;
 use serde_json::Value;
 
 use crate::model::text;

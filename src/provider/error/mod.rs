@@ -3,15 +3,6 @@
 //! Providers reword their errors often, so nothing here knows a provider. `body` finds the provider's
 //! own words, `wording` brings them into one vocabulary, and the verdicts are drawn from that.
 
-/// A regular expression that is compiled on first use.
-macro_rules! pattern {
-    ($($part:literal),+ $(,)?) => {{
-        static PATTERN: std::sync::LazyLock<regex::Regex> =
-            std::sync::LazyLock::new(|| regex::Regex::new(concat!($($part),+)).expect("a valid pattern"));
-        &*PATTERN
-    }};
-}
-
 mod body;
 mod objection;
 mod sizes;

@@ -1,6 +1,7 @@
 //! Refusals that are not about tokens, and that a changed request can meet.
 
 use super::{body::Body, wording::Wording};
+use crate::model::text::pattern;
 use crate::model::{Measure, Objection, known};
 
 const CONTENT_TOO_LARGE: u16 = 413;

@@ -1,6 +1,7 @@
 //! The window and the request's size, read from the words around each number.
 
 use super::wording::Wording;
+use crate::model::text::pattern;
 
 /// No model has a window outside this range, so such a number counts something else.
 const WINDOWS: std::ops::Range<u64> = 100..1_000_000_000;

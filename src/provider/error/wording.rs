@@ -1,5 +1,6 @@
 //! An error's words in one vocabulary, and the questions that can be asked of them.
 
+use crate::model::text::pattern;
 use std::time::Duration;
 
 /// Chinese providers answer in Chinese, in much the same word order. Longer terms come first.
