@@ -9,7 +9,7 @@ use super::{
     asked::Asked,
     conversation::{Conversation, Keeping},
     tenants::Tenant,
-    tuning::{STORE_REST, STORE_WAIT, STORED_IN_FAMILY},
+    tuning::{SAVE_WAIT, STORE_REST, STORE_WAIT, STORED_IN_FAMILY},
 };
 use crate::{
     lock::lock,
@@ -47,10 +47,15 @@ pub(super) async fn refresh(proxy: &Shared) -> bool {
     guarded(proxy, "a request was folded in memory", refresh).await.is_some()
 }
 
+/// Whether a text has been redacted since the conversation was opened.
+pub(super) fn may_hold_redacted(proxy: &Shared, conversation: &Conversation) -> bool {
+    conversation.redactions != proxy.storage.forgotten.redactions()
+}
+
 /// Whether a conversation is still as the store has it. If the store is down, it is taken to be.
 pub(super) async fn is_current(proxy: &Shared, conversation: &Conversation) -> bool {
     let is_current = proxy.runtime.drafts.is_current(&conversation.id);
-    conversation.redactions == proxy.storage.forgotten.redactions()
+    !may_hold_redacted(proxy, conversation)
         && guarded(proxy, "a request was folded in memory", is_current).await != Some(false)
 }
 
@@ -62,7 +67,7 @@ pub(super) async fn save(proxy: &Arc<Shared>, tenant: &Arc<Tenant>, conversation
         return;
     }
     let save = async {
-        if conversation.redactions != proxy.storage.forgotten.redactions() {
+        if may_hold_redacted(proxy, conversation) {
             return Ok(false);
         }
         match drafts.save(&conversation.id).await {
@@ -102,16 +107,23 @@ pub(super) fn close(proxy: &Arc<Shared>, tenant: &Arc<Tenant>, conversation: &Ar
 }
 
 /// Brings into memory the stored sessions that the request's history may have grown from.
-pub(super) async fn load_kin(proxy: &Shared, asked: &Asked<'_>) {
+pub(super) async fn load_kin(proxy: &Arc<Shared>, asked: &Asked<'_>) {
     const OUTCOME: &str = "a stored session was passed over";
     let store = proxy.runtime.store();
     for family in asked.scope.families(asked.listed.fingerprints()) {
         let Ok(start) = SessionId::new(&family) else { continue };
         let Some(listed) = guarded(proxy, OUTCOME, store.list(Some(&start), STORED_IN_FAMILY)).await else { return };
         for session in listed.into_iter().take_while(|session| session.id.as_str().starts_with(&family)) {
-            if lock(&asked.tenant.index).get(&session.id).is_none() {
-                guarded(proxy, OUTCOME, load(proxy, asked, session.id)).await;
+            let in_memory = lock(&asked.tenant.index).get(&session.id);
+            if let Some(conversation) = in_memory {
+                let looks_current = proxy.runtime.drafts.stored(&session.id) == Some(session.events);
+                if (looks_current && !may_hold_redacted(proxy, &conversation)) || is_current(proxy, &conversation).await
+                {
+                    continue;
+                }
+                let _ = tokio::time::timeout(SAVE_WAIT, close(proxy, asked.tenant, &conversation)).await;
             }
+            guarded(proxy, OUTCOME, load(proxy, asked, session.id)).await;
         }
     }
 }

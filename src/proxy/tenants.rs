@@ -99,7 +99,7 @@ pub(super) fn admit(proxy: &Arc<Shared>, bytes: usize) {
 pub(super) async fn sweep(proxy: &Arc<Shared>, idle: Duration) {
     for (tenant, conversation) in proxy.tenants.conversations() {
         let Ok(mut held) = conversation.held.try_lock() else { continue };
-        if lock(&conversation.known).used.elapsed() < idle {
+        if lock(&conversation.known).used.elapsed() < idle && !storage::may_hold_redacted(proxy, &conversation) {
             drop(held);
             storage::save(proxy, &tenant, &conversation).await;
             continue;

@@ -81,10 +81,14 @@ impl Layout for Repaired {
         let sendable = server_tools::sendable(&nodes, &pairing, self.input_follows);
         self.server_call_open = sendable.ends_open;
         let nodes = &*sendable.nodes;
-        let is_clients = |node: &Node| state.relay().is_some() && !node.hidden && !node.is_checkpoint();
+        let by_client = |node: &Node| state.relay().is_some() && !node.hidden && !node.is_checkpoint();
+        let partners = |position: usize| pairing.partners(position).iter().flatten().map(|partner| partner.node);
+        // A reply and all its results are sent as the client wrote them, or are repaired together.
+        let has_clients_partners = |position: usize| partners(position).all(|partner| by_client(&nodes[partner]));
         let entries = nodes.iter().enumerate().map(|(position, node)| Entry {
-            is_clients: is_clients(node)
-                && pairing.partners(position).iter().flatten().all(|partner| is_clients(&nodes[partner.node])),
+            is_clients: by_client(node)
+                && has_clients_partners(position)
+                && partners(position).all(has_clients_partners),
             message: node.message(),
             thinking_invalid: node.thinking_invalid,
             gap_follows: node.role() != Role::Tool && before_gaps.contains(&node.original),

@@ -64,6 +64,11 @@ impl Drafts {
         }
     }
 
+    /// How many of a draft's events the store has.
+    pub(crate) fn stored(&self, id: &SessionId) -> Option<Seq> {
+        Some(lock(&self.draft(id)?.log).stored)
+    }
+
     pub(crate) fn has_unsaved(&self, id: &SessionId) -> bool {
         self.draft(id).is_some_and(|draft| !lock(&draft.log).unsaved.is_empty())
     }

@@ -118,7 +118,7 @@ async fn crowd(api: Api, seed: u64) -> (usize, usize) {
             *person = before;
         }
     }
-    assert_eq!(host.proxy.totals().last_failure, None, "{api:?}, seed {seed}");
+    assert_eq!((host.proxy.totals().last_failure, host.model.malformed()), (None, 0), "{api:?}, seed {seed}");
     counts
 }
 

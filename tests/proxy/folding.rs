@@ -154,11 +154,11 @@ async fn where_the_provider_can_add_tools_later_the_opening_stays_as_it_was() {
 #[tokio::test]
 async fn summaries_use_the_clients_key_and_model_and_no_key_is_stored() {
     let model = Model::start().await;
-    let proxy = Proxy::start(&model, "--window 6000").await;
+    let proxy = Proxy::start(&model, "--window 20000").await;
     for api in APIS {
         let before = model.seen().len();
         let mut agent = Agent::new(api, true);
-        for _ in 0..10 {
+        for _ in 0..24 {
             model.say(&"a long and winding reply ".repeat(150), &[]);
             agent.step(&proxy).await;
             agent.ask("More.");

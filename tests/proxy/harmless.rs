@@ -87,6 +87,7 @@ async fn compare(api: Api, seed: u64) -> (usize, usize) {
         agent.received = proxied.1;
         agent.take_reply();
     }
+    assert_eq!((host.proxy.totals().last_failure, host.model.malformed()), (None, 0), "{api:?}, seed {seed}");
     (folded, resent)
 }
 

@@ -50,6 +50,7 @@ struct Script {
     moves: VecDeque<Move>,
     seen: Vec<Seen>,
     calls: usize,
+    malformed: usize,
     window: Option<usize>,
     mind: Option<Box<Mind>>,
     ids: Ids,
@@ -124,12 +125,18 @@ impl Model {
 
     pub fn set_mind(&self, ids: Ids, mind: impl FnMut(&Seen) -> Result<Said, StatusCode> + Send + 'static) {
         let mut script = self.script.lock().unwrap();
-        (script.ids, script.mind) = (ids, Some(Box::new(mind)));
+        script.ids = ids;
+        script.mind = Some(Box::new(mind));
     }
 
     /// The requests since this was last called.
     pub fn take_seen(&self) -> Vec<Seen> {
         std::mem::take(&mut self.script.lock().unwrap().seen)
+    }
+
+    /// How many requests it has refused for a call and a result that were not paired.
+    pub fn malformed(&self) -> usize {
+        self.script.lock().unwrap().malformed
     }
 
     pub fn seen(&self) -> Vec<Seen> {
@@ -180,6 +187,7 @@ async fn answer(State(model): State<Model>, uri: Uri, headers: HeaderMap, body: 
         (None, None) => Said { text: format!("Reply {number}."), thought: None, calls: vec!["read"] },
     };
     if !is_paired(&body) {
+        script.malformed += 1;
         return (StatusCode::BAD_REQUEST, "a call and its result are not paired").into_response();
     }
     let (number, mark) = match script.ids {

@@ -54,7 +54,7 @@ async fn a_long_question_goes_whole_and_gets_the_providers_refusal() {
 #[tokio::test]
 async fn a_request_that_cannot_recall_goes_whole_while_that_fits() {
     let model = Model::start().await;
-    let proxy = Proxy::start(&model, "--window 12000").await;
+    let proxy = Proxy::start(&model, "--window 60000").await;
     let mut agent = Agent::new(Api::Anthropic, false);
     agent.fold(&proxy, &model).await;
     let mut compacting = agent.clone();
