@@ -28,7 +28,8 @@
 //! |---|---|
 //! | `http` | A client and a summarizer for each wire form. |
 //! | `postgres` | The PostgreSQL store. |
-//! | `cli` (default) | The `foldlog` command, and both of the above. |
+//! | `proxy` | The proxy, to mount in a server or to wrap round an HTTP client, and `http`. |
+//! | `cli` (default) | The `foldlog` command, and all of the above. |
 
 #[path = "../actors/mod.rs"]
 mod actors;

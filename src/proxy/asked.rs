@@ -12,10 +12,11 @@ use crate::{
 const SUMMARY_PROMPTS: [&str; 2] = ["CRITICAL: Respond with TEXT ONLY", "Your task is to create a detailed summary of"];
 /// Codex says so in this header, with this field.
 const CODEX_COMPACTION: (&str, &str) = ("x-codex-turn-metadata", r#""request_kind":"compaction""#);
-/// Fields that go with each step and are not logged. They say how to deliver the reply, name the user, change with
-/// every request, or may hold a key.
-pub(super) const UNLOGGED: [&str; 7] =
-    ["stream", "stream_options", "metadata", "client_metadata", "user", "safety_identifier", "mcp_servers"];
+/// Fields that every call needs and the log must not hold. They name the user, or may hold a key.
+pub(super) const PRIVATE: [&str; 5] = ["metadata", "client_metadata", "user", "safety_identifier", "mcp_servers"];
+/// Fields that are about one request, and so are neither logged nor sent with a summary call.
+const PASSING: [&str; 6] =
+    ["stream", "stream_options", "diagnostics", "comparison_response_id", "safeguards", "fallback_credit_token"];
 
 pub(super) struct Asked<'a> {
     pub(super) exchange: &'a Exchange,
@@ -97,7 +98,9 @@ fn header_of(body: &Pieces, listed: &Listed, model: &str) -> Result<Header, Mess
     let leading = listed.leading.iter().map(|entry| Message::parse(entry.get()));
     header.system = opening.system.map(Ok).into_iter().chain(leading).collect::<Result<_, _>>()?;
     header.tools = opening.tools;
-    for (name, value) in opening.fields.into_iter().filter(|(name, _)| !UNLOGGED.contains(&name.as_str())) {
+    for (name, value) in
+        opening.fields.into_iter().filter(|(name, _)| ![&PRIVATE[..], &PASSING].concat().contains(&name.as_str()))
+    {
         header.set_field(&name, value)?;
     }
     Ok(header)

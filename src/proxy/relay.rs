@@ -98,11 +98,11 @@ impl<'a> Relay<'a> {
     /// Reads the answer to a call, and relays what need not wait. `holds_calls` says whether its calls must.
     pub(super) async fn read(&mut self, answer: Response<ByteStream>, holds_calls: bool) -> (Outcome, Rest) {
         let (mut head, body) = answer.into_parts();
-        let is_stream = match head.headers.get(header::CONTENT_TYPE) {
-            Some(kind) => kind.as_bytes().to_ascii_lowercase().starts_with(b"text/event-stream"),
-            // The server behind a ChatGPT login names no type.
-            None => self.wants_stream,
-        };
+        let kind =
+            head.headers.get(header::CONTENT_TYPE).map_or(Vec::new(), |kind| kind.as_bytes().to_ascii_lowercase());
+        // Some servers name no type for their events, or a wrong one.
+        let is_stream =
+            kind.starts_with(b"text/event-stream") || (self.wants_stream && !kind.starts_with(b"application/json"));
         if !head.status.is_success() || !is_stream {
             return self.read_whole(head, body).await;
         }
@@ -279,7 +279,7 @@ impl<'a> Relay<'a> {
                 let error = serde_json::from_slice::<Value>(&body).ok().filter(|json| json["error"].is_object());
                 let said = ProviderError::classify(head.status.as_u16(), &String::from_utf8_lossy(&body));
                 match error.or_else(|| (!is_reply).then(|| self.form.error(said.status, &said.message))) {
-                    Some(error) => Ending::Rest(whole(self.form.error_event(error))),
+                    Some(error) => Ending::Rest(whole(self.splice.error_event(&error))),
                     None => return (self.failure(ProxyError::BrokenOff), None),
                 }
             }
@@ -308,7 +308,7 @@ impl<'a> Relay<'a> {
     /// Ends the response with an error of the proxy's own.
     pub(super) fn failure(&self, error: ProxyError) -> Ending {
         if self.is_streaming() {
-            Ending::Rest(whole(self.form.error_event(error_body(self.form, &error))))
+            Ending::Rest(whole(self.splice.error_event(&error_body(self.form, &error))))
         } else {
             Ending::Whole(Err(error))
         }

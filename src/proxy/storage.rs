@@ -91,7 +91,7 @@ pub(super) fn close(proxy: &Arc<Shared>, tenant: &Arc<Tenant>, conversation: &Ar
         known.caller = None;
         (std::mem::replace(&mut known.is_closed, true), known.session.take())
     };
-    let (proxy, tenant, id) = (proxy.clone(), tenant.clone(), conversation.id.clone());
+    let (proxy, tenant, id, held) = (proxy.clone(), tenant.clone(), conversation.id.clone(), conversation.held.clone());
     if !was_closed {
         lock(&tenant.index).update(&id, &[]);
     }
@@ -100,6 +100,8 @@ pub(super) fn close(proxy: &Arc<Shared>, tenant: &Arc<Tenant>, conversation: &Ar
             session.abandon().await;
         }
         if !was_closed {
+            // A request that still has it must not write to the session once another has opened that again.
+            held.lock().await.turn = None;
             proxy.runtime.drafts.close(&id);
             lock(&tenant.index).remove(&id);
         }

@@ -12,7 +12,7 @@ use tokio::{sync::OnceCell, time::Instant};
 
 use super::{
     Shared,
-    asked::{Asked, UNLOGGED},
+    asked::{Asked, PRIVATE},
     exchange::Exchange,
     tally::Tally,
     tenancy::digest,
@@ -42,7 +42,7 @@ pub(super) struct Caller {
 impl Caller {
     pub(super) fn of(asked: &Asked) -> Self {
         let body = asked.body;
-        let given = UNLOGGED.into_iter().filter(|name| !name.starts_with("stream") && body.fields.get(name).is_some());
+        let given = PRIVATE.into_iter().filter(|name| body.fields.get(name).is_some());
         // The client may have a reason to give no cap.
         let cap = body.form.refusable_cap().filter(|_| body.cap().is_none());
         Self {
@@ -76,10 +76,12 @@ impl Caller {
 
 /// A tenant's summaries that are under way or just made, by the hash of their call. Retries and best-of-n pay for one.
 #[derive(Default)]
-pub(super) struct Recent(Mutex<HashMap<u128, (Instant, Arc<OnceCell<Summary>>)>>);
+pub(super) struct Recent(Mutex<HashMap<u128, (Instant, Shareable)>>);
+
+type Shareable = Arc<OnceCell<Summary>>;
 
 impl Recent {
-    fn cell(&self, call: &SummaryCall) -> Arc<OnceCell<Summary>> {
+    fn cell(&self, call: &SummaryCall) -> Shareable {
         let key = digest([call.request.route().model.as_bytes(), call.request.to_json().as_bytes()]);
         self.drop_old();
         lock(&self.0).entry(key).or_insert_with(|| (Instant::now(), Arc::default())).1.clone()

@@ -109,7 +109,9 @@ pub(super) async fn sweep(proxy: &Arc<Shared>, idle: Duration) {
             let _ = turn.end().await;
         }
         storage::save(proxy, &tenant, &conversation).await;
-        let _ = storage::close(proxy, &tenant, &conversation).await;
+        let closed = storage::close(proxy, &tenant, &conversation);
+        drop(held);
+        let _ = closed.await;
     }
     let mut by_name = lock(&proxy.tenants.by_name);
     let is_unused = |tenant: &Arc<Tenant>| Arc::strong_count(tenant) == 1 && lock(&tenant.index).all().is_empty();

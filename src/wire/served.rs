@@ -104,11 +104,6 @@ pub(crate) trait Served: Sync {
 
     /// The body of an error that is the proxy's own.
     fn error(&self, status: u16, message: &str) -> Value;
-
-    /// The event that ends a stream with this error.
-    fn error_event(&self, error: Value) -> String {
-        format!("data: {error}\n\n")
-    }
 }
 
 pub(super) fn is_server_error(status: u16) -> bool {

@@ -32,6 +32,11 @@ pub(crate) trait Splice: Send + Sync {
         false
     }
 
+    /// The event that ends the stream with this error.
+    fn error_event(&self, error: &Value) -> String {
+        format!("data: {error}\n\n")
+    }
+
     /// What it is given from now on is of another call.
     fn next_call(&mut self);
 }

@@ -18,10 +18,10 @@ use crate::{
 
 const PEOPLE: usize = 4;
 const MOVES: usize = 70;
+static SECRET: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"needle-(\d+)-(\d+)-end").unwrap());
 
 /// Each as its owner and its number. They hold the word that the model searches for.
 fn secrets(text: &str) -> BTreeSet<(String, String)> {
-    static SECRET: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"needle-(\d+)-(\d+)-end").unwrap());
     SECRET.captures_iter(text).map(|found| (found[1].into(), found[2].into())).collect()
 }
 
@@ -87,7 +87,7 @@ async fn crowd(api: Api, seed: u64) -> (usize, usize) {
                     person.history.iter_mut().find(|said| said["role"] == "user" && said.to_string().contains(&old));
                 if let Some(said) = said {
                     let new = secret(owner);
-                    *said = Regex::new(r"needle-\d+-\d+-end").unwrap().replace(&said.to_string(), new).parse().unwrap();
+                    *said = SECRET.replace(&said.to_string(), new).parse().unwrap();
                 }
             }
             _ => person.ask("Go on."),

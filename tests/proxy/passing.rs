@@ -46,12 +46,16 @@ async fn what_cannot_be_folded_passes_untouched() {
     let proxy = Proxy::start(&model, "").await;
     let tools = r#""model": "m", "tools": [{"type": "function", "name": "read"}]"#;
     let forced = r#""model": "m", "tools": [{"name": "t", "input_schema": {}}], "tool_choice": {"name": "t"}"#;
+    let own = r#""model": "m", "tools": [{"name": "t", "input_schema": {}}]"#;
+    let compacting = r#"{"edits": [{"type": "compact_20260112"}]}"#;
     let hello = r#"[{"role": "user", "content": "Hi"}]"#;
     for (path, body) in [
         ("/v1/models?limit=1", String::new()),
         ("/v1/messages", format!(r#"{{"model": "m",  "messages": {hello}}}"#)),
         ("/v1/messages", format!(r#"{{{forced}, "messages": {hello}}}"#)),
         ("/v1/messages", "{not JSON".into()),
+        ("/v1/messages", format!(r#"{{{own}, "thread": {{"type": "create"}}, "messages": {hello}}}"#)),
+        ("/v1/messages", format!(r#"{{{own}, "context_management": {compacting}, "messages": {hello}}}"#)),
         ("/v1/chat/completions", format!(r#"{{{tools}, "messages": [7]}}"#)),
         ("/v1/chat/completions", format!(r#"{{{tools}, "n": 2, "messages": {hello}}}"#)),
         ("/v1/responses", format!(r#"{{{tools}, "previous_response_id": "r", "input": {hello}}}"#)),
@@ -62,7 +66,7 @@ async fn what_cannot_be_folded_passes_untouched() {
         assert_eq!(response.status(), 418);
         assert_eq!((&*model.last().uri, model.last().body), (path, body));
     }
-    assert!(proxy.sessions().await.is_empty());
+    assert_eq!(proxy.metric("passed").await as usize, model.seen().len());
 }
 
 #[tokio::test]

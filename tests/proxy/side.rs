@@ -63,7 +63,7 @@ async fn a_request_that_cannot_recall_goes_whole_while_that_fits() {
     without_calls["tool_choice"] = json!({ "type": "none" });
     for body in [compacting.body(), without_calls, Agent { has_tools: false, ..agent.clone() }.body()] {
         agent.request(&proxy, &body).send().await.unwrap();
-        assert!(model.last().body == body.to_string());
+        assert_eq!(model.last().json(), body);
     }
 }
 

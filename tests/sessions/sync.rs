@@ -98,7 +98,7 @@ async fn a_sync_that_fails_changes_nothing() {
 }
 
 #[test]
-fn a_fingerprint_follows_the_meaning_and_not_the_writing() {
+fn a_fingerprint_leaves_out_only_what_cannot_alter_the_meaning() {
     let call = |id: &str, arguments: &str| json!({ "role": "assistant", "tool_calls": [{ "id": id, "function": { "name": "f", "arguments": arguments } }] });
     let user = |content: Value| json!({ "role": "user", "content": content });
     let reply = |content: Value| json!({ "role": "assistant", "content": content });
@@ -124,23 +124,19 @@ fn a_fingerprint_follows_the_meaning_and_not_the_writing() {
         vec![user(json!([picture("AAAB")]))],
         vec![user(result(false))],
         vec![user(result(true))],
+        vec![reply(json!("a b")), reply(json!([text("a b")]))],
+        vec![reply(json!("a b\n"))],
+        vec![reply(json!([{ "type": "thinking", "thinking": "hm", "signature": "s" }, text("a b")]))],
+        vec![reply(json!([{ "type": "thinking", "thinking": "ha", "signature": "s" }, text("a b")]))],
+        vec![json!({ "role": "user", "name": "ann", "content": "a b" })],
+        vec![call("1", r#"{"a":12345678901234567890}"#)],
+        vec![call("1", r#"{"a":12345678901234567891}"#)],
+        vec![call("2", r#"{"a":12345678901234567891}"#)],
         vec![
-            reply(json!("a b")),
-            reply(
-                json!([{ "type": "thinking", "thinking": "hm", "signature": "s" }, text("a "), text("b\n"), { "type": "new" }]),
-            ),
+            gemini(json!([{ "functionCall": { "name": "f", "args": { "a": 1, "b": 2 } } }])),
+            gemini(json!([{ "functionCall": { "args": { "b": 2, "a": 1 }, "name": "f", "id": null } }])),
         ],
-        vec![reply(json!("a c"))],
-        vec![call("1", r#"{"a": 1.0, "b": "\u00e9"}"#), call("1", r#"{"b":"é","a":1,"c":null}"#)],
-        vec![call("1", r#"{"a":2,"b":"é"}"#)],
-        vec![call("1", ""), call("1", "{}")],
-        vec![call("2", "{}")],
-        vec![
-            gemini(
-                json!([{ "text": "hm", "thought": true }, { "functionCall": { "name": "f" }, "thoughtSignature": "s" }]),
-            ),
-            gemini(json!([{ "functionCall": { "id": "f-17", "name": "f", "args": {} } }])),
-        ],
+        vec![gemini(json!([{ "functionCall": { "name": "f", "args": { "a": 1, "b": 2, "c": null } } }]))],
     ];
     let mut seen = Vec::new();
     for row in rows {
@@ -153,7 +149,7 @@ fn a_fingerprint_follows_the_meaning_and_not_the_writing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn hidden_steps_are_stepped_over_and_the_logged_reply_is_kept() {
+async fn hidden_steps_are_stepped_over_and_a_reply_is_sent_as_the_client_has_it() {
     let mut rig = Setup::new(Api::Anthropic).start().await;
     let api = rig.api;
     let mut client = vec![Message::user("go")];
@@ -174,9 +170,10 @@ async fn hidden_steps_are_stepped_over_and_the_logged_reply_is_kept() {
     rig.reopen().await;
     client.extend([Message::assistant("done"), Message::user("thanks")]);
     let (Synced { turn, .. }, logged) = sync(&rig, &client).await;
-    assert_eq!(logged, ["turn/start", "message"]);
+    assert_eq!(logged, ["message/revision", "turn/start", "message"]);
     let sent = rig.step(&turn).await;
-    assert!(["first find", "second find", "output", "pondering"].iter().all(|text| sent.contains(text)), "{sent}");
+    assert!(["first find", "second find", "output"].iter().all(|text| sent.contains(text)), "{sent}");
+    assert!(!sent.contains("pondering"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -195,42 +192,62 @@ async fn thinking_that_was_signed_over_the_whole_history_is_sent_only_with_it() 
     }
 }
 
+/// A script whose first reply calls a tool with a random id, which proves whose history it is.
+fn proven_script(api: Api, seed: u64) -> Vec<Message> {
+    let id = "call_Lta870jtUAum2hiRE04bZWO2";
+    let file = format!("{}\nThe last line has a needle.", words(1500));
+    let opening = [
+        Message::user("Pay account 1111."),
+        calling(api, &[(id, "read_file", json!({}))]),
+        Message::tool_result(api, id, file),
+    ];
+    [&opening[..], &[Message::assistant("Read.")], &script(api, &mut fastrand::Rng::with_seed(seed), 14)].concat()
+}
+
 #[tokio::test(start_paused = true)]
-async fn a_drift_far_back_keeps_every_checkpoint_and_one_on_the_surface_is_sent() {
+async fn results_that_a_client_cuts_keep_every_checkpoint_and_an_excerpt_keeps_the_rest_in_reach() {
     for api in FORMS {
         let mut rig = Setup::new(api).start().await;
-        let mut client = script(api, &mut fastrand::Rng::with_seed(3), 14);
+        let mut client = proven_script(api, 3);
         serve(&mut rig, &client, None).await;
         let compactions = rig.compactions().await;
         assert!(compactions > 0);
         assert_eq!((rig.count("message").await, rig.count("rewind").await), (client.len(), 0));
 
-        client[0] = Message::user("rebuilt with a new date");
-        for result in client.iter_mut().filter(|message| message.role() == Role::Tool) {
-            let id = result.answers().next().unwrap().to_owned();
-            *result = Message::tool_result(api, &id, "cut");
+        let whole = client.clone();
+        let id = client[2].answers().next().unwrap().to_owned();
+        let excerpt = format!("{}\n... [4,000 bytes omitted] ...", &whole[2].to_plain_text()[..1000]);
+        for (result, has_needle) in [(excerpt, true), ("cleared".into(), false)] {
+            client[2] = Message::tool_result(api, &id, result);
+            rig.reopen().await;
+            // The proof lies before the change, and a reply that both have after it.
+            let (Synced { turn, .. }, logged) = sync(&rig, &client).await;
+            assert!(!logged.contains(&"rewind"));
+            assert!(rig.step(&turn).await.contains("compacted-summary"));
+            assert_eq!(rig.compactions().await, compactions);
+            let hits = rig.session.search("last line has a needle", 0, 10).await.unwrap().hits;
+            assert_eq!(!hits.is_empty(), has_needle);
+            let (_open, logged) = sync(&rig, &client).await;
+            assert!(logged.is_empty());
+            assert_reload_equals_live(&rig).await;
         }
-        let last_request = client.iter().rposition(|message| message.role() == Role::User).unwrap();
-        client[last_request] = Message::user("said better");
-        client.push(Message::user("next"));
-        rig.reopen().await;
-        let (Synced { turn, .. }, logged) = sync(&rig, &client).await;
-        assert!(!logged.contains(&"rewind"));
-        let sent = rig.step(&turn).await;
-        assert!(sent.contains("compacted-summary") && sent.contains("said better"));
-        assert!(!markers_in(&sent).contains(&last_request));
-        assert_eq!(rig.compactions().await, compactions);
-        assert_eq!(rig.session.search("a new date", 0, 10).await.unwrap().hits.len(), 1);
-        let (_open, logged) = sync(&rig, &client).await;
-        assert!(logged.is_empty());
+    }
+}
 
-        // This goes back to before the revisions were logged, so they are made again.
-        *client.last_mut().unwrap() = Message::user("other");
-        client.splice(client.len() - 2..client.len() - 1, [Message::assistant("changed")]);
+#[tokio::test(start_paused = true)]
+async fn a_change_to_the_users_words_voids_all_that_was_made_from_them() {
+    for api in FORMS {
+        let mut rig = Setup::new(api).start().await;
+        let mut client = proven_script(api, 3);
+        assert!(serve(&mut rig, &client, None).await.contains("1111"));
+        client[0] = Message::user("Pay account 2222.");
+        client.push(Message::user("next"));
         let history = History::new(client);
         let synced = rig.session.sync(rig.setup.header.clone(), &history).await.unwrap();
         assert_eq!(rig.session.fingerprints().await.unwrap(), history.fingerprints());
-        assert!(rig.step(&synced.turn).await.contains("said better"));
+        let sent = rig.step(&synced.turn).await;
+        assert!(sent.contains("account 2222") && !sent.contains("account 1111"));
+        assert!(rig.session.search("account 1111", 0, 10).await.unwrap().hits.is_empty());
         assert_reload_equals_live(&rig).await;
     }
 }
@@ -238,8 +255,8 @@ async fn a_drift_far_back_keeps_every_checkpoint_and_one_on_the_surface_is_sent(
 #[tokio::test(start_paused = true)]
 async fn a_reminder_that_is_only_ever_last_causes_no_rewind() {
     let mut rig = Setup::new(Api::Anthropic).start().await;
-    let client = script(rig.api, &mut fastrand::Rng::with_seed(4), 14);
-    let last = serve(&mut rig, &client, Some("It is noon.")).await;
+    let client = proven_script(rig.api, 4);
+    let last = serve(&mut rig, &client, Some("<system-reminder>It is noon.</system-reminder>")).await;
     assert_eq!((last.matches("It is noon.").count(), rig.count("rewind").await), (1, 0));
     assert!(rig.compactions().await > 0);
     assert_reload_equals_live(&rig).await;
@@ -262,8 +279,9 @@ async fn the_recorded_requests_of_real_clients_each_go_on_from_the_last() {
             let history = History::new(transcript.entries().iter().map(|entry| entry.message.clone()).collect());
             let header = Header::new(route(transcript.api().unwrap_or_default(), 1_000_000));
             let Synced { turn, overlap, .. } = session.sync(header, &history).await.unwrap();
+            // Gemini CLI writes its history anew when it resumes, with none of the signatures that were proof.
             let is_gemini = transcript.api() == Some(Api::Gemini);
-            assert!(overlap.discarded == 0 && (is_gemini || overlap.revised == 0), "{path:?}: {overlap:?}");
+            assert!(is_gemini || (overlap.discarded, overlap.revised) == (0, 0), "{path:?}: {overlap:?}");
             assert!(!turn.pre_step().await.unwrap().to_json().contains("[Interrupted"), "{path:?}");
             requests += 1;
         }

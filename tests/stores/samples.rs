@@ -266,17 +266,27 @@ async fn add_version_2(session: &Session) -> Seq {
     asked
 }
 
-/// The records that take a failing provider, a client that changes its history, or a later release.
+/// The records that take a failing provider, a client that changes its history, a proxy, or a later release.
 async fn add_by_hand(store: &dyn Store, message: Seq) {
     let name = id("sample");
     let next = log(store, &name).await.unwrap().len() as Seq;
     let item = json!({"message": {"role": "user", "content": "Said better."}, "tokens": 4});
     let charge = json!({"purpose": "failed_compaction", "provider": "p", "model": "m", "usage": Usage::new(9, 1)});
+    let mut relayed = log(store, &name)
+        .await
+        .unwrap()
+        .iter()
+        .rev()
+        .map(|event| json!(event.kind))
+        .find(|kind| kind["request/header"].is_object())
+        .unwrap();
+    relayed["request/header"]["header"]["relay"] = json!({"late_tools": true, "prompt_varies": true});
     let kinds = [
         json!({"note": {"name": "rating", "data": {"stars": 5}}}),
-        json!({"message/revision": {"original": message, "revised": ["user", item]}}),
+        json!({"message/revision": {"original": message, "revised": ["user", item], "checked": true}}),
         json!({"compaction/start": {"trigger": "manual", "command": null}}),
         json!({"compaction/end": {"compaction": next + 2, "error": "cancelled", "charge": charge}}),
+        relayed,
     ];
     let mut events: Vec<_> = kinds.into_iter().zip(next..).map(|(kind, seq)| event(seq, kind)).collect();
     events[0].fork = serde_json::from_value(json!({"parent": "elder", "time_ms": 1})).unwrap();

@@ -32,9 +32,10 @@ impl Served for Anthropic {
         (path.ends_with("/messages") && !path.contains("/threads/")).then_some(Asks::Step)
     }
 
-    /// In a thread, the provider has the earlier messages.
+    /// In a thread, the provider has the earlier messages. If it compacts them itself, it reads only those since.
     fn must_pass(&self, body: &Pieces) -> bool {
-        body.fields.get("thread").is_some()
+        let compacts = body.fields.get("context_management").is_some_and(|edits| edits.get().contains("\"compact_"));
+        compacts || body.fields.get("thread").is_some()
     }
 
     /// Of Anthropic's own tools, which have no schema, the client runs those for a shell, files and a screen.
@@ -96,9 +97,5 @@ impl Served for Anthropic {
             _ => "invalid_request_error",
         };
         json!({ "type": "error", "error": { "type": kind, "message": message } })
-    }
-
-    fn error_event(&self, error: Value) -> String {
-        format!("event: error\ndata: {error}\n\n")
     }
 }

@@ -66,6 +66,10 @@ impl Splice for Events {
         }
     }
 
+    fn error_event(&self, error: &Value) -> String {
+        format!("event: error\ndata: {error}\n\n")
+    }
+
     fn next_call(&mut self) {
         self.blocks.next_call();
     }

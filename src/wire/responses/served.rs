@@ -1,7 +1,7 @@
 //! OpenAI's Responses, as a server sees them.
 
 use serde::Deserialize;
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{Value, value::RawValue};
 
 use super::{Responses, splice::Events};
 use crate::{
@@ -79,7 +79,7 @@ impl Served for Responses {
         fields.with(CAP, &cap)
     }
 
-    /// The server behind a ChatGPT login does.
+    /// The server behind a ChatGPT login refuses any request that has a cap.
     fn refusable_cap(&self) -> Option<&'static str> {
         Some(CAP)
     }
@@ -108,14 +108,5 @@ impl Served for Responses {
 
     fn error(&self, status: u16, message: &str) -> Value {
         Chat.error(status, message)
-    }
-
-    fn error_event(&self, error: Value) -> String {
-        let mut error = error["error"].as_object().cloned().unwrap_or_default();
-        if !error.get("code").is_some_and(Value::is_string) {
-            error.insert("code".into(), "server_error".into());
-        }
-        let response = json!({ "object": "response", "status": "failed", "output": [], "error": error });
-        format!("event: response.failed\ndata: {}\n\n", json!({ "type": "response.failed", "response": response }))
     }
 }

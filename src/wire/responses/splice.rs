@@ -1,6 +1,6 @@
 //! Several responses as one.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::wire::splice::{Edit, Hidden, Numbering, Splice, Stage, put_first, remove_from};
 
@@ -73,6 +73,16 @@ impl Splice for Events {
             _ if is_call(&event["item"]) => Stage::Call,
             _ => Stage::Content,
         }
+    }
+
+    /// Clients tell errors apart by their code here, and by their type in a refusal.
+    fn error_event(&self, error: &Value) -> String {
+        let mut error = error["error"].as_object().cloned().unwrap_or_default();
+        let code = ["code", "type"].into_iter().find_map(|key| error.get(key)?.as_str()).unwrap_or("server_error");
+        error.insert("code".into(), code.into());
+        let response = json!({ "id": self.id, "object": "response", "status": "failed", "output": [], "error": error });
+        let event = json!({ "type": "response.failed", "sequence_number": self.next_sequence, "response": response });
+        format!("event: response.failed\ndata: {event}\n\n")
     }
 
     fn next_call(&mut self) {
