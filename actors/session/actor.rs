@@ -75,7 +75,7 @@ impl Live {
             }
             #[cfg(feature = "proxy")]
             SessionMessage::Abandon(answer) => {
-                self.journal.close_as_deleted().await;
+                self.journal.close_as(Tenure::Fenced).await;
                 answer.send(Ok(()));
             }
             SessionMessage::Redact(redactor, answer) => answer.send(self.journal.redact(&redactor).await),
@@ -236,7 +236,7 @@ impl Live {
             Some(_) if self.slot.is_busy() => return Err(Error::Busy),
             Some(events) => store.delete_unchanged(&self.slot.id, events).await?,
         }
-        self.journal.close_as_deleted().await;
+        self.journal.close_as(Tenure::Deleted).await;
         Ok(())
     }
 

@@ -115,7 +115,7 @@ impl Journal {
                         if let Err(error) = store.delete_unchanged(&slot.id, 0).await {
                             tracing::warn!(session = %slot.id, %error, "a deleted session is left as an empty one");
                         }
-                        self.close_as_deleted().await;
+                        self.close_as(Tenure::Deleted).await;
                         return Err(StoreError::NoSession.into());
                     }
                     Ok(view) => {
@@ -228,9 +228,10 @@ impl Journal {
         self.slot.head.send_replace(Head { next: state.next, in_turn: state.turn.is_some(), locked });
     }
 
-    pub(super) async fn close_as_deleted(&mut self) {
+    /// Closes it and forgets all else of it, so that no handle writes to it until it is opened again.
+    pub(super) async fn close_as(&mut self, tenure: Tenure) {
         self.close().await;
-        *self.slot.memory() = Memory { tenure: Tenure::Deleted, ..Memory::default() };
+        *self.slot.memory() = Memory { tenure, ..Memory::default() };
         self.publish();
     }
 

@@ -37,7 +37,7 @@ impl Journal {
             // The rewind also takes back revisions of earlier messages, so those are compared again.
             if !is_unrevised {
                 copy = store::client_copy(store, &self.slot.id, &view).await?;
-                plan = self.plan(history, &copy, &view).await?;
+                plan = self.plan(history, &copy, &view).await?.keeping_uncut(plan);
             }
             then = Some(Earlier { view, is_unrevised: is_unrevised && then.is_none() });
         }
@@ -62,7 +62,12 @@ impl Journal {
                 }
             });
         }
-        SyncPlan::new(history, alignment, &logged, copy, view.state())
+        let mut plan = SyncPlan::new(history, alignment, &logged, copy, view.state())?;
+        for (index, seq) in plan.cut_off.clone() {
+            let event = store::present_event(&*self.slot.environment.store, &self.slot.id, view, seq).await?;
+            plan.uncut.extend(event.message().map(|(_, message)| (index, message.clone())));
+        }
+        Ok(plan)
     }
 
     /// The engine keeps it from now on.

@@ -2,7 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use dashmap::{DashMap, DashSet};
+use dashmap::DashMap;
+use tokio::time::Instant;
 
 use crate::{
     actors::{
@@ -14,13 +15,17 @@ use crate::{
     model::SessionId,
 };
 
+/// No message is this late, and without a limit a server that expires sessions would grow for ever.
+const DELETED_REMEMBERED: Duration = Duration::from_secs(24 * 60 * 60);
+
 pub(in crate::actors) struct Directory {
     pub(in crate::actors) environment: Arc<Environment>,
     pub(in crate::actors) services: Arc<Services>,
     pub(super) monitor: Arc<Monitor>,
     sessions: DashMap<SessionId, Arc<Coordinator>>,
-    /// The deleted sessions that are no longer in `sessions`, so that a late message creates none again.
-    deleted: DashSet<SessionId>,
+    /// The deleted sessions that are no longer in `sessions`, so that a late message creates none again. Each has
+    /// the time at which it left.
+    deleted: DashMap<SessionId, Instant>,
 }
 
 impl Directory {
@@ -30,7 +35,7 @@ impl Directory {
             services: services.into(),
             monitor: monitor.into(),
             sessions: DashMap::new(),
-            deleted: DashSet::new(),
+            deleted: DashMap::new(),
         }
     }
 
@@ -61,10 +66,11 @@ impl Directory {
         self.sessions.retain(|id, session| {
             let in_use = Arc::strong_count(session) > 1 || session.link.is_shared() || session.link.is_live();
             if !in_use && session.link.is_deleted() {
-                self.deleted.insert(id.clone());
+                self.deleted.insert(id.clone(), Instant::now());
             }
             in_use
         });
+        self.deleted.retain(|_, left| left.elapsed() < DELETED_REMEMBERED);
         let live = self.live();
         metrics::gauge!("foldlog_live_sessions").set(live.len() as f64);
         let surplus = live.len().saturating_sub(most);

@@ -46,6 +46,13 @@ pub(crate) struct Difference {
     pub(crate) is_left_out: bool,
 }
 
+impl Alignment {
+    /// The index in the session's copy of the shared message that has this index in the history.
+    pub(super) fn logged_index(&self, sent: usize) -> usize {
+        sent + self.differences.iter().filter(|difference| difference.is_left_out && difference.sent <= sent).count()
+    }
+}
+
 impl History {
     /// Takes the fingerprint of each message.
     pub fn new(messages: Vec<Message>) -> Self {

@@ -53,15 +53,22 @@ pub(super) fn is_excerpt(part: &Message, whole: &Message) -> bool {
     let is_start_of = |(part, whole): (&Part, &Part)| {
         let (text, whole_text) = (part.to_plain_text(), whole.to_plain_text());
         let has_media = part.blocks().iter().chain(whole.blocks()).any(Block::is_media);
-        let start = text.trim_end().rsplit_once('\n').filter(|(_, notice)| says_cut(notice)).map(|(start, _)| start);
-        let is_cut = start.is_some_and(|start| start.len() >= LEAST_EXCERPT && whole_text.starts_with(start));
+        let is_cut = before_cut(&text).is_some_and(|start| whole_text.starts_with(start));
         answers_same_call(whole, part) && !has_media && (text == whole_text || is_cut)
     };
     parts.len() == wholes.len() && parts.iter().zip(&wholes).all(is_start_of)
 }
 
-fn says_cut(line: &str) -> bool {
-    pattern!(r"(?i)^\W*[\[(<].{0,200}\b(?:omitted|truncated|collapsed)\b.{0,200}$").is_match(line)
+/// Whether a message has a result that says that it is cut off.
+pub(super) fn is_cut_off(message: &Message) -> bool {
+    message.parts().iter().any(|part| part.is_result() && before_cut(&part.to_plain_text()).is_some())
+}
+
+/// The text before a last line that says that the rest is left out.
+fn before_cut(text: &str) -> Option<&str> {
+    let (start, last) = text.trim_end().rsplit_once('\n')?;
+    let notice = pattern!(r"(?i)^\W*[\[(<].{0,200}\b(?:omitted|truncated|collapsed)\b.{0,200}$");
+    (start.len() >= LEAST_EXCERPT && notice.is_match(last)).then_some(start)
 }
 
 /// Its parts, but for thinking.

@@ -1,6 +1,6 @@
 //! Bringing a session in line with the history that a stateless client has sent.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use super::{
     Arrival, Decided, Engine, History, Overlap, RewindTo, SessionView, Shown,
@@ -10,7 +10,7 @@ use super::{
     intake, revision, rewind,
 };
 use crate::{
-    log::{ClientCopy, EventKind, Source, State, TurnOutcome},
+    log::{ClientCopy, EventKind, Rewrite, Source, State, TurnOutcome},
     model::{Error, Role, Seq},
     wire::{Fingerprint, Header, Message},
 };
@@ -23,6 +23,11 @@ pub(crate) struct SyncPlan {
     pub(crate) voids_summary: bool,
     changes: Vec<(Seq, Change)>,
     new: Vec<Message>,
+    /// The results that the rewind discards and the client sends again cut off: for each, its index in the
+    /// history, and the seq at which the session has more of it.
+    pub(crate) cut_off: Vec<(usize, Seq)>,
+    /// By the same indices, what was read at those seqs.
+    pub(crate) uncut: HashMap<usize, Message>,
 }
 
 /// What the client has made of a logged message.
@@ -50,10 +55,11 @@ impl SyncPlan {
         copy: &ClientCopy,
         state: &State,
     ) -> Result<Self, Error> {
-        let Alignment { mut overlap, differences, .. } = alignment;
+        let mut overlap = alignment.overlap;
         let mut changes = Vec::new();
         let mut voids_summary = false;
-        for (Difference { logged: index, sent, is_left_out }, old) in differences.into_iter().zip(logged) {
+        for (Difference { logged: index, sent, is_left_out }, old) in alignment.differences.iter().copied().zip(logged)
+        {
             let (entry, ours) = (copy.entries[index], history.fingerprints()[sent]);
             let new = if is_left_out { None } else { Some(history.message(sent)?) };
             let change = if entry.fingerprint == Fingerprint::unknown(entry.fingerprint.role()) {
@@ -76,7 +82,17 @@ impl SyncPlan {
         }
         let rewind = copy.start_of(copy.entries.len() - overlap.discarded).map(RewindTo::Before);
         let new = (overlap.shared..history.fingerprints().len()).map(|index| history.message(index).cloned());
-        Ok(Self { overlap, rewind, voids_summary, changes, new: new.collect::<Result<_, _>>()? })
+        let new: Vec<_> = new.collect::<Result<_, _>>()?;
+        let sent_again = (overlap.shared..alignment.overlap.shared).zip(&new);
+        let cut_off = sent_again.filter(|(_, message)| state.is_folded && revision::is_cut_off(message));
+        let cut_off = cut_off.map(|(sent, _)| (sent, copy.entries[alignment.logged_index(sent)].seq)).collect();
+        Ok(Self { overlap, rewind, voids_summary, changes, new, cut_off, uncut: HashMap::new() })
+    }
+
+    /// This plan, with the whole results that `earlier`, a plan for the same history, has found.
+    pub(crate) fn keeping_uncut(mut self, earlier: Self) -> Self {
+        self.uncut.extend(earlier.uncut);
+        self
     }
 
     /// How much JSON there is to count.
@@ -85,7 +101,7 @@ impl SyncPlan {
             Change::Revised(message) => Some(message),
             Change::LeftOut | Change::Rewritten(_) => None,
         });
-        revised.chain(&self.new).map(|message| message.json().len()).sum()
+        revised.chain(&self.new).chain(self.uncut.values()).map(|message| message.json().len()).sum()
     }
 }
 
@@ -111,8 +127,12 @@ impl Engine {
         }
         // A reply that only the client has was signed over the client's own request.
         let voids_thinking = plan.new.iter().any(Message::is_signed) && differs_from_client(batch.state());
-        for arrival in plan.new.into_iter().map(|message| Arrival::by_role(message, None)) {
-            if voids_thinking && arrival.message.is_signed() {
+        for (arrival, index) in
+            plan.new.into_iter().map(|message| Arrival::by_role(message, None)).zip(plan.overlap.shared..)
+        {
+            if let Some(whole) = plan.uncut.get(&index).filter(|whole| revision::is_excerpt(&arrival.message, whole)) {
+                append_cut_off(&mut batch, whole.clone(), arrival.message)?;
+            } else if voids_thinking && arrival.message.is_signed() {
                 batch.add(batch.engine.append_stale(arrival)?)?;
             } else {
                 append(&mut batch, arrival)?;
@@ -141,6 +161,16 @@ fn append(batch: &mut Batch, arrival: Arrival) -> Result<(), Error> {
         open_turn(batch)?;
     }
     batch.add(batch.engine.append(arrival)?.0)
+}
+
+/// Logs the whole result for recall, and has the client's excerpt sent in its place.
+fn append_cut_off(batch: &mut Batch, whole: Message, excerpt: Message) -> Result<(), Error> {
+    let original = batch.state().next;
+    let shown = Shown::As(excerpt.fingerprint());
+    batch.add(batch.engine.append(Arrival { shown, ..Arrival::by_role(whole, None) })?.0)?;
+    let excerpt = batch.state().scrubbed(&excerpt)?.unwrap_or(excerpt);
+    let (position, item) = (batch.state().surface.len() - 1, batch.engine.cx().sizer.item(excerpt));
+    batch.add(vec![EventKind::Replacement { original, position, rewrite: Rewrite::Pruned, item }])
 }
 
 /// Whether a request has anything that the client did not send, or lacks anything that it did.

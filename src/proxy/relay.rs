@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     limits::BODY_BYTES,
-    model::ProviderError,
+    model::{ProviderError, Usage},
     provider::{ByteStream, IN_STREAM, SendError, TransportError, read_whole},
     wire::{Edit, Form, Hidden, Message, RawEvent, Reply, Splice, Splitter, Stage, StreamFault, StreamReader},
 };
@@ -29,8 +29,8 @@ pub(super) enum Outcome {
     Reply(Reply),
     /// An error, before any of this call's reply was relayed.
     Refused(ProviderError),
-    /// Whatever it was, the client gets it as it is.
-    Unread,
+    /// Whatever it was, the client gets it as it is. It may have told its usage before it broke off.
+    Unread(Option<Usage>),
 }
 
 /// What is left of one call's answer.
@@ -117,13 +117,13 @@ impl<'a> Relay<'a> {
         let body = match read_whole(body, BODY_BYTES).await {
             Ok(body) => body,
             Err(SendError::Broken(cause)) => {
-                return (Outcome::Unread, Rest::Failure(TransportError::new(cause).into()));
+                return (Outcome::Unread(None), Rest::Failure(TransportError::new(cause).into()));
             }
-            Err(error) => return (Outcome::Unread, Rest::Failure(TransportError::new(error).into())),
+            Err(error) => return (Outcome::Unread(None), Rest::Failure(TransportError::new(error).into())),
         };
         let outcome = if head.status.is_success() {
             let mut reply = StreamReader::new(self.form.rules().api);
-            outcome_of(reply.push(&body).and_then(|()| reply.finish()), true)
+            outcome_of(reply.push(&body).and_then(|()| reply.finish()), true, None)
         } else {
             Outcome::Refused(ProviderError::classify(head.status.as_u16(), &String::from_utf8_lossy(&body)))
         };
@@ -166,7 +166,8 @@ impl<'a> Relay<'a> {
             self.flush().await;
         }
         let Progress { reply, fault, held, stage, .. } = progress;
-        let outcome = outcome_of(fault.map_or_else(|| reply.finish(), Err), stage == Stage::Preamble);
+        let usage = reply.usage();
+        let outcome = outcome_of(fault.map_or_else(|| reply.finish(), Err), stage == Stage::Preamble, usage);
         (outcome, Rest::Events(held, whole(splitter.into_rest()).chain(body).boxed()))
     }
 
@@ -321,10 +322,10 @@ impl Progress {
     }
 }
 
-fn outcome_of(read: Result<Reply, StreamFault>, is_unsent: bool) -> Outcome {
+fn outcome_of(read: Result<Reply, StreamFault>, is_unsent: bool, usage: Option<Usage>) -> Outcome {
     match read {
         Ok(reply) => Outcome::Reply(reply),
         Err(StreamFault::Provider(error)) if is_unsent => Outcome::Refused(ProviderError::classify(IN_STREAM, &error)),
-        Err(_) => Outcome::Unread,
+        Err(_) => Outcome::Unread(usage),
     }
 }

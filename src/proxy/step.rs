@@ -95,7 +95,10 @@ impl<'a> Step<'a> {
         match self.relay.read(answer, call.is_folded).await {
             (Outcome::Reply(reply), rest) => self.after_reply(&call, reply, rest).await,
             (Outcome::Refused(refusal), rest) => self.after_refusal(call, &refusal, rest).await,
-            (Outcome::Unread, rest) => self.fail("the upstream gave no reply that could be read", rest).await,
+            (Outcome::Unread(usage), rest) => {
+                self.bill_failure(usage).await;
+                self.fail("the upstream gave no reply that could be read", rest).await
+            }
         }
     }
 
@@ -131,7 +134,7 @@ impl<'a> Step<'a> {
                 return self.hide(reply, &calls).await;
             }
             if has_copy || !reply.message.has_text() {
-                self.count_hidden(usage);
+                self.bill_failure(reply.usage).await;
                 let error = if has_copy { ProxyError::CopiedPlaceholder } else { ProxyError::EndlessRecall };
                 return self.fail(&error.to_string(), Rest::Failure(error)).await;
             }
@@ -213,6 +216,14 @@ impl<'a> Step<'a> {
             turn.end().await?;
         }
         Ok(())
+    }
+
+    async fn bill_failure(&mut self, usage: Option<Usage>) {
+        let Some(usage) = usage else { return };
+        self.count_hidden(usage);
+        if let Err(fault) = in_time(self.attempts.claim.session.record_failed_step(usage)).await {
+            self.proxy.tally.note_failure("a failed step was not billed", &fault);
+        }
     }
 
     /// Logs why the step has no reply. The client gets the upstream's own answer whether or not that succeeds.

@@ -241,6 +241,8 @@ async fn a_change_to_the_users_words_voids_all_that_was_made_from_them() {
         let mut client = proven_script(api, 3);
         assert!(serve(&mut rig, &client, None).await.contains("1111"));
         client[0] = Message::user("Pay account 2222.");
+        let excerpt = format!("{}\n[The rest is omitted.]", &client[2].to_plain_text()[..1000]);
+        client[2] = Message::tool_result(api, client[2].clone().answers().next().unwrap(), excerpt);
         client.push(Message::user("next"));
         let history = History::new(client);
         let synced = rig.session.sync(rig.setup.header.clone(), &history).await.unwrap();
@@ -248,6 +250,7 @@ async fn a_change_to_the_users_words_voids_all_that_was_made_from_them() {
         let sent = rig.step(&synced.turn).await;
         assert!(sent.contains("account 2222") && !sent.contains("account 1111"));
         assert!(rig.session.search("account 1111", 0, 10).await.unwrap().hits.is_empty());
+        assert_eq!(rig.session.search("last line has a needle", 0, 10).await.unwrap().hits.len(), 1);
         assert_reload_equals_live(&rig).await;
     }
 }
