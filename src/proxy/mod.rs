@@ -1,7 +1,7 @@
 //! A proxy that folds the conversations of clients which know nothing of it.
 //!
 //! [`Proxy::handle`] takes a request and gives the response, and sends what it must by a
-//! [`Transport`](crate::provider::Transport). It has no socket, so it can be wrapped round any HTTP client.
+//! [`Transport`]. It has no socket, so it can be wrapped round any HTTP client.
 //! [`Proxy::router`] serves it from a host's own server:
 //!
 //! ```no_run
