@@ -150,8 +150,9 @@ impl SessionView {
     pub(crate) fn whole_is_over(&self) -> bool {
         let meter = self.0.logged_meter();
         let history = self.client_copy().into_iter().flat_map(|copy| &copy.entries).map(|entry| entry.size).sum();
-        let whole = meter.tokens_after_edit(meter.fixed() + history) + meter.cap().unwrap_or_default();
-        self.binding_window().is_some_and(|window| whole.0 > window)
+        let cap = self.state().route().and_then(|route| route.max_output).unwrap_or_default();
+        let whole = meter.tokens_after_edit(meter.fixed() + history).0.saturating_add(cap);
+        self.binding_window().is_some_and(|window| whole > window)
     }
 
     pub(crate) fn client_copy(&self) -> Option<&Arc<ClientCopy>> {

@@ -105,13 +105,16 @@ impl<'a> Attempts<'a> {
         })
     }
 
-    async fn planned(&self) -> Result<Call, Fault> {
-        let turn = self.claim.turn()?;
+    async fn planned(&mut self) -> Result<Call, Fault> {
         let is_reachable = self.asked.can_recall() && !self.lessons.refuses_tools && !self.lessons.refuses_folds;
         let view = self.claim.view().await?;
+        // A history that has been too long once stays so, however the count wavers.
+        if view.whole_is_over() {
+            self.note_too_long();
+        }
+        let is_too_long = self.is_too_long();
+        let turn = self.claim.turn()?;
         // Only a conversation is folded. A first question that is too long gets the provider's refusal.
-        let is_too_long =
-            view.whole_is_over() || self.lessons.too_long.is_some_and(|bytes| self.asked.body.bytes >= bytes);
         let goes_whole =
             !self.asked.listed.has_reply(0) || !(is_reachable || self.is_in_recall || self.must_fit || is_too_long);
         if goes_whole && view.state().is_folded {
@@ -121,7 +124,7 @@ impl<'a> Attempts<'a> {
         let mut request = in_time(turn.render()).await?;
         // A fork may be for one request only, and then its parent's folds are all that it should pay for.
         let saves = is_reachable && self.claim.origin != Origin::Forked;
-        if !goes_whole && (saves || self.must_fit || request.is_over()) {
+        if !goes_whole && (saves || self.must_fit || request.is_over() || (is_too_long && !self.is_folded().await?)) {
             request = timeout(SUMMARY_WAIT + SESSION_WAIT, turn.pre_step()).await??;
         }
         self.of_session(Way::Folded, &request).await
@@ -146,14 +149,26 @@ impl<'a> Attempts<'a> {
         Ok(Call { way, body, is_sessions: true, is_folded, cap, tokens: request.tokens() })
     }
 
+    async fn is_folded(&self) -> Result<bool, Fault> {
+        Ok(self.claim.view().await?.state().is_folded)
+    }
+
+    fn note_too_long(&mut self) {
+        self.lessons.too_long = self.lessons.too_long.into_iter().chain([self.asked.body.bytes]).min();
+        self.claim.held.lessons.too_long = self.lessons.too_long;
+    }
+
+    fn is_too_long(&self) -> bool {
+        self.lessons.too_long.is_some_and(|bytes| self.asked.body.bytes >= bytes)
+    }
+
     pub(super) fn as_it_came(&self, is_sessions: bool, tokens: u64) -> Call {
         Call { way: Way::AsItCame, body: None, is_sessions, is_folded: false, cap: self.asked.body.cap(), tokens }
     }
 
     async fn again(&mut self, call: &Call, refusal: &ProviderError) -> Result<Option<Call>, Fault> {
         if call.body.is_none() && refusal.overflow {
-            self.claim.held.lessons.too_long = Some(self.asked.body.bytes);
-            self.lessons.too_long = Some(self.asked.body.bytes);
+            self.note_too_long();
         }
         // The session's count may be so far out that one lesson leaves the request as it was.
         while self.learn(call, refusal).await? {
@@ -168,7 +183,7 @@ impl<'a> Attempts<'a> {
         }
         // A fault in the client's own request is the client's to hear of.
         let is_clients = call.body.is_none() && self.other_ways.is_some() && !ways::is_understood(refusal);
-        if is_clients || (call.body.is_none() && !self.claim.view().await?.state().is_folded) {
+        if is_clients || (call.body.is_none() && !self.is_folded().await?) {
             return Ok(None);
         }
         self.other_ways.get_or_insert_with(|| call.way.others(refusal).iter().copied().collect());

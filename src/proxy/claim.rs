@@ -135,7 +135,7 @@ impl Claim {
         tenant.remember(&conversation, &view);
         {
             let mut known = lock(&conversation.known);
-            known.used = Instant::now();
+            (known.used, known.lessons) = (Instant::now(), held.lessons.clone());
             // A history that begins with replies in it may be a side request's, or a window that slides.
             let is_worth_it = match origin {
                 Origin::Fresh | Origin::Continued => {

@@ -28,6 +28,8 @@ pub(super) struct Known {
     pub(super) is_folded: bool,
     pub(super) takes_tools: bool,
     pub(super) keeping: Keeping,
+    /// What it had learnt after its last request, for a conversation that parts from it.
+    pub(super) lessons: Lessons,
     /// The size of its last request, if the store does not have that.
     pub(super) unsaved_bytes: usize,
     pub(super) used: Instant,
@@ -62,6 +64,7 @@ impl Conversation {
             is_folded: false,
             takes_tools: false,
             keeping,
+            lessons: Lessons::default(),
             unsaved_bytes: 0,
             used: Instant::now(),
             session: None,

@@ -61,10 +61,8 @@ impl Outlet {
     }
 
     pub(super) async fn send(&self, events: Vec<u8>) {
-        if !events.is_empty() {
-            // A client that has gone is noticed by `hang_up`.
-            let _ = self.chunks.send(Ok(events.into())).await;
-        }
+        // A client that has gone is noticed by `hang_up`.
+        let _ = self.chunks.send(Ok(events.into())).await;
     }
 
     pub(super) async fn end(mut self, ending: Ending) {

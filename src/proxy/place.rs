@@ -15,6 +15,7 @@ use super::{
     error::{Fault, in_time},
     storage, tenants,
     tuning::{HANG_UP_WAIT, PLACINGS, SAVE_WAIT, SETTLE_WAIT, STOCK_OPENING},
+    ways::Lessons,
 };
 use crate::{
     engine::{Overlap, SessionView},
@@ -199,7 +200,7 @@ impl Placer<'_> {
             if copy.can_rewind(cut) {
                 claim.session.carry_folds(view, cut).await?;
             }
-            claim.held.lessons.prompt_varies = prompt == Prompt::Varies;
+            claim.held.lessons = Lessons { prompt_varies: prompt == Prompt::Varies, ..known.lessons.clone() };
             claim.sync(self.asked, overlap.shared).await?;
             Ok(Tried::Claimed(claim))
         };

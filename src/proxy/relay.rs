@@ -1,7 +1,7 @@
 //! Relays the upstream's answers as they arrive, as one reply.
 //!
 //! Three things are held back for a while. What comes before any of the reply, so that a refusal can keep its
-//! status. Tool calls in a folded conversation, until they are checked. And the end, until the reply is logged.
+//! status. Tool calls in a folded conversation, and text that must have a format, until they are checked. And the end, until the reply is logged.
 
 use std::mem;
 
@@ -15,7 +15,7 @@ use super::{
     exchange::whole,
     handler::error_body,
     outlet::{Ending, Outlet},
-    tuning::{CALL_WAIT, ENDING_WAIT, HEAD_WAIT},
+    tuning::{ENDING_WAIT, HEAD_WAIT, HOLD_WAIT, KEEP_ALIVE_AFTER},
 };
 use crate::{
     limits::BODY_BYTES,
@@ -49,14 +49,18 @@ pub(super) struct Relay<'a> {
     outlet: &'a mut Outlet,
     splice: Box<dyn Splice>,
     pub(super) hidden: Hidden,
+    /// From which stage on a reply is held until it is known to be the client's.
+    pub(super) held_from: Stage,
+    /// When the client was last sent anything.
+    last_sent: Instant,
     /// The head of a stream that the client has not been sent yet, and when it is due.
     head: Option<(Parts, Instant)>,
     /// What is ready to follow that head.
     ready: Vec<u8>,
     /// Whether any of the reply itself is ready or sent.
     has_content: bool,
-    /// Whether a tool call has been sent, which can no longer be hidden.
-    pub(super) has_sent_call: bool,
+    /// Whether any of what was held has had to be sent, so that another call can no longer take its place.
+    pub(super) has_sent_held: bool,
     /// The output of the calls that the client does not know of.
     earlier_output: u64,
     /// Reads all that the client gets.
@@ -82,10 +86,12 @@ impl<'a> Relay<'a> {
             outlet,
             splice: form.splice(),
             hidden: Hidden::default(),
+            held_from: Stage::Ending,
+            last_sent: Instant::now(),
             head: None,
             ready: Vec::new(),
             has_content: false,
-            has_sent_call: false,
+            has_sent_held: false,
             earlier_output: 0,
             shown: StreamReader::new(form.rules().api),
         }
@@ -95,8 +101,8 @@ impl<'a> Relay<'a> {
         self.outlet.is_streaming()
     }
 
-    /// Reads the answer to a call, and relays what need not wait. `holds_calls` says whether its calls must.
-    pub(super) async fn read(&mut self, answer: Response<ByteStream>, holds_calls: bool) -> (Outcome, Rest) {
+    /// Reads the answer to a call, and relays what need not wait.
+    pub(super) async fn read(&mut self, answer: Response<ByteStream>) -> (Outcome, Rest) {
         let (mut head, body) = answer.into_parts();
         let kind =
             head.headers.get(header::CONTENT_TYPE).map_or(Vec::new(), |kind| kind.as_bytes().to_ascii_lowercase());
@@ -110,7 +116,7 @@ impl<'a> Relay<'a> {
         if !self.is_streaming() {
             self.head = Some((head, self.head.as_ref().map_or_else(|| Instant::now() + HEAD_WAIT, |(_, due)| *due)));
         }
-        self.read_stream(body, holds_calls).await
+        self.read_stream(body).await
     }
 
     async fn read_whole(&mut self, head: Parts, body: ByteStream) -> (Outcome, Rest) {
@@ -131,7 +137,7 @@ impl<'a> Relay<'a> {
         (outcome, Rest::Whole(head, body, is_reply))
     }
 
-    async fn read_stream(&mut self, mut body: ByteStream, holds_calls: bool) -> (Outcome, Rest) {
+    async fn read_stream(&mut self, mut body: ByteStream) -> (Outcome, Rest) {
         let reply = StreamReader::new(self.form.rules().api);
         let mut progress = Progress { reply, fault: None, held: Vec::new(), stage: Stage::Preamble, due: None };
         let mut splitter = Splitter::default();
@@ -144,14 +150,15 @@ impl<'a> Relay<'a> {
             };
             match next {
                 Some(Some(Ok(bytes))) => {
-                    splitter.push(&bytes).into_iter().for_each(|event| self.add(event, &mut progress, holds_calls));
+                    splitter.push(&bytes).into_iter().for_each(|event| self.add(event, &mut progress));
+                    self.keep_alive();
                 }
                 Some(Some(Err(error))) => {
                     body = stream::iter([Err(error)]).boxed();
                     break;
                 }
                 Some(None) => {
-                    splitter.finish().into_iter().for_each(|event| self.add(event, &mut progress, holds_calls));
+                    splitter.finish().into_iter().for_each(|event| self.add(event, &mut progress));
                     body = stream::empty().boxed();
                     break;
                 }
@@ -171,16 +178,15 @@ impl<'a> Relay<'a> {
         (outcome, Rest::Events(held, whole(splitter.into_rest()).chain(body).boxed()))
     }
 
-    fn add(&mut self, event: RawEvent, progress: &mut Progress, holds_calls: bool) {
+    fn add(&mut self, event: RawEvent, progress: &mut Progress) {
         if progress.fault.is_none() {
             progress.fault = progress.reply.push(&event.bytes).err();
         }
         let stage = event.data.as_ref().filter(|_| !progress.is_refused()).map(|data| self.splice.stage(data));
         if let Some(stage) = stage.filter(|stage| *stage > progress.stage) {
             let wait = match stage {
-                Stage::Call if holds_calls => Some(CALL_WAIT),
                 Stage::Ending => Some(ENDING_WAIT),
-                Stage::Preamble | Stage::Content | Stage::Call => None,
+                _ => (stage >= self.held_from).then_some(HOLD_WAIT),
             };
             // What came before is not held with this.
             if wait.is_some() && progress.due.is_none() {
@@ -200,7 +206,7 @@ impl<'a> Relay<'a> {
             }
             let stage = self.splice.stage(data);
             self.has_content |= stage > Stage::Preamble;
-            self.has_sent_call |= stage == Stage::Call;
+            self.has_sent_held |= stage >= self.held_from;
             if self.add_earlier_output(data) || edit == Edit::Changed {
                 event.rewrite();
             }
@@ -222,6 +228,14 @@ impl<'a> Relay<'a> {
         has_count
     }
 
+    /// Tells the client that the upstream is still sending, while what it sends is held or hidden.
+    fn keep_alive(&mut self) {
+        if self.held_from < Stage::Ending && self.last_sent.elapsed() >= KEEP_ALIVE_AFTER {
+            self.ready.extend(self.splice.keep_alive().as_bytes());
+            self.begin();
+        }
+    }
+
     fn begin(&mut self) {
         if let Some((head, _)) = self.head.take() {
             self.outlet.start(head);
@@ -232,7 +246,8 @@ impl<'a> Relay<'a> {
         if self.has_content {
             self.begin();
         }
-        if self.is_streaming() {
+        if self.is_streaming() && !self.ready.is_empty() {
+            self.last_sent = Instant::now();
             self.outlet.send(mem::take(&mut self.ready)).await;
         }
     }
@@ -240,6 +255,8 @@ impl<'a> Relay<'a> {
     /// Relays what the client is to get of a reply that another will follow, and that had this much output.
     pub(super) async fn go_on(&mut self, rest: Rest, output: u64) {
         match rest {
+            // A reply that must have a format can have no other text before it.
+            _ if self.held_from == Stage::Content => {}
             Rest::Failure(_) => {}
             Rest::Whole(_, body, _) => {
                 if let Ok(mut reply) = serde_json::from_slice(&body) {
@@ -259,6 +276,7 @@ impl<'a> Relay<'a> {
                     }
                     self.pass(event);
                 }
+                self.has_sent_held = false;
                 self.flush().await;
             }
         }

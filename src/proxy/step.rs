@@ -19,7 +19,7 @@ use crate::{
     engine::{Arrival, Shown},
     model::{Error, ProviderError, Tariff, ToolCall, Usage},
     provider::Credentials,
-    wire::{Message, ModelTool, Reply},
+    wire::{Message, ModelTool, Pieces, Reply, Stage},
 };
 
 /// Codex's server gives this with a turn's first reply, and expects it with each later call of the turn.
@@ -32,13 +32,20 @@ enum Next {
     End(Ending),
 }
 
+struct Refusal {
+    error: ProviderError,
+    rest: Rest,
+    /// Whether it is what the client would have got alone.
+    is_of_own_request: bool,
+}
+
 pub(super) struct Step<'a> {
     proxy: &'a Shared,
     asked: &'a Asked<'a>,
     attempts: Attempts<'a>,
     relay: Relay<'a>,
-    /// The answer to the client's own request, which is what it would have got alone.
-    own_refusal: Option<Rest>,
+    /// The refusal that the client gets if no further call succeeds.
+    refusal: Option<Refusal>,
     calls: usize,
     hidden_rounds: usize,
     turn_state: Option<HeaderValue>,
@@ -49,7 +56,7 @@ impl<'a> Step<'a> {
         Self {
             relay: Relay::new(asked.body.form, asked.body.fields.is_true("stream"), outlet),
             attempts: Attempts::new(proxy, asked, claim),
-            own_refusal: None,
+            refusal: None,
             calls: 0,
             hidden_rounds: 0,
             turn_state: None,
@@ -92,9 +99,15 @@ impl<'a> Step<'a> {
         // Only a model that has seen a fold can call the recall tools, or copy a placeholder.
         let own_tools = ModelTool::RECALL.iter().filter(|_| call.is_folded && self.asked.takes_tools);
         self.relay.hidden.names = own_tools.map(|tool| tool.name()).collect();
-        match self.relay.read(answer, call.is_folded).await {
+        let Pieces { form, fields, .. } = self.asked.body;
+        self.relay.held_from = match call.is_folded && self.asked.takes_tools {
+            true if form.has_output_format(fields) => Stage::Content,
+            true => Stage::Call,
+            false => Stage::Ending,
+        };
+        match self.relay.read(answer).await {
             (Outcome::Reply(reply), rest) => self.after_reply(&call, reply, rest).await,
-            (Outcome::Refused(refusal), rest) => self.after_refusal(call, &refusal, rest).await,
+            (Outcome::Refused(refusal), rest) => self.after_refusal(call, refusal, rest).await,
             (Outcome::Unread(usage), rest) => {
                 self.bill_failure(usage).await;
                 self.fail("the upstream gave no reply that could be read", rest).await
@@ -102,38 +115,41 @@ impl<'a> Step<'a> {
         }
     }
 
-    async fn after_refusal(&mut self, call: Call, refusal: &ProviderError, mut rest: Rest) -> Next {
-        if ways::is_for_key(refusal) {
+    async fn after_refusal(&mut self, call: Call, error: ProviderError, rest: Rest) -> Next {
+        if ways::is_for_key(&error) {
             self.attempts.claim.key = Key::Refused;
         }
-        if ways::is_understood(refusal) || ways::may_be_for_body(refusal) {
-            if let Some(again) = self.attempts.after_refusal(&call, refusal).await {
-                metrics::counter!("foldlog_proxy_resends_total").increment(1);
-                self.own_refusal = self.own_refusal.take().or(call.body.is_none().then_some(rest));
-                self.relay.next_call();
-                return Next::Call(again);
-            }
-            rest = self.own_refusal.take().unwrap_or(rest);
-        }
-        self.fail(&refusal.to_string(), rest).await
+        let is_about_body = ways::is_understood(&error) || ways::may_be_for_body(&error);
+        let again = if is_about_body { self.attempts.after_refusal(&call, &error).await } else { None };
+        let latest = Refusal { is_of_own_request: call.body.is_none(), error, rest };
+        // An overflow on a later try says nothing of why an earlier one failed.
+        let stands = |earlier: &Refusal| {
+            latest.error.overflow || (earlier.is_of_own_request && is_about_body && !latest.error.retryable)
+        };
+        let refusal = self.refusal.take().filter(stands).unwrap_or(latest);
+        let Some(again) = again else { return self.fail(&refusal.error.to_string(), refusal.rest).await };
+        metrics::counter!("foldlog_proxy_resends_total").increment(1);
+        self.refusal = Some(refusal);
+        self.relay.next_call();
+        Next::Call(again)
     }
 
     async fn after_reply(&mut self, call: &Call, reply: Reply, rest: Rest) -> Next {
         self.attempts.note_reply(call);
-        self.own_refusal = None;
+        self.refusal = None;
         let usage = reply.usage.unwrap_or(Usage::new(call.tokens, 0));
         let calls = reply.message.calls();
         let (own, clients): (Vec<_>, Vec<_>) = calls.iter().partition(|call| self.is_own(call));
         let has_copy = call.is_folded && self.has_copied_placeholder(&clients).await;
         if has_copy || (!own.is_empty() && clients.is_empty()) {
-            let can_go_on = self.hidden_rounds < HIDDEN_ROUNDS + usize::from(!has_copy) && !self.relay.has_sent_call;
+            let can_go_on = self.hidden_rounds < HIDDEN_ROUNDS + usize::from(!has_copy) && !self.relay.has_sent_held;
             if can_go_on {
                 self.relay.hidden.all = has_copy;
                 self.relay.go_on(rest, usage.completion_tokens).await;
                 self.count_hidden(usage);
                 return self.hide(reply, &calls).await;
             }
-            if has_copy || !reply.message.has_text() {
+            if has_copy || !reply.message.has_text() || self.relay.held_from == Stage::Content {
                 self.bill_failure(reply.usage).await;
                 let error = if has_copy { ProxyError::CopiedPlaceholder } else { ProxyError::EndlessRecall };
                 return self.fail(&error.to_string(), Rest::Failure(error)).await;

@@ -23,9 +23,11 @@ pub(super) const SWEEP_EVERY: Duration = Duration::from_secs(60);
 pub(super) const SUMMARY_KEPT: Duration = Duration::from_secs(60);
 
 /// How long a stream's head waits for the reply to begin. Until it is sent, a refusal can keep its own status.
-pub(super) const HEAD_WAIT: Duration = Duration::from_secs(5);
-/// How long tool calls are held, to be checked for copied placeholders. No client minds so short a silence.
-pub(super) const CALL_WAIT: Duration = Duration::from_secs(20);
+pub(super) const HEAD_WAIT: Duration = Duration::from_secs(2);
+/// How long a part of a reply is held, to be checked. Clients that count only events as life wait far longer.
+pub(super) const HOLD_WAIT: Duration = Duration::from_secs(20);
+/// While it is held, the client is sent a comment this often, so that no timeout on reading ends the call.
+pub(super) const KEEP_ALIVE_AFTER: Duration = Duration::from_secs(1);
 /// How long a reply's end waits for its usage. Usage that comes later is relayed, but not logged.
 pub(super) const ENDING_WAIT: Duration = Duration::from_secs(5);
 /// Events that may wait for a slow client before the upstream is made to wait.

@@ -42,7 +42,7 @@ pub(super) struct Lessons {
     pub(super) model: String,
     /// A refusal has stated this window, and the client's cap did not fit it.
     pub(super) stated_window: Option<u64>,
-    /// A request of this many bytes was too long as it came.
+    /// A request of this many bytes was too long as it came, by a refusal or by the count.
     pub(super) too_long: Option<usize>,
     /// Folded requests are refused, and the client's own are not.
     pub(super) refuses_folds: bool,

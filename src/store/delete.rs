@@ -3,12 +3,14 @@
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::{SessionId, Store, StoreError, client_copy, forgotten::note_deleted, load};
-use crate::wire::Fingerprint;
+use crate::{model::Estimate, wire::Fingerprint};
 
 /// A conversation is known by this many messages that end with a reply. Fewer could be a stock exchange.
 const MESSAGES_IN_KEY: usize = 4;
 /// So many of the last replies are noted, since a client may never have got the very last.
 const NOTED_REPLIES: usize = 2;
+/// A model may give many people the same greeting, but not this much.
+const STOCK_REPLIES: Estimate = Estimate(50);
 
 /// Removes a session for good. If it was a proxy's, the proxy goes on serving that conversation, and does not
 /// store it again.
@@ -22,8 +24,16 @@ pub(crate) async fn note_deletion(store: &dyn Store, id: &SessionId) -> Result<(
     let read = async {
         let view = load(store, id).await?;
         let Some(tenant) = view.tenant().filter(|_| view.state().relay().is_some()) else { return Ok(Vec::new()) };
-        let history = client_copy(store, id, &view).await?.fingerprints();
-        Ok(deletion_keys(tenant, &history).take(NOTED_REPLIES).collect())
+        let copy = client_copy(store, id, &view).await?;
+        let history = copy.fingerprints();
+        // A client that edits an early message keeps only the start, which is known by the first reply that is surely its own.
+        let mut said = Estimate::ZERO;
+        let is_past_stock = copy.entries.iter().position(|entry| {
+            said += if entry.witnessed { entry.size } else { Estimate::ZERO };
+            entry.witnessed && (said > STOCK_REPLIES || entry.fingerprint.proofs().next().is_some())
+        });
+        let of_start = is_past_stock.and_then(|reply| deletion_keys(tenant, &history[..=reply]).next());
+        Ok(deletion_keys(tenant, &history).take(NOTED_REPLIES).chain(of_start).collect())
     };
     let keys: Vec<u128> = match read.await {
         // A session that cannot be read can still be deleted.

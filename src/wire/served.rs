@@ -71,6 +71,9 @@ pub(crate) trait Served: Sync {
         }
     }
 
+    /// Whether the reply's text must have a format, such as JSON of some schema.
+    fn has_output_format(&self, fields: &Object) -> bool;
+
     /// Whether a field or an entry asks the provider for a summary in place of a reply.
     fn asks_for_summary(&self, _body: &Pieces) -> bool {
         false

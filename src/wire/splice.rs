@@ -32,6 +32,11 @@ pub(crate) trait Splice: Send + Sync {
         false
     }
 
+    /// What a client passes over in a stream, and takes for a sign of life.
+    fn keep_alive(&self) -> &'static str {
+        ":\n\n"
+    }
+
     /// The event that ends the stream with this error.
     fn error_event(&self, error: &Value) -> String {
         format!("data: {error}\n\n")

@@ -124,3 +124,17 @@ async fn an_idle_conversation_leaves_memory_and_goes_on_from_the_store() {
     assert_eq!((sessions.len(), host.proxy.totals().failures), (1, 0));
     store::verify(&Arc::clone(host.runtime.store()), &sessions[0].id).await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_client_hears_that_a_call_which_is_held_is_still_coming() {
+    const PIECE: &str = "data: {\"choices\":[{\"delta\":{\"tool_calls\":[{\"index\":0,\"function\":{}}]}}]}\n\n";
+    let host = Embedded::start(Some(8000)).await;
+    let mut agent = Agent::new(Api::OpenAi, true).with_long_files();
+    for _ in 0..12 {
+        host.step(&mut agent).await;
+    }
+    let upstream = host.model.respond_slowly(PIECE);
+    let mut body = host.proxy.handle(request(&agent, &agent.body().to_string())).await.unwrap().into_body();
+    upstream.send(PIECE).unwrap();
+    assert_eq!(body.next().await.unwrap().unwrap(), ":\n\n");
+}

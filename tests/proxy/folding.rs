@@ -107,6 +107,41 @@ async fn a_refusal_after_a_recall_keeps_its_status_while_nothing_has_been_sent()
 }
 
 #[tokio::test]
+async fn an_answer_that_must_have_a_format_has_no_text_of_a_recall_before_it() {
+    let model = Model::start().await;
+    let proxy = Proxy::start(&model, "--window 8000").await;
+    for mut agent in Agent::all() {
+        agent.fold(&proxy, &model).await;
+        let mut body = agent.body();
+        let format = json!({ "type": "json_schema" });
+        match agent.api {
+            Api::OpenAi => body["response_format"] = format,
+            Api::Anthropic => body["output_config"] = json!({ "format": format }),
+            Api::Responses => body["text"] = json!({ "format": format }),
+            _ => body["generationConfig"] = json!({ "responseMimeType": "application/json" }),
+        }
+        model.say("[1]", &["recall_search"]);
+        model.say("[2]", &[]);
+        agent.received = agent.request(&proxy, &body).send().await.unwrap().text().await.unwrap();
+        assert_eq!(agent.take_reply().message.text(), "[2]");
+        assert_is_one_stream(&agent);
+    }
+}
+
+#[tokio::test]
+async fn a_passing_fault_is_not_reported_as_the_overflow_that_a_fallback_met() {
+    let model = Model::start().await;
+    let proxy = Proxy::start(&model, "").await;
+    model.set_window(8000);
+    for mut agent in Agent::all().map(Agent::with_long_files) {
+        agent.steps(&proxy, 12).await;
+        model.set_mind(Ids::Counted, |_| Err(StatusCode::INTERNAL_SERVER_ERROR));
+        assert_eq!(agent.request(&proxy, &agent.body()).send().await.unwrap().status(), 500);
+        model.set_mind(Ids::Counted, |_| Ok(Said { text: "On. ".repeat(60), thought: None, calls: vec!["read"] }));
+    }
+}
+
+#[tokio::test]
 async fn a_call_with_a_copied_placeholder_never_reaches_the_client() {
     let model = Model::start().await;
     let proxy = Proxy::start(&model, "--window 8000").await;

@@ -44,6 +44,9 @@ async fn a_deleted_conversation_is_served_and_not_stored_again() {
     let model = Model::start().await;
     let proxy = Proxy::start(&model, "--window 8000").await;
     let mut agent = Agent::new(Api::Anthropic, true);
+    agent.steps(&proxy, 4).await;
+    let mut edited = agent.clone();
+    edited.ask("Something else.");
     agent.fold(&proxy, &model).await;
     let id = proxy.sessions().await.remove(0).id;
     let mut delete = foldlog(&proxy.home);
@@ -52,6 +55,7 @@ async fn a_deleted_conversation_is_served_and_not_stored_again() {
 
     agent.steps(&proxy, 3).await;
     assert!(model.last().body.contains("Removed by the system"));
+    edited.steps(&proxy, 2).await;
     assert!(proxy.sessions().await.is_empty());
     Agent::new(Api::Anthropic, true).step(&proxy).await;
     assert_eq!(proxy.sessions().await.len(), 1);

@@ -56,6 +56,10 @@ impl Served for Anthropic {
         }
     }
 
+    fn has_output_format(&self, fields: &Object) -> bool {
+        fields.get("output_format").is_some() || fields.value("output_config")["format"].is_object()
+    }
+
     /// A budget for thinking must be under the cap, so it is lowered with it.
     fn with_cap<'a>(&self, fields: Object<'a>, cap: u64) -> Object<'a> {
         let mut thinking = fields.value("thinking");

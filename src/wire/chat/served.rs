@@ -40,6 +40,10 @@ impl Served for Chat {
         }
     }
 
+    fn has_output_format(&self, fields: &Object) -> bool {
+        fields.value("response_format")["type"].as_str().is_some_and(|kind| kind != "text")
+    }
+
     fn with_cap<'a>(&self, fields: Object<'a>, cap: u64) -> Object<'a> {
         [OLD_CAP, NEW_CAP].into_iter().fold(fields, |fields, name| {
             let is_given = fields.get(name).is_some();

@@ -67,6 +67,11 @@ impl Served for Gemini {
         }
     }
 
+    fn has_output_format(&self, fields: &Object) -> bool {
+        let config = inner(fields, CONFIG);
+        field(&config, "responseMimeType").and_then(json::string).is_some_and(|kind| kind != "text/plain")
+    }
+
     fn with_cap<'a>(&self, fields: Object<'a>, cap: u64) -> Object<'a> {
         let config = inner(&fields, CONFIG);
         let config = json::raw(&config.clone().with(&key_in(&config, CAP), &cap));

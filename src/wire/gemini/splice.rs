@@ -60,6 +60,11 @@ impl Splice for Chunks {
         chunk.pointer(PARTS).and_then(Value::as_array).into_iter().flatten().any(|part| part["text"] != "")
     }
 
+    /// Gemini CLI drops a reply that has a comment in it.
+    fn keep_alive(&self) -> &'static str {
+        ""
+    }
+
     fn next_call(&mut self) {}
 }
 

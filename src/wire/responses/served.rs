@@ -75,6 +75,10 @@ impl Served for Responses {
         body.entries.last().map(outline).is_some_and(|item| item.r#type == "compaction_trigger")
     }
 
+    fn has_output_format(&self, fields: &Object) -> bool {
+        fields.value("text")["format"]["type"].as_str().is_some_and(|kind| kind != "text")
+    }
+
     fn with_cap<'a>(&self, fields: Object<'a>, cap: u64) -> Object<'a> {
         fields.with(CAP, &cap)
     }
