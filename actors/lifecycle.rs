@@ -17,7 +17,7 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::model::{Error, tuning::runtime::ATTEMPTS};
+use crate::model::{Error, Usage, tuning::runtime::ATTEMPTS};
 
 pub(super) struct Lifecycle {
     pub(super) supervisor: OnceLock<ActorCell>,
@@ -166,4 +166,10 @@ pub(super) async fn unless_cancelled<T>(
     work: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {
     cancel.run_until_cancelled(work).await.unwrap_or(Err(Error::Cancelled))
+}
+
+/// Gives a call's span its usage, by OpenTelemetry's conventions for generative AI.
+pub(super) fn trace_usage(span: &tracing::Span, usage: Option<Usage>) {
+    span.record("gen_ai.usage.input_tokens", usage.map(|usage| usage.prompt_tokens));
+    span.record("gen_ai.usage.output_tokens", usage.map(|usage| usage.completion_tokens));
 }

@@ -26,7 +26,9 @@ mod worker;
 
 pub use self::{
     compaction::{Backend, Compactor, HookError, Hooks, StandardBackend, Upcoming, Verdict},
-    host::{CommandReply, Session, SessionRequest, Subscription, Synced, Turn},
+    host::{
+        Agent, CommandReply, Controls, Run, RunError, Session, SessionRequest, Subscription, Synced, Tool, Turn, Update,
+    },
     pressure::Recovery,
     runtime::{Builder, Runtime, Stats},
     supervisor::RuntimeMessage,

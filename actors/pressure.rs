@@ -125,14 +125,14 @@ async fn pre_step(
         let Rendered { request, engine } = rendered;
         let checked_at = engine.state().next;
         let promises_fit = engine.behaviour().promises_fit;
-        let (outcome, preset_applied) = compactor.if_needed(Some(engine)).await;
+        let (outcome, preset_applied) = compactor.or_by_preset(Some(engine)).await;
         let must_fit = promises_fit && preset_applied;
         match outcome {
             Ok(_) => {}
             Err(error @ (Error::NoRoom { .. } | Error::Cancelled | Error::ShutDown)) => return Err(error),
             // The planner deals with failed summaries itself, so this is the store's failure or a crash.
             Err(error) if must_fit && !link.engine().await?.meter().fits() => return Err(error),
-            Err(error) => tracing::warn!(code = error.code().name(), "the check of pressure failed"),
+            Err(error) => tracing::warn!(error.r#type = error.code().name(), "the check of pressure failed"),
         }
         if link.head().next == checked_at {
             return Ok(request);
@@ -156,7 +156,7 @@ async fn request_error(
         return Ok(Recovery { retry: false, compaction: None, error: None });
     }
     session.link.transact(false, move |engine| Ok((engine.learn_from(&error), ()))).await?;
-    let (outcome, _) = compactor.if_needed(None).await;
+    let (outcome, _) = compactor.or_by_preset(None).await;
     let retry = match &outcome {
         Err(error @ (Error::Cancelled | Error::ShutDown)) => return Err(error.clone()),
         Err(Error::NoRoom { .. }) => false,

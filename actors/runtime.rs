@@ -85,17 +85,8 @@ impl Runtime {
         let tenant: Arc<str> = SessionId::new(tenant)?.as_str().into();
         let port = self.directory.port(SessionId::new(&id)?);
         port.link().admit()?;
-        // Opening fences the session's writer and ends its turn, which another tenant must not be able to do.
-        if !port.link().is_writer() {
-            match store::load(self.store(), port.link().id()).await {
-                Ok(view) if view.state().next > 0 && view.tenant() != Some(&tenant) => return Err(Error::WrongTenant),
-                Ok(_) | Err(StoreError::NoSession) => {}
-                Err(error) => return Err(error.into()),
-            }
-        }
-        let session = self.session(id).await?;
-        port.link().transact(false, |engine| engine.set_tenant(tenant, false)).await?;
-        Ok(session)
+        port.link().ask_retrying(|answer| SessionMessage::Tenant(tenant.clone(), answer)).await?;
+        Ok(Session::new(port))
     }
 
     /// Adds a tenant, or replaces the one of this name. Its sessions follow from their next request on. A
@@ -208,7 +199,7 @@ impl Builder {
 
     /// Puts another backend behind the three operations.
     pub fn backend(self, backend: impl Backend) -> Self {
-        Self { backend: Some(Arc::new(HostBackend(backend))), ..self }
+        Self { backend: Some(Arc::new(backend)), ..self }
     }
 
     /// Called before and after each compaction.
@@ -282,7 +273,9 @@ impl Builder {
             let preset = settings.preset;
             blocking(move || preset.count(" ")).await?;
         }
-        let monitor = PressureMonitor { backend };
+        let (step_deadline, deadline) = (options.step_deadline, options.summary_timeout);
+        let guarded = |backend| Arc::new(HostBackend { backend, step_deadline, deadline }) as Arc<dyn Backend>;
+        let monitor = PressureMonitor { backend: backend.map(guarded) };
         let directory = Arc::new(Directory::new(
             Environment { store, sizers: Sizers::new(settings, counter), clock, lifecycle: lifecycle.clone() },
             Services {

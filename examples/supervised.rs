@@ -1,6 +1,7 @@
 //! foldlog under a host's own ractor supervisor, driven by messages alone.
 //!
-//! The summarizer panics on its first call. The runtime restarts it, and the compaction succeeds.
+//! The summarizer panics on its first call. The runtime restarts it, and the compaction succeeds. Then the runtime
+//! itself is killed in mid-turn. The supervisor starts another on the same store, and the turn goes on.
 //!
 //! Run it with `cargo run --example supervised`.
 
@@ -14,18 +15,31 @@ use foldlog::{
     Summary, SummaryCall, SummaryError, async_trait,
     provider::Profile,
     ractor::{Actor, ActorProcessingErr, ActorRef, RpcReplyPort, SupervisionEvent},
+    store::MemoryStore,
 };
+use tokio::sync::watch;
 
-/// The host's supervisor. If the runtime ends, a real one would start another on the same store.
-struct Host;
+/// The host's supervisor, which keeps one runtime going. Handles end with their runtime, so it publishes each new one.
+struct Host {
+    store: MemoryStore,
+    runtime: watch::Sender<Option<Runtime>>,
+}
+
+impl Host {
+    async fn start_runtime(&self, myself: ActorRef<()>) -> Result<(), ActorProcessingErr> {
+        let builder = Runtime::builder().store(self.store.clone()).summarizer(FailsOnce::default());
+        self.runtime.send_replace(Some(builder.supervised_by(myself.get_cell()).start().await?));
+        Ok(())
+    }
+}
 
 impl Actor for Host {
     type Msg = ();
     type State = ();
     type Arguments = ();
 
-    async fn pre_start(&self, _: ActorRef<()>, (): ()) -> Result<(), ActorProcessingErr> {
-        Ok(())
+    async fn pre_start(&self, myself: ActorRef<()>, (): ()) -> Result<(), ActorProcessingErr> {
+        self.start_runtime(myself).await
     }
 
     async fn handle_supervisor_evt(
@@ -35,8 +49,8 @@ impl Actor for Host {
         (): &mut (),
     ) -> Result<(), ActorProcessingErr> {
         if matches!(event, SupervisionEvent::ActorTerminated(..) | SupervisionEvent::ActorFailed(..)) {
-            println!("The host's supervisor was told that the runtime has ended.");
-            myself.stop(None);
+            println!("The runtime has ended, and the host's supervisor starts another.");
+            self.start_runtime(myself).await?;
         }
         Ok(())
     }
@@ -74,8 +88,9 @@ async fn ask<T: Send + 'static>(
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
-    let (host, host_ended) = Host::spawn(None, Host, ()).await?;
-    let runtime = Runtime::builder().supervised_by(host.get_cell()).summarizer(FailsOnce::default()).start().await?;
+    let (sender, mut runtimes) = watch::channel(None);
+    let (host, host_ended) = Host::spawn(None, Host { store: MemoryStore::new(), runtime: sender }, ()).await?;
+    let runtime = runtimes.borrow_and_update().clone().ok_or("no runtime")?;
     let actor = runtime.actor();
 
     let header = Header::new(Route::new(Api::OpenAi, "example", "a-model").window(32_000));
@@ -92,11 +107,23 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let before = ask(&actor, SessionRequest::Status).await?.tokens;
     let compaction = ask(&actor, |reply| SessionRequest::CompactRegion(0..=9, CancellationToken::new(), reply)).await?;
     let request = ask(&actor, |reply| SessionRequest::PreStep(turn.id(), CancellationToken::new(), reply)).await?;
-    ask(&actor, |reply| SessionRequest::EndTurn(turn.id(), reply)).await?;
 
     let messages = compaction.summary.shadowed.len();
     println!("Compacted {messages} messages in mid-turn, from {before} tokens to {}.", request.tokens());
     println!("Actors restarted: {}.", runtime.stats().restarts);
+
+    actor.kill();
+    runtimes.changed().await?;
+    let runtime = runtimes.borrow().clone().ok_or("no runtime")?;
+    let actor = runtime.actor();
+    let turn = ask(&actor, |reply| SessionRequest::BeginTurn(None, reply)).await?;
+    let again = ask(&actor, |reply| SessionRequest::PreStep(turn.id(), CancellationToken::new(), reply)).await?;
+    println!("The resumed turn's request is the same: {}.", again.to_json() == request.to_json());
+    ask(&actor, |reply| SessionRequest::EndTurn(turn.id(), reply)).await?;
+
+    // The supervisor goes first, or it would start yet another.
+    runtime.actor().unlink(host.get_cell());
+    host.stop(None);
     runtime.shutdown().await;
     Ok(host_ended.await?)
 }

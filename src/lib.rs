@@ -60,8 +60,9 @@ pub use tokio_util::sync::CancellationToken;
 
 pub use self::{
     actors::{
-        Backend, Builder, CommandReply, Compactor, HookError, Hooks, Recovery, Runtime, RuntimeMessage, Session,
-        SessionRequest, StandardBackend, Stats, Subscription, Synced, Tenant, Turn, Upcoming, Verdict,
+        Agent, Backend, Builder, CommandReply, Compactor, Controls, HookError, Hooks, Recovery, Run, RunError, Runtime,
+        RuntimeMessage, Session, SessionRequest, StandardBackend, Stats, Subscription, Synced, Tenant, Tool, Turn,
+        Upcoming, Update, Verdict,
     },
     engine::{History, Overlap, RewindTo, SessionView},
     log::{
@@ -70,8 +71,8 @@ pub use self::{
     },
     meter::{Status, TokenCounter},
     model::{
-        Api, Bill, CapField, Charge, Error, FailureCode, MessageError, Purpose, RangeError, Role, Route, Seq,
-        SettingsError, Todo, ToolCall,
+        Api, Bill, CapField, Cause, Charge, Error, FailureCode, MessageError, Purpose, RangeError, Result, Role, Route,
+        Seq, SettingsError, Todo, ToolCall,
     },
     model::{LongPrompt, Measure, Tariff, ThinkingRule},
     policy::span::Preview,

@@ -6,6 +6,7 @@ use std::{
 };
 
 use async_trait::async_trait;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -14,7 +15,7 @@ use super::{
     moves,
 };
 use crate::{
-    actors::lifecycle::{compute, host_code, unless_cancelled},
+    actors::lifecycle::{compute, unless_cancelled},
     engine::{Chosen, Engine, SessionView},
     lock::lock,
     log::{Compaction, EventKind, Trigger},
@@ -25,6 +26,34 @@ use crate::{
 
 /// What is behind pressure, overflow, `/compact` and `compact_now`. Each method's default is the
 /// shipped behaviour, so a host overrides only what it wants to, and can call [`StandardBackend`].
+///
+/// A method's future is dropped when its caller cancels, and when its own work outlasts the runtime's
+/// `step_deadline` before a step, or its `summary_timeout` at other times. A failure is logged with its cause. Before
+/// a step, the preset then makes the request fit.
+///
+/// ```
+/// use std::ops::RangeInclusive;
+/// use foldlog::{Backend, CancellationToken, Compaction, Compactor, Message, Runtime, async_trait};
+///
+/// struct Forget;
+///
+/// #[async_trait]
+/// impl Backend for Forget {
+///     async fn compact_region(&self, compactor: &Compactor, range: RangeInclusive<usize>) -> foldlog::Result<Compaction> {
+///         compactor.replace(range, "Older messages were dropped.".into()).await
+///     }
+/// }
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> foldlog::Result<()> {
+/// let session = Runtime::builder().backend(Forget).start().await?.session("chat-42").await?;
+/// for message in [Message::assistant("A long story. ".repeat(500)), Message::user("Go on.")] {
+///     session.append(message).await?;
+/// }
+/// let compaction = session.compact_command("", &CancellationToken::new()).await?.compaction;
+/// assert_eq!(compaction.unwrap().summary.text, "Older messages were dropped.");
+/// # Ok(()) }
+/// ```
 #[async_trait]
 pub trait Backend: Send + Sync + 'static {
     /// Applies the policy before a step or, if the trigger is [`Trigger::Overflow`], after a refusal.
@@ -33,6 +62,7 @@ pub trait Backend: Send + Sync + 'static {
     }
 
     /// Summarizes the largest balanced span of older history, whatever the pressure. The session is idle.
+    /// By default that span goes to [`compact_region`](Self::compact_region).
     async fn compact_now(&self, compactor: &Compactor) -> Result<Option<Compaction>, Error> {
         compactor.compact_largest().await
     }
@@ -49,29 +79,11 @@ pub struct StandardBackend;
 
 impl Backend for StandardBackend {}
 
-/// A host's backend, whose check before each step runs in the runtime's tasks and so must not block a worker.
-pub(in crate::actors) struct HostBackend<B>(pub(in crate::actors) B);
-
-#[async_trait]
-impl<B: Backend> Backend for HostBackend<B> {
-    async fn compact_if_needed(&self, compactor: &Compactor) -> Result<Option<Compaction>, Error> {
-        host_code(self.0.compact_if_needed(compactor)).await
-    }
-
-    async fn compact_now(&self, compactor: &Compactor) -> Result<Option<Compaction>, Error> {
-        self.0.compact_now(compactor).await
-    }
-
-    async fn compact_region(&self, compactor: &Compactor, range: RangeInclusive<usize>) -> Result<Compaction, Error> {
-        self.0.compact_region(compactor, range).await
-    }
-}
-
 /// What a [`Backend`] can do with the session that it was called for. The bracket, the lock, the
 /// hooks and the checkpoint are taken care of.
 #[derive(Clone)]
 pub struct Compactor {
-    session: Arc<Coordinator>,
+    pub(super) session: Arc<Coordinator>,
     backend: Arc<dyn Backend>,
     trigger: Trigger,
     cancel: CancellationToken,
@@ -79,6 +91,8 @@ pub struct Compactor {
     command: Option<Seq>,
     focus: Option<String>,
     notes: Arc<Mutex<Notes>>,
+    /// How many calls of foldlog's own compaction the backend is waiting for.
+    pub(super) busy: watch::Sender<usize>,
 }
 
 /// What passes between the caller of a backend and the preset's policy, whatever backend is between them.
@@ -153,7 +167,16 @@ impl Compactor {
         trigger: Trigger,
         cancel: CancellationToken,
     ) -> Self {
-        Self { session, backend, trigger, cancel, command: None, focus: None, notes: Arc::default() }
+        Self {
+            session,
+            backend,
+            trigger,
+            cancel,
+            command: None,
+            focus: None,
+            notes: Arc::default(),
+            busy: watch::Sender::default(),
+        }
     }
 
     /// Calls [`Backend::compact_if_needed`], and also says whether that applied the preset's policy.
@@ -177,6 +200,20 @@ impl Compactor {
         };
         let outcome = self.session.link.lifecycle().guarded("monitor", self.session.with_deadline(work)).await;
         (outcome, std::mem::take(&mut *lock(&self.notes)).preset_applied)
+    }
+
+    /// As [`if_needed`](Self::if_needed). If a host's backend fails, the preset takes its place, so that the step can
+    /// still be made.
+    pub(in crate::actors) async fn or_by_preset(
+        &self,
+        known: Option<Engine>,
+    ) -> (Result<Option<Compaction>, Error>, bool) {
+        match self.if_needed(known).await {
+            (Err(Error::Backend(_) | Error::Host(_)), _) | (Err(Error::Crashed), false) => {
+                Self { backend: Arc::new(StandardBackend), ..self.clone() }.if_needed(None).await
+            }
+            outcome => outcome,
+        }
     }
 
     /// Calls [`Backend::compact_now`], for the `/compact` command if there is one.
@@ -205,7 +242,20 @@ impl Compactor {
 
 /// The shipped behaviour.
 impl Compactor {
+    /// Counts a call of foldlog's own compaction for as long as the result lives.
+    fn busy(&self) -> impl Drop + use<> {
+        struct Busy(watch::Sender<usize>);
+        impl Drop for Busy {
+            fn drop(&mut self) {
+                self.0.send_modify(|calls| *calls -= 1);
+            }
+        }
+        self.busy.send_modify(|calls| *calls += 1);
+        Busy(self.busy.clone())
+    }
+
     async fn apply_preset(&self) -> Result<Option<Compaction>, Error> {
+        let _busy = self.busy();
         let link = &self.session.link;
         let known = std::mem::replace(&mut *lock(&self.notes), Notes { engine: None, preset_applied: true }).engine;
         let engine = match known {
@@ -220,6 +270,7 @@ impl Compactor {
     }
 
     async fn compact_range(&self, range: RangeInclusive<usize>, author: Author) -> Result<Compaction, Error> {
+        let _busy = self.busy();
         self.session.call_off_background().await;
         let engine = self.session.link.engine().await?;
         let span = engine.checked_span(&range)?;
@@ -227,10 +278,10 @@ impl Compactor {
     }
 
     async fn compact_largest(&self) -> Result<Option<Compaction>, Error> {
+        let _busy = self.busy();
         self.session.call_off_background().await;
-        let engine = self.session.link.engine().await?;
-        let Some(span) = engine.largest_span()? else { return Ok(None) };
-        self.job(engine, span, Author::Summarizer).run(&self.session, &self.cancel).await.map(Some)
+        let Some(span) = self.session.link.engine().await?.largest_span()? else { return Ok(None) };
+        self.region(span.start..=span.end - 1).await.map(Some)
     }
 
     fn job(&self, engine: Engine, span: Range<usize>, author: Author) -> Job {

@@ -17,6 +17,28 @@ use crate::{
 pub type HookError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Called around each compaction. A hook that fails, panics or outlasts the hook timeout is passed over.
+///
+/// ```
+/// use foldlog::{CancellationToken, Error, HookError, Hooks, Message, Runtime, Upcoming, Verdict, async_trait};
+///
+/// struct Never;
+///
+/// #[async_trait]
+/// impl Hooks for Never {
+///     async fn before(&self, _: &Upcoming) -> Result<Verdict, HookError> {
+///         Ok(Verdict::Veto)
+///     }
+/// }
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> foldlog::Result<()> {
+/// let session = Runtime::builder().hooks(Never).start().await?.session("chat-42").await?;
+/// for message in [Message::assistant("A long story. ".repeat(500)), Message::user("Go on.")] {
+///     session.append(message).await?;
+/// }
+/// assert_eq!(session.compact_now(&CancellationToken::new()).await, Err(Error::Vetoed));
+/// # Ok(()) }
+/// ```
 #[async_trait]
 pub trait Hooks: Send + Sync + 'static {
     /// Runs before the lock is taken.

@@ -74,8 +74,7 @@ impl Job {
     ) -> Result<Compaction, Error> {
         let trigger = self.chosen.trigger;
         let background = task.is_some();
-        let span =
-            tracing::info_span!("compaction", session = %session.link.id(), trigger = trigger.name(), background);
+        let span = tracing::info_span!("compaction", gen_ai.conversation.id = %session.link.id(), trigger = trigger.name(), background);
         let outcome = Box::pin(self.bracketed(session, cancel, task)).instrument(span.clone()).await;
         span.in_scope(|| outcome::report(session, trigger, &outcome));
         outcome

@@ -7,17 +7,18 @@ mod bracket;
 mod coordinator;
 mod follow_up;
 mod hooks;
+mod host_backend;
 mod job;
 mod moves;
 mod outcome;
 mod waiting;
 mod writer;
 
-pub(super) use self::{
-    backend::HostBackend,
-    coordinator::{Coordinator, Scope, Services},
-};
 pub use self::{
     backend::{Backend, Compactor, StandardBackend},
     hooks::{HookError, Hooks, Upcoming, Verdict},
+};
+pub(super) use self::{
+    coordinator::{Coordinator, Scope, Services},
+    host_backend::HostBackend,
 };

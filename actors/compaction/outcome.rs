@@ -3,7 +3,7 @@
 use super::{coordinator::Coordinator, hooks};
 use crate::{
     log::{Compaction, Remedy, Trigger},
-    model::Error,
+    model::{Error, SummaryError},
 };
 
 /// Tells the trace, the metrics and the host's hook.
@@ -14,8 +14,12 @@ pub(super) fn report(session: &Coordinator, trigger: Trigger, outcome: &Result<C
         Err(error) => error.code().name(),
     };
     match outcome {
-        Err(Error::Summary(_) | Error::Store(_) | Error::Crashed) => {
-            tracing::warn!(outcome = name, "a compaction failed")
+        // A provider's own words may quote the conversation, so only the log has them.
+        Err(Error::Summary(SummaryError::Provider(error))) => {
+            tracing::warn!(outcome = name, error.r#type = error.status, "a compaction failed");
+        }
+        Err(error @ (Error::Summary(_) | Error::Store(_) | Error::Crashed)) => {
+            tracing::warn!(outcome = name, error.r#type = name, %error, "a compaction failed");
         }
         _ => tracing::info!(outcome = name, "a compaction ended"),
     }

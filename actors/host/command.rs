@@ -30,7 +30,10 @@ impl From<Result<Option<Compaction>, Error>> for CommandReply {
         let (text, failure) = match &outcome {
             Ok(Some(compaction)) => (answers::compacted(compaction), None),
             Ok(None) => (answers::NO_HISTORY.into(), None),
-            Err(error) => (format!("Compaction failed ({}): {error}.", error.code().name()), Some(error.code())),
+            Err(error) => (
+                format!("Compaction failed ({}): {}.", error.code().name(), error.to_string().trim_end_matches('.')),
+                Some(error.code()),
+            ),
         };
         Self { text, failure, compaction: outcome.ok().flatten() }
     }

@@ -4,13 +4,18 @@ use std::{ops::RangeInclusive, sync::Arc};
 
 use tokio_util::sync::CancellationToken;
 
-use super::{CommandReply, Session, Subscription, Synced, Turn, command, port::Port};
+use super::{
+    CommandReply, Session, Subscription, Synced, Turn,
+    agent::{Agent, Run},
+    command, model_tools,
+    port::Port,
+};
 use crate::{
     actors::{lifecycle::Answer, pressure::Recovery, session::SessionMessage},
     engine::{Arrival, Engine, History, RewindTo},
-    log::{Compaction, Rewound, Trigger},
+    log::{Compaction, Redaction, Rewound, Trigger},
     meter::Status,
-    model::{Error, ProviderError, Seq, Usage},
+    model::{Bill, Error, ProviderError, Seq, SessionId, ToolCall, Usage},
     wire::{Header, Message, Request},
 };
 
@@ -35,7 +40,7 @@ pub enum SessionRequest {
     Inject(Message, Reply<Seq>),
     /// [`Session::steer`].
     Steer(Message, Reply<Seq>),
-    /// [`Session::status`].
+    /// [`Session::status`]. It creates no session: one that does not exist has the status of an empty one.
     Status(Reply<Status>),
     /// [`Session::subscribe`].
     Subscribe(Seq, Reply<Subscription>),
@@ -66,6 +71,17 @@ pub enum SessionRequest {
     Rewind(RewindTo, Reply<Arc<Rewound>>),
     /// [`Session::sync`]. Wait for its reply before sending what is to follow it.
     Sync(Box<Header>, History, Reply<Synced>),
+    /// Makes a new session this tenant's, or answers [`Error::WrongTenant`] if it is not, as
+    /// [`Runtime::tenant_session`](crate::Runtime::tenant_session) does. Send it before all else.
+    Tenant(String, Reply<()>),
+    /// [`Session::run`] or, with no message, [`Session::resume`]. Wait for its reply before sending what is to follow it.
+    Run(Box<Agent>, Option<Message>, Reply<Run>),
+    /// [`Turn::dispatch`].
+    Dispatch(ToolCall, Reply<Option<Message>>),
+    /// [`Session::redact`].
+    Redact(String, Reply<Redaction>),
+    /// [`SessionView::bill`](crate::SessionView::bill). Like `Status`, it creates no session.
+    Bill(Reply<Bill>),
 }
 
 impl SessionRequest {
@@ -116,7 +132,33 @@ impl SessionRequest {
                 with(admitted, reply, |answer| port.append(None, Arrival::of_user(message), answer));
             }
             Self::Status(reply) => with(admitted, reply, |answer| {
-                link.send(SessionMessage::Read(answer.converting(|engine: Engine| engine.meter().status())));
+                link.send(SessionMessage::Peek(answer.converting(|engine: Engine| engine.meter().status())));
+            }),
+            Self::Bill(reply) => with(admitted, reply, |answer| {
+                link.send(SessionMessage::Peek(answer.converting(|engine: Engine| engine.view().bill().clone())));
+            }),
+            Self::Tenant(name, reply) => with(admitted, reply, |answer| match SessionId::new(name) {
+                Ok(name) => link.send(SessionMessage::Tenant(name.as_str().into(), answer)),
+                Err(error) => answer.send(Err(error)),
+            }),
+            Self::Run(agent, words, reply) => with(admitted, reply, |answer| {
+                let session = Session::new(port.clone());
+                port.spawn(answer, async move {
+                    match words {
+                        Some(words) => session.run(&agent, words).await,
+                        None => session.resume(&agent).await,
+                    }
+                });
+            }),
+            Self::Dispatch(call, reply) => with(admitted, reply, |answer| {
+                port.spawn_in_order(&CancellationToken::new(), answer, async move |port, _, _| {
+                    model_tools::dispatch(&Session::new(port), &call).await
+                });
+            }),
+            Self::Redact(text, reply) => with(admitted, reply, |answer| {
+                port.spawn_in_order(&CancellationToken::new(), answer, async move |port, _, _| {
+                    Session::new(port).redact(&text).await
+                });
             }),
             Self::Subscribe(from, reply) => {
                 with(admitted, reply, |answer| answer.send(Ok(Subscription::new(link.clone(), from))));

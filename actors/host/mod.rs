@@ -1,5 +1,6 @@
 //! The host's side: handles to sessions and their turns, and the same requests as messages.
 
+mod agent;
 mod command;
 mod message;
 mod model_tools;
@@ -14,6 +15,11 @@ mod turn;
 
 pub(super) use self::port::{Monitor, Port};
 pub use self::{
-    command::CommandReply, message::SessionRequest, rewind::Synced, session::Session, subscription::Subscription,
+    agent::{Agent, Controls, Run, RunError, Tool, Update},
+    command::CommandReply,
+    message::SessionRequest,
+    rewind::Synced,
+    session::Session,
+    subscription::Subscription,
     turn::Turn,
 };

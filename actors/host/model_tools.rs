@@ -25,7 +25,7 @@ pub(super) async fn dispatch(session: &Session, call: &ToolCall) -> Result<Optio
     let Some(invocation) = Invocation::of(call) else { return screen(session, call).await };
     let engine = session.admitted()?.engine().await?;
     let header = engine.state().header.clone().ok_or(Error::NoHeader)?;
-    if header.defines(&call.name) {
+    if header.defines(&call.name) && !header.repeats_model_tool(&call.name) {
         return Ok(None);
     }
     let told = match invocation {
@@ -43,10 +43,15 @@ pub(super) async fn dispatch(session: &Session, call: &ToolCall) -> Result<Optio
     }))
 }
 
-/// The error result for a call that holds one of this session's markers.
+/// The error result for a call that was cut off, or that holds one of this session's markers.
 pub(super) async fn screen(session: &Session, call: &ToolCall) -> Result<Option<Message>, Error> {
+    let link = session.link();
+    if call.is_cut_off() {
+        let api = session.admitted()?.engine().await?.state().api().ok_or(Error::NoHeader)?;
+        return Ok(Some(Message::tool_error(api, &call.id, answers::CUT_CALL)));
+    }
     let Some(suspected) = CopiedMarker::suspected_in(call) else { return Ok(None) };
-    let link = session.admitted()?;
+    link.admit()?;
     let searched = store::visit(link.store(), session.id(), suspected.first_seq(), suspected).await?;
     let Some(complaint) = searched.complaint() else { return Ok(None) };
     tracing::warn!(session = %session.id(), "a call holds a marker in place of real text");

@@ -55,8 +55,10 @@ impl Port {
     }
 
     pub(super) fn pre_step(&self, turn: TurnRef, signal: &CancellationToken, answer: Answer<Request>) {
-        let to_monitor =
-            self.to_monitor(signal, tracing::info_span!("step", session = %self.link().id(), turn = turn.id));
+        let to_monitor = self.to_monitor(
+            signal,
+            tracing::info_span!("step", gen_ai.conversation.id = %self.link().id(), turn = turn.id),
+        );
         let same_turn = turn.clone();
         let next = |rendered, answer| to_monitor(PressureKind::PreStep { turn: same_turn, rendered, answer });
         self.link().send(SessionMessage::Render(turn, answer.after(next)));

@@ -8,7 +8,7 @@ use super::{CommandReply, Subscription, Turn, command, port::Port};
 use crate::{
     actors::{
         lifecycle::{Answer, blocking},
-        session::{Link, SessionMessage},
+        session::{Link, SessionMessage, TurnRef},
     },
     engine::{Arrival, Pin, SessionView},
     log::{Compaction, EventKind, Trigger},
@@ -16,12 +16,25 @@ use crate::{
     model::{Error, Seq, SessionId},
     policy::span::Preview,
     store,
-    tools::recall::{Found, Page},
+    tools::{
+        recall::{Found, Page},
+        unknown_calls::UnknownCalls,
+    },
     wire::{Header, Message},
 };
 
 /// A cheap, cloneable handle to one session. It stays valid while the session is unloaded, and if
 /// its actor dies. Whatever a method has logged is durable when it returns.
+///
+/// ```
+/// # use foldlog::{Message, Runtime};
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> foldlog::Result<()> {
+/// let session = Runtime::builder().start().await?.session("chat-42").await?;
+/// session.append(Message::user("The port is 5433.")).await?;
+/// assert_eq!(session.search("port", 0, 10).await?.hits.len(), 1);
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Session {
     pub(super) port: Port,
@@ -221,8 +234,29 @@ impl Session {
         self.admitted()?.lifecycle().ask_retrying(send).await
     }
 
+    pub(in crate::actors) async fn append_in(&self, turn: &TurnRef, arrival: Arrival) -> Result<Seq, Error> {
+        self.request(|answer| self.port.append(Some(turn.clone()), Ok(arrival.clone()), answer)).await
+    }
+
+    /// Refuses a message with a result for no call. A call that has left the surface is looked for in the log.
+    pub(super) async fn check_calls_of(&self, results: &Message) -> Result<(), Error> {
+        let link = self.admitted()?;
+        let mut unknown = UnknownCalls::of(results);
+        let engine = link.engine().await?;
+        let _ = engine.state().surface.iter().rev().try_for_each(|node| unknown.pass_over(node.message()));
+        drop(engine);
+        if unknown.first().is_some() {
+            unknown = store::visit(link.store(), self.id(), 0, unknown).await?;
+        }
+        unknown.first().map_or(Ok(()), |id| Err(Error::NoSuchCall(id.into())))
+    }
+
+    pub(in crate::actors) fn link(&self) -> &Link {
+        self.port.link()
+    }
+
     /// The link, unless the runtime is shut down or too many requests are queued.
-    pub(super) fn admitted(&self) -> Result<&Link, Error> {
+    pub(in crate::actors) fn admitted(&self) -> Result<&Link, Error> {
         self.port.link().admit()?;
         Ok(self.port.link())
     }

@@ -9,19 +9,35 @@ use crate::{
         pressure::Recovery,
         session::{Claim, SessionMessage, TurnRef},
     },
-    engine::{Arrival, Shown},
-    log::{Compaction, Trigger},
+    engine::{Arrival, Engine, Shown},
+    log::{Compaction, EventKind, Trigger, TurnOutcome},
     model::{Error, ProviderError, Seq, ToolCall, Usage},
     wire::{Message, Request},
 };
 
 /// An open turn. Dropping it ends the turn, and dropping one of its futures calls off the compaction
 /// that the future was waiting for, unless that is a background one.
+///
+/// [`Session::run`] takes all the steps of a turn. This is for a host that takes them itself:
+///
+/// ```
+/// # use foldlog::{Api, Header, Message, Route, Runtime, Usage};
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> foldlog::Result<()> {
+/// # let session = Runtime::builder().start().await?.session("chat-42").await?;
+/// # session.set_header(Header::new(Route::new(Api::OpenAi, "acme", "small-model").window(8000))).await?;
+/// let turn = session.begin_turn("Hello.").await?;
+/// let request = turn.pre_step().await?;
+/// assert!(request.to_json().contains("Hello.")); // send this to the model
+/// turn.append_reply(Message::assistant("Hi."), Some(Usage::new(9, 2))).await?;
+/// turn.end().await
+/// # }
+/// ```
 #[derive(Debug)]
 #[must_use = "dropping a turn ends it"]
 pub struct Turn {
     session: Session,
-    pub(super) turn: TurnRef,
+    pub(in crate::actors) turn: TurnRef,
     /// `None` once its end has been sent.
     claim: Option<Claim>,
 }
@@ -48,19 +64,23 @@ impl Turn {
     }
 
     /// Logs a tool's result, or a reply whose usage is not known.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NoSuchCall`] for a result whose call is not in the session.
     pub async fn append(&self, message: Message) -> Result<Seq, Error> {
         self.append_reply(message, None).await
     }
 
     /// Logs the model's reply. Its usage calibrates the meter.
     pub async fn append_reply(&self, message: Message, usage: Option<Usage>) -> Result<Seq, Error> {
-        self.log(Arrival::by_role(message, usage)).await
+        self.log_checked(Arrival::by_role(message, usage)).await
     }
 
     /// Logs a message that the client will not have in its history, such as a call of a recall tool or
     /// its answer. The model is sent it like any other, and [`Session::sync`] steps over it.
     pub async fn append_hidden(&self, message: Message, usage: Option<Usage>) -> Result<Seq, Error> {
-        self.log(Arrival { shown: Shown::Hidden, ..Arrival::by_role(message, usage) }).await
+        self.log_checked(Arrival { shown: Shown::Hidden, ..Arrival::by_role(message, usage) }).await
     }
 
     /// Logs a reply that the client was given as `shown`: without its calls of the recall tools, say, or
@@ -149,8 +169,26 @@ impl Turn {
     }
 
     pub(crate) async fn log(&self, arrival: Arrival) -> Result<Seq, Error> {
-        let port = &self.session.port;
-        self.session.request(|answer| port.append(Some(self.turn.clone()), Ok(arrival.clone()), answer)).await
+        self.session.append_in(&self.turn, arrival).await
+    }
+
+    /// Logs what the host has written. A result must be for a call that the model has made.
+    async fn log_checked(&self, arrival: Arrival) -> Result<Seq, Error> {
+        if !arrival.message.result_ids().is_empty() {
+            self.session.check_calls_of(&arrival.message).await?;
+        }
+        self.log(arrival).await
+    }
+
+    /// Ends the turn unless the user has said more, in one step. Says whether it did.
+    pub(in crate::actors) async fn end_if_answered(&self) -> Result<bool, Error> {
+        let id = self.id();
+        let end = move |engine: &Engine| match engine.state() {
+            state if state.turn != Some(id) => Err(Error::TurnEnded),
+            state if state.awaits_reply => Ok((Vec::new(), false)),
+            _ => Ok((vec![EventKind::TurnEnd { outcome: TurnOutcome::Ended }], true)),
+        };
+        self.session.admitted()?.transact(false, end).await
     }
 
     fn send_end(&mut self, answer: Answer<()>) {

@@ -46,6 +46,8 @@ impl Live {
         match message {
             SessionMessage::Open(answer) => answer.send(self.open().await),
             SessionMessage::Read(answer) => answer.send(self.read().await),
+            SessionMessage::Peek(answer) => answer.send(Box::pin(self.peek()).await),
+            SessionMessage::Tenant(name, answer) => answer.send(Box::pin(self.open_as(name)).await),
             SessionMessage::ReadInTurn(turn, answer) => {
                 answer.send(self.require_turn(&turn).await.map(|()| self.journal.engine.clone()));
             }
@@ -103,6 +105,27 @@ impl Live {
             return Err(error);
         }
         Ok(self.journal.engine.clone())
+    }
+
+    async fn peek(&mut self) -> Result<Engine, Error> {
+        let store = &self.slot.environment.store;
+        if !self.journal.is_loaded() && store.read(&self.slot.id, 0, 1).await == Err(StoreError::NoSession) {
+            return Ok(self.journal.engine.clone());
+        }
+        self.read().await
+    }
+
+    async fn open_as(&mut self, tenant: Arc<str>) -> Result<(), Error> {
+        // Opening fences the session's writer and ends its turn, which another tenant must not be able to do.
+        if !matches!(self.slot.memory().tenure, Tenure::Writer(_)) {
+            match crate::store::load(&*self.slot.environment.store, &self.slot.id).await {
+                Ok(view) if view.state().next > 0 && view.tenant() != Some(&tenant) => return Err(Error::WrongTenant),
+                Ok(_) | Err(StoreError::NoSession) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        self.open().await?;
+        self.transact(false, Box::new(|engine| Ok(engine.set_tenant(tenant, false)?.0))).await
     }
 
     async fn require_turn(&mut self, turn: &TurnRef) -> Result<(), Error> {

@@ -160,11 +160,6 @@ impl Link {
         self.0.address().actor.is_some()
     }
 
-    /// Whether this runtime has taken the session, and has not let go of it.
-    pub(in crate::actors) fn is_writer(&self) -> bool {
-        matches!(self.0.memory().tenure, Tenure::Writer(_))
-    }
-
     pub(in crate::actors) fn is_deleted(&self) -> bool {
         self.0.memory().tenure == Tenure::Deleted
     }

@@ -45,6 +45,10 @@ pub(in crate::actors) enum SessionMessage {
     RetireIfIdle,
     /// Put it away, whatever it is doing.
     Retire(Answer<()>),
+    /// As `Read`, but a session that the store does not have is read as an empty one, and is not created.
+    Peek(Answer<Engine>),
+    /// Opens it as this tenant's. Another's is refused before it is taken from its writer.
+    Tenant(Arc<str>, Answer<()>),
     /// Forgets the session, until it is opened again.
     #[cfg(feature = "proxy")]
     Abandon(Answer<()>),

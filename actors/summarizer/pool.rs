@@ -6,6 +6,8 @@ use std::{
     time::Duration,
 };
 
+use tracing::field::Empty;
+
 use super::{
     actor::{Summarize, SummarizerActor},
     queue::{Permit, Queue},
@@ -76,8 +78,24 @@ impl Pool {
     pub(super) async fn call(&self, permit: &Permit, call: SummaryCall) -> Result<Summary, SummaryError> {
         let _called_off = call.cancel.clone().drop_guard();
         let Route { provider, model, .. } = call.request.route();
-        let span = tracing::info_span!("summary_call", provider, model, tokens = call.request.tokens());
-        let send = |answer| self.workers[permit.worker].send(Summarize { call, span, answer });
-        self.lifecycle.ask(send).await.unwrap_or(Err(SummaryError::Crashed))
+        let span = tracing::info_span!(
+            "summary_call",
+            gen_ai.operation.name = "chat",
+            gen_ai.provider.name = provider,
+            gen_ai.request.model = model,
+            gen_ai.conversation.id = %call.session,
+            gen_ai.usage.input_tokens = Empty,
+            gen_ai.usage.output_tokens = Empty,
+            error.r#type = Empty,
+            tokens = call.request.tokens(),
+        );
+        let send = |answer| self.workers[permit.worker].send(Summarize { call, span: span.clone(), answer });
+        let summary = self.lifecycle.ask(send).await.unwrap_or(Err(SummaryError::Crashed));
+        match &summary {
+            Ok(summary) => crate::actors::lifecycle::trace_usage(&span, summary.usage),
+            Err(SummaryError::Provider(error)) => _ = span.record("error.type", error.status),
+            Err(_) => _ = span.record("error.type", "_OTHER"),
+        }
+        summary
     }
 }

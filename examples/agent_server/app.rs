@@ -23,7 +23,7 @@ pub struct App {
     pub runtime: Runtime,
     pub header: Header,
     pub tenants: Tenants,
-    pub turns: Arc<Turns>,
+    pub turns: Turns,
     pub verdicts: Verdicts,
     pub metrics: PrometheusHandle,
     /// The sessions that were opened lately, and when. They can be read while the store is down.
@@ -31,13 +31,15 @@ pub struct App {
 }
 
 impl App {
-    /// Opens or creates a session. The header is logged only if the server's options have changed.
+    /// Opens or creates a session. Each run brings its header up to date.
     pub async fn open_or_create(&self, id: &SessionId, tenant: Option<&str>) -> Result<Session, Error> {
         let session = match tenant {
             Some(tenant) => self.runtime.tenant_session(tenant, id).await?,
             None => self.runtime.session(id).await?,
         };
-        session.set_header(self.header.clone()).await?;
+        if session.view().await?.header().is_none() {
+            session.set_header(self.header.clone()).await?;
+        }
         Ok(self.remember(session))
     }
 

@@ -1,36 +1,33 @@
 //! The routes that carry a conversation on, stop it, or take it back.
 
 use axum::{Json, extract::State, http::StatusCode};
-use foldlog::{Error, History, Message, RewindTo, Seq, Session, SessionId, store};
+use foldlog::{Controls, Error, History, Message, RewindTo, Seq, SessionId, store};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    app::{Answer, App, Shared},
+    app::{Answer, Shared},
     error::Failure,
     extract::{Existing, Id, Words, not_blank},
-    turns::{Opening, Sent, Stop},
+    turns::Sent,
 };
 
 type Turned = Result<(StatusCode, Json<Sent>), Failure>;
 
-async fn run_turn(app: &App, session: Session, opening: Opening) -> Turned {
-    let client = app.tenants.client(&session).await?;
-    let sent = app.turns.clone().send(session, client, opening).await?;
+pub async fn send(State(app): Shared, Id { id, tenant }: Id, Json(words): Json<Words>) -> Turned {
+    let text = not_blank(words.text)?;
+    let session = app.open_or_create(&id, tenant.as_deref()).await?;
+    let sent = app.turns.send(&session, &app.tenants.agent(&session).await?, &text).await?;
     Ok((if matches!(sent, Sent::Steered { .. }) { StatusCode::ACCEPTED } else { StatusCode::OK }, Json(sent)))
 }
 
-pub async fn send(State(app): Shared, Id { id, tenant }: Id, Json(words): Json<Words>) -> Turned {
-    let text = not_blank(words.text)?;
-    run_turn(&app, app.open_or_create(&id, tenant.as_deref()).await?, Opening::Words(text)).await
-}
-
 /// Gets a reply to what is logged already: after a failure, or after a rewind to before a reply.
-pub async fn resume(State(app): Shared, Existing(session): Existing) -> Turned {
+pub async fn resume(State(app): Shared, Existing(session): Existing) -> Answer<Sent> {
     if !session.status().await?.awaits_reply {
         return Err(Failure::NothingToResume);
     }
-    run_turn(&app, session, Opening::Resume).await
+    let agent = app.tenants.agent(&session).await?;
+    Ok(Json(app.turns.run(&session, session.resume(&agent)).await?))
 }
 
 #[derive(Deserialize)]
@@ -39,14 +36,15 @@ pub struct Whole {
     messages: Vec<Value>,
 }
 
-pub async fn sync(State(app): Shared, Id { id, tenant }: Id, Json(whole): Json<Whole>) -> Turned {
+pub async fn sync(State(app): Shared, Id { id, tenant }: Id, Json(whole): Json<Whole>) -> Answer<Sent> {
     let messages =
         whole.messages.iter().map(Message::from_value).collect::<Result<Vec<_>, _>>().map_err(Error::from)?;
     if messages.last().is_none_or(|last| last.role() != foldlog::Role::User) {
         return Err(Failure::BadRequest("the last message must be the user's"));
     }
-    let opening = Opening::Sync(Box::new(app.header.clone()), History::new(messages));
-    run_turn(&app, app.open_or_create(&id, tenant.as_deref()).await?, opening).await
+    let session = app.open_or_create(&id, tenant.as_deref()).await?;
+    let agent = app.tenants.agent(&session).await?;
+    Ok(Json(app.turns.run(&session, session.run_synced(&agent, &History::new(messages))).await?))
 }
 
 pub async fn inject(Existing(session): Existing, Json(words): Json<Words>) -> Answer<Value> {
@@ -54,11 +52,11 @@ pub async fn inject(Existing(session): Existing, Json(words): Json<Words>) -> An
 }
 
 pub async fn cancel(State(app): Shared, Existing(session): Existing) -> Json<Value> {
-    Json(json!({ "ended_turn": app.turns.stop(&session, Stop::Cancel).await }))
+    Json(json!({ "ended_turn": app.turns.end(&session, Controls::pause).await }))
 }
 
 pub async fn abort(State(app): Shared, Existing(session): Existing) -> Json<Value> {
-    Json(json!({ "ended_turn": app.turns.stop(&session, Stop::Abort).await }))
+    Json(json!({ "ended_turn": app.turns.end(&session, Controls::stop).await }))
 }
 
 #[derive(Deserialize)]

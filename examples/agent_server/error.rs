@@ -5,7 +5,7 @@ use axum::{
     http::{StatusCode, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
 };
-use foldlog::{Error, FailureCode, limits, provider::SendError, store::StoreError};
+use foldlog::{Error, FailureCode, RunError, limits, store::StoreError};
 use serde_json::json;
 
 /// The most of a rejection's text that is passed on. It can quote the request.
@@ -15,10 +15,6 @@ const REJECTION_BYTES: usize = 4096;
 pub enum Failure {
     #[error(transparent)]
     Session(#[from] Error),
-    #[error(transparent)]
-    Model(#[from] SendError),
-    #[error("the model was still calling tools after {0} steps")]
-    Endless(usize),
     #[error("{1}")]
     Compact(FailureCode, String),
     #[error("{0}")]
@@ -33,7 +29,7 @@ pub enum Failure {
     NothingToResume,
     /// The turn failed after the user's message was logged, so the client must not send that again.
     #[error(transparent)]
-    AfterLogging(Box<Failure>),
+    Run(#[from] RunError),
 }
 
 impl From<StoreError> for Failure {
@@ -45,14 +41,14 @@ impl From<StoreError> for Failure {
 impl Failure {
     fn status(&self) -> StatusCode {
         match self {
-            Self::Session(error) => status_of(error),
-            Self::Model(_) | Self::Endless(_) | Self::Compact(FailureCode::Summary, _) => StatusCode::BAD_GATEWAY,
+            Self::Session(error) | Self::Run(RunError::Session(error)) => status_of(error),
+            Self::Run(RunError::Stopped) => StatusCode::CONFLICT,
+            Self::Run(_) | Self::Compact(FailureCode::Summary, _) => StatusCode::BAD_GATEWAY,
             Self::Compact(FailureCode::Persistence, _) => StatusCode::SERVICE_UNAVAILABLE,
             Self::Compact(..) => StatusCode::CONFLICT,
             Self::BadRequest(_) => StatusCode::BAD_REQUEST,
             Self::NotLocal | Self::NotForTenants => StatusCode::FORBIDDEN,
             Self::TenantNotSet | Self::NothingToResume => StatusCode::CONFLICT,
-            Self::AfterLogging(failure) => failure.status(),
         }
     }
 }
@@ -87,7 +83,7 @@ impl IntoResponse for Failure {
         match &self {
             Self::Session(Error::Store(StoreError::Owned { owner })) => body["owner"] = json!(owner),
             Self::Compact(code, _) => body["code"] = json!(code),
-            Self::AfterLogging(_) => body["logged"] = json!(true),
+            Self::Run(_) => body["logged"] = json!(true),
             _ => {}
         }
         (self.status(), Json(body)).into_response()

@@ -4,9 +4,8 @@
 //! cargo run --example agent_server -- --base-url http://127.0.0.1:8080/v1 --model qwen3 --window 32768
 //! ```
 //!
-//! `agent.rs` is the part that a host needs. The rest puts it on HTTP.
+//! A turn is one call, in `turns.rs`. The rest puts the library on HTTP.
 
-mod agent;
 mod app;
 mod conversation;
 mod error;
@@ -24,12 +23,12 @@ use std::{io::IsTerminal, net::Ipv4Addr, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use clap::Parser;
-use foldlog::{CancellationToken, Runtime, provider::HttpSummarizer, store};
+use foldlog::{CancellationToken, Runtime, store};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::net::TcpListener;
 use tracing_subscriber::EnvFilter;
 
-use crate::{app::App, hooks::Verdicts, options::Options, tenants::Tenants, turns::Turns};
+use crate::{app::App, hooks::Verdicts, options::Options, tenants::Tenants};
 
 /// How long a client that has stopped reading may hold up the exit.
 const GRACE: Duration = Duration::from_secs(5);
@@ -46,26 +45,26 @@ async fn main() -> anyhow::Result<()> {
     let stop = stop_signal()?;
     let metrics = metrics()?;
 
-    let client = options.client(&std::env::var("FOLDLOG_API_KEY").unwrap_or_default())?;
+    let agent = options.agent(&std::env::var("FOLDLOG_API_KEY").unwrap_or_default())?;
     let idle = Duration::from_secs(options.idle_seconds);
-    let (settings, header) = (options.settings()?, options.header()?);
+    let settings = options.settings()?;
+    let header = agent.header(&settings)?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, options.port)).await;
     let listener = listener.with_context(|| format!("cannot listen on port {}", options.port))?;
     let verdicts = Verdicts::default();
     let runtime = Runtime::builder()
         .store(store::open(&options.store).await?)
         .settings(settings)
-        .summarizer(HttpSummarizer::with_client(client.clone(), &options.model))
+        .summarizer(agent.clone())
         .hooks(verdicts.clone())
         .idle_timeout(idle)
         .start()
         .await?;
-    let turns = Arc::new(Turns::new(stop.clone()));
     let app = Arc::new(App {
         runtime: runtime.clone(),
         header,
-        tenants: Tenants::new(options, client),
-        turns: turns.clone(),
+        tenants: Tenants::new(options, agent),
+        turns: Default::default(),
         verdicts,
         metrics,
         recent: Default::default(),
@@ -77,8 +76,7 @@ async fn main() -> anyhow::Result<()> {
     let server = tokio::spawn(server.into_future());
     stop.cancelled().await;
 
-    // Turns end first, so that their ends are logged. The runtime's stop then ends the event streams.
-    turns.ended().await;
+    // This ends the turns, and then the event streams.
     runtime.shutdown().await;
     if tokio::time::timeout(GRACE, server).await.is_err() {
         tracing::warn!("some connections were still open");

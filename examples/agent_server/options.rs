@@ -3,12 +3,15 @@
 use std::path::PathBuf;
 
 use foldlog::{
-    Api, Header, ModelTool, Route, Settings,
+    Agent, Api, Header, ModelTool, Route, Settings,
     provider::{Client, ConfigError},
 };
 use serde_json::{Map, Value};
 
 use crate::tools;
+
+/// A client waits for the whole turn, so it is kept shorter than the library would allow.
+const MOST_STEPS: usize = 100;
 
 /// An agent server on loopback. The model's key, if it needs one, is read from FOLDLOG_API_KEY.
 #[derive(Clone, clap::Parser)]
@@ -19,11 +22,11 @@ pub struct Options {
     base_url: String,
     /// The model, for steps and for summaries
     #[arg(long, value_name = "NAME")]
-    pub model: String,
-    /// The model's context window [default: learnt from the first overflow]
+    model: String,
+    /// The model's context window [default: by its name, or learnt from the first overflow]
     #[arg(long, value_name = "TOKENS", value_parser = clap::value_parser!(u64).range(1..))]
     window: Option<u64>,
-    /// The cap on a reply [default: a sixteenth of the window]
+    /// The cap on a reply [default: by the model's name, or a sixteenth of the window]
     #[arg(long, value_name = "TOKENS", value_parser = clap::value_parser!(u64).range(1..))]
     max_output: Option<u64>,
     /// Further fields of every request, such as '{"temperature": 0}'
@@ -50,22 +53,18 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn client(&self, key: &str) -> Result<Client, ConfigError> {
+    pub fn agent(&self, key: &str) -> Result<Agent, ConfigError> {
         let client = Client::new(Api::OpenAi, &self.base_url)?.key(key)?;
-        Ok(self.fields.iter().fold(client, |client, (name, value)| client.field(name, value.clone())))
+        let client = self.fields.iter().fold(client, |client, (name, value)| client.field(name, value.clone()));
+        let mut route = Route::new(Api::OpenAi, "openai", &self.model);
+        (route.window, route.max_output) = (self.window, self.max_output);
+        let header =
+            Header::new(route).system(&self.system).instructions(self.instructions.as_deref().unwrap_or_default());
+        let agent = Agent::with_header(client, header.model_tools(ModelTool::ALL)).most_steps(MOST_STEPS);
+        Ok(tools::all().into_iter().fold(agent, Agent::tool))
     }
 
     pub fn settings(&self) -> anyhow::Result<Settings> {
         Ok(self.config.as_ref().map(Settings::from_file).transpose()?.unwrap_or_default())
-    }
-
-    pub fn header(&self) -> anyhow::Result<Header> {
-        let mut route = Route::new(Api::OpenAi, "openai", &self.model);
-        (route.window, route.max_output) = (self.window, self.max_output);
-        let header = Header::new(route)
-            .system(&self.system)
-            .instructions(self.instructions.as_deref().unwrap_or_default())
-            .model_tools(ModelTool::ALL);
-        Ok(tools::definitions().iter().try_fold(header, |header, tool| header.tool(&tool.to_string()))?)
     }
 }

@@ -8,7 +8,7 @@ use axum::{
     http::StatusCode,
 };
 use foldlog::{
-    Redaction, SessionId, Verdict,
+    Controls, Redaction, SessionId, Verdict,
     store::{self, Account, SessionInfo, Total},
 };
 use serde::Deserialize;
@@ -16,7 +16,6 @@ use serde::Deserialize;
 use crate::{
     app::{Answer, App, Done, Shared},
     extract::{Existing, Id, Operator, Words},
-    turns::Stop,
 };
 
 const LISTED_SESSIONS: usize = 100;
@@ -45,7 +44,7 @@ pub async fn redact(Existing(session): Existing, Json(words): Json<Words>) -> An
 }
 
 pub async fn remove(State(app): Shared, Existing(session): Existing) -> Done {
-    app.turns.stop(&session, Stop::Cancel).await;
+    app.turns.end(&session, Controls::pause).await;
     app.runtime.delete(session.id()).await?;
     forget(&app, session.id());
     Ok(StatusCode::NO_CONTENT)

@@ -6,10 +6,7 @@ use axum::{
     http::StatusCode,
 };
 use dashmap::DashMap;
-use foldlog::{
-    Session, Settings, Tenant,
-    provider::{Client, HttpSummarizer},
-};
+use foldlog::{Agent, Session, Settings, Tenant};
 use serde::Deserialize;
 
 use crate::{
@@ -22,19 +19,19 @@ use crate::{
 pub struct Tenants {
     options: Options,
     /// For sessions with no tenant.
-    own: Client,
-    clients: DashMap<String, Client>,
+    own: Agent,
+    agents: DashMap<String, Agent>,
 }
 
 impl Tenants {
-    pub fn new(options: Options, own: Client) -> Self {
-        Self { options, own, clients: DashMap::new() }
+    pub fn new(options: Options, own: Agent) -> Self {
+        Self { options, own, agents: DashMap::new() }
     }
 
-    /// The client for a session's steps. A tenant's text never goes under another's key, or the server's.
-    pub async fn client(&self, session: &Session) -> Result<Client, Failure> {
+    /// The agent for a session's steps. A tenant's text never goes under another's key, or the server's.
+    pub async fn agent(&self, session: &Session) -> Result<Agent, Failure> {
         match session.view().await?.tenant() {
-            Some(name) => self.clients.get(name).map(|client| client.clone()).ok_or(Failure::TenantNotSet),
+            Some(name) => self.agents.get(name).map(|agent| agent.clone()).ok_or(Failure::TenantNotSet),
             None => Ok(self.own.clone()),
         }
     }
@@ -48,20 +45,19 @@ pub struct Given {
 }
 
 pub async fn set(State(app): Shared, _: Operator, Path(name): Path<String>, Json(given): Json<Given>) -> Done {
-    let Tenants { options, clients, .. } = &app.tenants;
-    let client =
-        options.client(&given.key).map_err(|_| Failure::BadRequest("the key is not valid in an HTTP header"))?;
-    let mut tenant = Tenant::new().summarizer(HttpSummarizer::with_client(client.clone(), &options.model));
+    let Tenants { options, agents, .. } = &app.tenants;
+    let agent = options.agent(&given.key).map_err(|_| Failure::BadRequest("the key is not valid in an HTTP header"))?;
+    let mut tenant = Tenant::new().summarizer(agent.clone());
     if let Some(settings) = given.settings {
         tenant = tenant.settings(settings);
     }
     app.runtime.set_tenant(&name, tenant)?;
-    clients.insert(name, client);
+    agents.insert(name, agent);
     Ok(StatusCode::NO_CONTENT)
 }
 
 pub async fn remove(State(app): Shared, _: Operator, Path(name): Path<String>) -> StatusCode {
-    app.tenants.clients.remove(&name);
+    app.tenants.agents.remove(&name);
     app.runtime.remove_tenant(&name);
     StatusCode::NO_CONTENT
 }

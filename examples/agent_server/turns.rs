@@ -1,47 +1,17 @@
 //! The open turns: a message begins one or steers it, and it outlives the request that began it.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use dashmap::DashMap;
-use foldlog::{CancellationToken, Error, Header, History, Seq, Session, SessionId, Turn, provider::Client};
+use foldlog::{Agent, Controls, Error, Run, Seq, Session, SessionId};
 use serde::Serialize;
-use tokio::sync::{Mutex, OwnedMutexGuard};
-use tokio_util::task::TaskTracker;
+use tokio::sync::Mutex;
 
-use crate::{agent::Agent, error::Failure};
+use crate::error::Failure;
 
-pub struct Turns {
-    open: DashMap<SessionId, Arc<Open>>,
-    tasks: TaskTracker,
-    stop: CancellationToken,
-}
-
-#[derive(Default)]
-struct Open {
-    /// Held to begin, steer or end the turn, so that no message falls between two turns unanswered.
-    gate: Arc<Mutex<()>>,
-    cancel: CancellationToken,
-    stopped: OnceLock<Stop>,
-    ended: CancellationToken,
-}
-
-/// How a turn begins.
-pub enum Opening {
-    Words(String),
-    /// With what is logged already.
-    Resume,
-    /// With a stateless client's whole history.
-    Sync(Box<Header>, History),
-}
-
-/// How a turn is ended early.
-#[derive(PartialEq)]
-pub enum Stop {
-    /// It can be resumed.
-    Cancel,
-    /// The model is told that the user stopped it.
-    Abort,
-}
+/// For each session, its latest run. The lock is held while one begins, so that a message finds it.
+#[derive(Clone, Default)]
+pub struct Turns(Arc<DashMap<SessionId, Arc<Mutex<Option<Controls>>>>>);
 
 /// What became of a message.
 #[derive(Serialize)]
@@ -52,88 +22,60 @@ pub enum Sent {
 }
 
 impl Turns {
-    /// Cancelling `stop` cancels every turn.
-    pub fn new(stop: CancellationToken) -> Self {
-        Self { open: DashMap::new(), tasks: TaskTracker::new(), stop }
-    }
-
     /// Steers the session's open turn, or else runs a new one to its end.
-    pub async fn send(self: Arc<Self>, session: Session, client: Client, opening: Opening) -> Result<Sent, Failure> {
-        loop {
-            let fresh = Arc::new(Open { cancel: self.stop.child_token(), ..Open::default() });
-            let gate = fresh.gate.clone().lock_owned().await;
-            let open = self.open.entry(session.id().clone()).or_insert_with(|| fresh.clone()).clone();
-            if Arc::ptr_eq(&open, &fresh) {
-                let turn = self.tasks.spawn(self.clone().run(session, client, opening, open, gate));
-                return turn.await.unwrap_or(Err(Error::Crashed.into()));
-            }
-            let _gate = open.gate.lock().await;
-            if !open.ended.is_cancelled() {
-                let Opening::Words(text) = opening else { return Err(Error::Busy.into()) };
-                return Ok(Sent::Steered { steered: session.steer(text.as_str()).await? });
+    pub async fn send(&self, session: &Session, agent: &Agent, text: &str) -> Result<Sent, Failure> {
+        let mut latest = self.latest(session).lock_owned().await;
+        if let Some(controls) = &*latest {
+            match controls.steer(text).await {
+                Err(Error::TurnEnded) => {}
+                steered => return Ok(Sent::Steered { steered: steered? }),
             }
         }
+        let run = session.run(agent, text).await?;
+        *latest = Some(run.controls());
+        drop(latest);
+        self.finish(session, run).await
     }
 
-    /// Calls off the session's turn and compactions, and says whether it had a turn.
-    pub async fn stop(&self, session: &Session, how: Stop) -> bool {
-        let open = self.open.get(session.id()).map(|open| open.clone());
-        if let Some(open) = &open {
-            open.stopped.get_or_init(|| how);
-            open.cancel.cancel();
-            open.ended.cancelled().await;
+    /// Runs a turn that begins some other way to its end.
+    pub async fn run(
+        &self,
+        session: &Session,
+        begin: impl Future<Output = Result<Run, Error>>,
+    ) -> Result<Sent, Failure> {
+        let mut latest = self.latest(session).lock_owned().await;
+        let run = begin.await?;
+        *latest = Some(run.controls());
+        drop(latest);
+        self.finish(session, run).await
+    }
+
+    /// Ends the session's turn in this way, and calls off its compactions. Says whether it had a turn.
+    pub async fn end(&self, session: &Session, how: impl AsyncFnOnce(&Controls)) -> bool {
+        let latest = self.0.get(session.id()).map(|latest| latest.clone()).unwrap_or_default();
+        let controls = latest.lock().await.clone();
+        let had_turn = controls.is_some() && session.status().await.is_ok_and(|status| status.in_turn);
+        if let Some(controls) = &controls {
+            how(controls).await;
         }
         session.cancel().await;
-        open.is_some()
+        had_turn
     }
 
-    /// Waits until no turn is open.
-    pub async fn ended(&self) {
-        self.tasks.close();
-        self.tasks.wait().await;
+    fn latest(&self, session: &Session) -> Arc<Mutex<Option<Controls>>> {
+        self.0.entry(session.id().clone()).or_default().clone()
     }
 
-    async fn run(
-        self: Arc<Self>,
-        session: Session,
-        client: Client,
-        opening: Opening,
-        open: Arc<Open>,
-        gate: OwnedMutexGuard<()>,
-    ) -> Result<Sent, Failure> {
-        let agent = Agent { client, stateless: matches!(opening, Opening::Sync(..)) };
-        let turn = match opening {
-            Opening::Words(text) => session.begin_turn(text.as_str()).await,
-            Opening::Resume => session.resume_turn().await,
-            Opening::Sync(header, history) => session.sync(*header, &history).await.map(|synced| synced.turn),
-        };
-        let (outcome, _gate) = match turn {
-            Ok(turn) => {
-                drop(gate);
-                let (outcome, gate) = self.finish(&agent, turn, &open).await;
-                (outcome.map_err(|failure| Failure::AfterLogging(failure.into())), gate)
-            }
-            Err(error) => (Err(error.into()), gate),
-        };
-        self.open.remove(session.id());
-        open.ended.cancel();
-        outcome
-    }
-
-    /// Works until the turn ends, and returns with the gate held.
-    async fn finish(&self, agent: &Agent, turn: Turn, open: &Open) -> (Result<Sent, Failure>, OwnedMutexGuard<()>) {
-        let (outcome, gate) = loop {
-            let outcome = open.cancel.run_until_cancelled(agent.work(&turn)).await.unwrap_or_else(|| {
-                Err(if self.stop.is_cancelled() { Error::ShutDown } else { Error::Cancelled }.into())
-            });
-            let gate = open.gate.clone().lock_owned().await;
-            // The user may have said more while the model was answering.
-            if outcome.is_err() || !turn.session().status().await.is_ok_and(|status| status.awaits_reply) {
-                break (outcome, gate);
-            }
-        };
-        let is_aborted = outcome.is_err() && open.stopped.get() == Some(&Stop::Abort);
-        let ended = if is_aborted { turn.abort(None, None).await } else { turn.end().await };
-        (outcome.and_then(|(seq, reply)| Ok(ended.map(|()| Sent::Answered { seq, reply })?)), gate)
+    /// In a task, so that the turn goes on if its client hangs up.
+    async fn finish(&self, session: &Session, run: Run) -> Result<Sent, Failure> {
+        let (turns, id, own) = (self.clone(), session.id().clone(), run.controls());
+        let answer = tokio::spawn(async move {
+            let answer = run.answer().await;
+            let is_own = |latest: &Arc<Mutex<_>>| latest.try_lock().is_ok_and(|latest| *latest == Some(own));
+            turns.0.remove_if(&id, |_, latest| Arc::strong_count(latest) == 1 && is_own(latest));
+            answer
+        });
+        let (seq, reply) = answer.await.map_err(|_| Error::Crashed)??;
+        Ok(Sent::Answered { seq, reply: reply.message.text() })
     }
 }

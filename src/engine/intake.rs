@@ -92,6 +92,10 @@ pub(super) fn message(cx: Context, behaviour: Behaviour, arrival: Arrival, seq: 
     let loses_signature = scrubbed.is_some() && message.is_signed();
     let message = scrubbed.unwrap_or(message);
     limits::MESSAGE_BYTES.check(message.json().len())?;
+    // What a proxy's client sends is for its provider to judge.
+    if cx.state.relay().is_none() {
+        message.check_not_foreign()?;
+    }
     if let Some(given) = message.api()
         && !cx.state.header.as_ref().is_some_and(|header| header.translating)
     {

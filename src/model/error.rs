@@ -1,5 +1,7 @@
 //! What can go wrong in a session.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -140,6 +142,12 @@ pub enum Error {
     /// A backend of the host's own failed.
     #[error("the backend failed: {0}")]
     Backend(String),
+    /// A part of the host's own failed, for the reason that is this error's source. Make one with [`Error::host`].
+    #[error("the host's code failed: {0}")]
+    Host(#[source] Cause),
+    /// A result names a call that the session does not have.
+    #[error("no tool call has the id {0:?}: log the reply first, and give its result the call's id")]
+    NoSuchCall(String),
     /// An actor died with the request in hand. What it had written is in the log.
     #[error("an actor died while handling the request")]
     Crashed,
@@ -199,7 +207,33 @@ impl FailureCode {
     }
 }
 
+/// The result of a request to the runtime.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// An error of the host's, kept whole. Two are equal only if one is a clone of the other.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Cause(Arc<dyn std::error::Error + Send + Sync>);
+
+impl Cause {
+    /// The host's error, if it is of this type.
+    pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
+        self.0.downcast_ref()
+    }
+}
+
+impl PartialEq for Cause {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
 impl Error {
+    /// An error for a [`Backend`](crate::Backend) to return, which keeps the host's own as its source.
+    pub fn host(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Host(Cause(cause.into().into()))
+    }
+
     /// The code for this error as the outcome of a compaction.
     pub fn code(&self) -> FailureCode {
         match self {

@@ -27,7 +27,7 @@ mod usage;
 pub use self::{
     api::{Api, Role, ToolCall},
     bill::{Bill, Charge, Purpose},
-    error::{Error, FailureCode, RangeError},
+    error::{Cause, Error, FailureCode, RangeError, Result},
     id::{Seq, SessionId},
     input_error::{MessageError, SettingsError},
     objection::{Measure, ThinkingRule},

@@ -403,3 +403,22 @@ pub(crate) mod sync {
     /// A result that keeps more than this of its length was edited, and not cut.
     pub(crate) const CUT_RESULT: Share = Share(3, 4);
 }
+
+/// A whole turn in one call.
+pub(crate) mod agent {
+    use std::time::Duration;
+
+    /// Stops a model that calls tools for ever. A host whose turns are longer raises it, or resumes.
+    pub(crate) const MOST_STEPS: usize = 200;
+    /// The cap on a reply is at most one part in this many of the window, so that the history keeps the rest.
+    pub(crate) const WINDOW_PER_CAP: u64 = 4;
+    /// With delays that double from the first, they outlast an outage of a few seconds.
+    pub(crate) const RETRIES: usize = 4;
+    pub(crate) const FIRST_RETRY_DELAY: Duration = Duration::from_millis(250);
+    /// Limits on rate are by the minute. A provider that asks for longer has a limit that the user should hear of.
+    pub(crate) const LONGEST_RETRY_WAIT: Duration = Duration::from_secs(60);
+    /// A model that hides its thinking can send nothing for minutes. The vendors' own clients wait this long.
+    pub(crate) const LONGEST_SILENCE: Duration = Duration::from_secs(600);
+    /// Updates that may wait for a slow reader before the run is made to wait.
+    pub(crate) const QUEUED_UPDATES: usize = 64;
+}

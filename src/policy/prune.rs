@@ -36,10 +36,21 @@ impl Rewriter for Prune {
 }
 
 impl Pruner {
+    /// The length by which content is judged: the code points of its texts together.
+    pub fn measure(texts: &[impl AsRef<str>]) -> usize {
+        texts.iter().map(|text| text.as_ref().chars().count()).sum()
+    }
+
+    /// The pruned form of content that is several texts, or `None` if it is short enough. It has one text for each
+    /// that was given, which is empty if nothing of that one stays.
+    pub fn prune_content(&self, texts: &[impl AsRef<str>]) -> Option<Vec<String>> {
+        let mut cut = self.cut(Self::measure(texts), PRUNE_MARKER)?;
+        Some(texts.iter().map(|text| cut(text.as_ref())).collect())
+    }
+
     /// The pruned form of a text, or `None` if it is short enough.
     pub fn prune_text(&self, text: &str) -> Option<String> {
-        let mut cut = self.cut(text.chars().count(), PRUNE_MARKER)?;
-        Some(cut(text))
+        self.prune_content(&[text])?.pop()
     }
 
     /// A copy of a message with its long results pruned, or `None` if it has none.

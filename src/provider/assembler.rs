@@ -5,7 +5,7 @@ use std::fmt;
 use crate::{
     limits::Limit,
     model::{Api, ProviderError, Usage},
-    wire::{Reply, StreamFault, StreamReader},
+    wire::{Delta, Message, Reply, StreamFault, StreamReader},
 };
 
 /// Turns the events of one streamed reply into a whole [`Reply`], with its calls, thinking, signatures
@@ -47,7 +47,7 @@ pub enum StreamError {
 impl StreamAssembler {
     /// An assembler for one reply in this wire form.
     pub fn new(api: Api) -> Self {
-        Self { reader: StreamReader::new(api), error: None }
+        Self { reader: StreamReader::with_deltas(api), error: None }
     }
 
     /// Takes in the next bytes of the response's body, wherever they were split. After an error, every
@@ -59,6 +59,22 @@ impl StreamAssembler {
     /// Takes in the JSON of one event, for a host whose client has already split the stream.
     pub fn push_event(&mut self, json: &str) -> Result<(), StreamError> {
         self.feed(|reader| reader.push_event(json))
+    }
+
+    /// The text and thinking that have come since this was last called, to show.
+    pub fn deltas(&mut self) -> Vec<Delta> {
+        self.reader.take_deltas()
+    }
+
+    /// The model's words so far, for [`Turn::abort`](crate::Turn::abort). It has no thinking and no calls.
+    pub fn partial(&self) -> Option<Message> {
+        self.reader.partial()
+    }
+
+    /// Whether the stream has said that the reply and its usage have come, so that the rest need not be read.
+    /// Some servers never say so, and only end the body.
+    pub fn is_whole(&self) -> bool {
+        self.reader.is_whole()
     }
 
     /// What the provider has reported so far, also after an error. It is what a step that broke off or

@@ -1,23 +1,26 @@
 //! What model providers say, and the summarizers that call them.
 
+mod answer;
 mod assembler;
 mod error;
 #[cfg(feature = "http")]
 mod http;
+mod model;
 mod summarizer;
 
 #[cfg(feature = "http")]
-pub use self::http::{ByteStream, Client, ConfigError, HttpSummarizer, Network, SendError, Transport, TransportError};
+pub use self::http::{ByteStream, Client, HttpSummarizer, Network, Transport, TransportError};
 #[cfg(feature = "proxy")]
 pub(crate) use self::http::{Credentials, PURPOSE, read_whole};
-pub(crate) use self::summarizer::Reported;
 pub use self::{
     assembler::{StreamAssembler, StreamError},
+    model::{ConfigError, Model, ReplyBytes, SendError},
     summarizer::{Profile, Summarizer, SummaryCall},
 };
+pub(crate) use self::{model::summarize, summarizer::Reported};
 pub use crate::{
     model::{ProviderError, Summary, SummaryError, Usage},
-    wire::Reply,
+    wire::{Delta, Reply},
 };
 
 /// The status of an error that comes inside an answer which began as a success.

@@ -170,7 +170,8 @@ impl<'a> Step<'a> {
 
     async fn has_copied_placeholder(&mut self, calls: &[&ToolCall]) -> bool {
         let Ok(turn) = self.attempts.claim.turn() else { return false };
-        for call in calls {
+        // A call that was cut off is the client's to deal with, as it would be alone.
+        for call in calls.iter().filter(|call| !call.is_cut_off()) {
             if let Ok(Some(_)) = in_time(turn.screen(call)).await {
                 return true;
             }

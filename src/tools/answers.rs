@@ -13,6 +13,7 @@ use crate::{
 };
 
 pub(crate) const NOTICE: &str = "Compacting now";
+pub(crate) const CUT_CALL: &str = "This call was not run, because its arguments were cut off. Make it again.";
 pub(crate) const TOO_LITTLE_HISTORY: &str = "Not enough compactable history yet.";
 pub(crate) const NO_HISTORY: &str = "No compactable history yet.";
 pub(crate) const USAGE: &str = "Usage: /compact (no arguments)";

@@ -5,6 +5,7 @@ pub(crate) mod copied;
 mod folding;
 pub(crate) mod model_search;
 pub(crate) mod recall;
+pub(crate) mod unknown_calls;
 
 use serde::Deserialize;
 

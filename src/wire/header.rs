@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
 use super::{
     Form, Message, ModelTool, Relay,
@@ -20,6 +20,17 @@ use crate::model::{
 
 /// A session's route, system prompt, tools, standing instructions and further request fields. None of
 /// it is ever compacted.
+///
+/// ```
+/// use foldlog::{Api, Header, ModelTool, Route};
+///
+/// let header = Header::new(Route::new(Api::Anthropic, "anthropic", "claude-haiku-4-5").window(200_000))
+///     .system("Be brief.")
+///     .tool(r#"{"name": "clock", "input_schema": {"type": "object"}}"#)?
+///     .model_tools(ModelTool::RECALL);
+/// assert!(header.tool(r#"{"type": "function", "name": "in_another_form"}"#).is_err());
+/// # Ok::<(), foldlog::MessageError>(())
+/// ```
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Header {
     pub(crate) route: Route,
@@ -162,6 +173,17 @@ impl Header {
     /// Whether the host has a tool of its own by this name.
     pub(crate) fn defines(&self, name: &str) -> bool {
         self.tools.iter().any(|tool| tool.0.get().contains(name) && tool::names(&tool.0).iter().any(|own| own == name))
+    }
+
+    /// Whether the host's tool of this name is one of foldlog's, by the definition that foldlog gives for it.
+    pub(crate) fn repeats_model_tool(&self, name: &str) -> bool {
+        let functions = |definition: &RawValue| {
+            let all = tool::read(definition).into_iter().flat_map(|(_, functions)| functions);
+            all.filter(|function| function.name == name).map(|function| function.description).collect::<Vec<_>>()
+        };
+        let own = ModelTool::ALL.iter().find(|tool| tool.name() == name);
+        let own = own.map(|tool| functions(&json::raw(&tool.definition(self.route.api))));
+        self.tools.iter().any(|tool| Some(functions(&tool.0)) == own)
     }
 
     pub(crate) fn form(&self) -> &'static dyn Form {

@@ -10,6 +10,7 @@ mod chat;
 mod edit;
 mod fields;
 mod fingerprint;
+mod foreign;
 mod form;
 mod gemini;
 mod header;
@@ -46,6 +47,7 @@ pub(crate) use self::{
     served::{Asks, ToolChoice},
     splice::Splice,
     stream::{StreamFault, StreamReader},
+    tool::function_definition,
 };
 #[cfg(feature = "proxy")]
 pub(crate) use self::{
@@ -60,4 +62,5 @@ pub(crate) use self::{
 pub(crate) use self::{cache::mark_repeated_prefix, fields::is_credential};
 pub use self::{
     fingerprint::Fingerprint, header::Header, message::Message, model_tool::ModelTool, reply::Reply, request::Request,
+    stream::Delta,
 };

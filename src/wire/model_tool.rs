@@ -43,11 +43,11 @@ impl ModelTool {
         let none = json!({ "type": "object", "properties": {} });
         let (description, schema) = match self {
             Self::CompactNow => (
-                "Replace older history with a summary. Use it between steps: early if the next step may not fit, always past 70-80% full.",
+                "Replace older history with a summary. Use it between steps: early if the next step may not fit, always past 70-80% full. When you complete a todo, call context_status, then this if it is over half full.",
                 none,
             ),
             Self::ContextStatus => (
-                "How full the context is. Check after finishing a step, and weigh the room left against what the next will cost.",
+                "How full the context is. Check after finishing a step or completing a todo. Weigh the room left against what the next will cost, and call compact_now if it may not fit.",
                 none,
             ),
             Self::RecallSearch => {

@@ -103,6 +103,12 @@ pub(super) fn lone_text<'a>(blocks: impl IntoIterator<Item = &'a Block>) -> Opti
 }
 
 impl ToolCall {
+    /// Whether its arguments are JSON that ends too soon.
+    pub(crate) fn is_cut_off(&self) -> bool {
+        let ends_early = || serde_json::from_str::<&RawValue>(&self.arguments).is_err_and(|error| error.is_eof());
+        !self.free_text && !self.arguments.trim().is_empty() && ends_early()
+    }
+
     /// The arguments a field to a line, with strings unescaped so that they read and match as text.
     pub(crate) fn readable_arguments(&self) -> String {
         let Some(fields) = json::fields(&self.arguments) else { return self.arguments.clone() };

@@ -52,6 +52,17 @@ impl Reply {
         Ok(Self { message, usage, finish_reason, refused: false })
     }
 
+    /// Whether the provider has only paused, as Anthropic does in long work with its own tools. Log the reply, and
+    /// take another step.
+    pub fn is_paused(&self) -> bool {
+        self.finish_reason.as_deref() == Some("pause_turn")
+    }
+
+    /// Whether it reached the cap or filled the window. Its calls may be incomplete then, and must not be run.
+    pub fn is_cut_off(&self) -> bool {
+        self.ending() == Ending::Truncated
+    }
+
     /// What the finish reason means. Gateways pass one form's words on in another, so there is one list.
     pub(crate) fn ending(&self) -> Ending {
         match self.finish_reason.as_deref().unwrap_or_default().to_lowercase().as_str() {

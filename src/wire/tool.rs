@@ -3,7 +3,10 @@
 use serde_json::{json, value::RawValue};
 
 use super::{Form, form};
-use crate::model::json::{self, Object, Raw};
+use crate::model::{
+    Api,
+    json::{self, Object, Raw},
+};
 
 /// A function that a model can call.
 pub(crate) struct Tool {
@@ -71,4 +74,11 @@ pub(super) fn names(definition: &RawValue) -> Vec<String> {
         Some(name) => vec![name],
         None => read(definition).into_iter().flat_map(|(_, tools)| tools).map(|tool| tool.name).collect(),
     }
+}
+
+/// The definition of a function in one form.
+pub(crate) fn function_definition(api: Api, name: &str, description: &str, schema: &serde_json::Value) -> Raw {
+    let named = Object::default().with("name", name).with("description", description);
+    let tool = Tool::function(&named, Some(&json::raw(schema))).expect("it has a name");
+    form(api).write_tool(&tool)
 }

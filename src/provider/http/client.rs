@@ -1,4 +1,4 @@
-//! One provider's endpoint, and requests that are not streamed.
+//! One provider's endpoint.
 
 use std::{
     collections::HashMap,
@@ -7,6 +7,8 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use async_trait::async_trait;
+use futures_util::{StreamExt, TryStreamExt};
 use http::{
     Method, Response,
     header::{self, HeaderMap, HeaderName, HeaderValue},
@@ -16,13 +18,16 @@ use serde_json::{Map, Value};
 
 use super::{ByteStream, Network, Transport, credentials::Credentials, endpoint, transport::read_whole};
 use crate::{
-    limits::{self, Limit},
+    limits,
     lock::lock,
-    model::{Api, ProviderError},
-    provider::IN_STREAM,
+    model::{Api, ProviderError, Purpose},
+    provider::{ConfigError, IN_STREAM, Model, ReplyBytes, SendError},
     wire::{Reply, Request, form, is_error},
 };
 
+/// Lets a gateway tell summary calls from steps. In the body it would break the prefix cache.
+pub(crate) const PURPOSE: (&str, &str) = ("x-foldlog-purpose", "compaction");
+const DEEPSEEK_PURPOSE: (&str, &str) = ("x-deepseek-harness-compact", "1");
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 /// How many are in a second.
 const MILLISECONDS: f64 = 1e3;
@@ -30,7 +35,7 @@ const USER_AGENT: &str = concat!("foldlog/", env!("CARGO_PKG_VERSION"));
 
 /// A provider's endpoint, in one wire form. Clones share connections, and `Debug` shows no key.
 ///
-/// A host may use its own HTTP client for its steps. This one is for those that have none.
+/// It is a [`Model`], which streams. [`send`](Self::send) waits for a whole reply.
 ///
 /// ```no_run
 /// # async fn step(request: foldlog::Request) -> Result<(), Box<dyn std::error::Error>> {
@@ -51,65 +56,6 @@ pub struct Client {
     timeout: Duration,
     /// For each model, the fields that its server has refused, and that are therefore no longer sent.
     refused: Arc<Mutex<HashMap<String, Vec<&'static str>>>>,
-}
-
-/// Why a client cannot be set up. It never holds a key or a URL.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum ConfigError {
-    /// The base URL cannot be used.
-    #[error("the base URL is not valid: {0}")]
-    Url(String),
-    /// A header's name or value, which may be the key, has a character that HTTP does not allow.
-    #[error("the header {0:?} has a character in its name or value that HTTP does not allow")]
-    Header(String),
-    /// TLS could not be set up, as when the system has no certificates.
-    #[error("TLS could not be set up: {0}")]
-    Tls(String),
-    /// A request is in another wire form than the client's.
-    #[error("the request is in {0:?} form, which this client does not send")]
-    WrongApi(Api),
-}
-
-/// Why a request got no reply.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum SendError {
-    /// The provider answered with an error. Hand it to `Turn::request_error`.
-    #[error(transparent)]
-    Provider(#[from] ProviderError),
-    /// The connection could not be made, or broke.
-    #[error("the connection to the provider failed: {0}")]
-    Broken(String),
-    /// The reply did not arrive in time.
-    #[error("the provider did not answer within {0:?}")]
-    TimedOut(Duration),
-    /// The answer is not a reply of this API.
-    #[error("the provider's answer cannot be read: {0}")]
-    Malformed(String),
-    /// The answer is too large.
-    #[error(transparent)]
-    Limit(#[from] Limit),
-    /// The request could not be put together.
-    #[error(transparent)]
-    Config(#[from] ConfigError),
-}
-
-impl From<super::TransportError> for SendError {
-    fn from(error: super::TransportError) -> Self {
-        Self::Broken(error.to_string())
-    }
-}
-
-impl SendError {
-    /// Whether the same request may succeed later.
-    pub fn is_retryable(&self) -> bool {
-        match self {
-            Self::Provider(error) => error.retryable,
-            Self::Broken(_) | Self::TimedOut(_) => true,
-            Self::Malformed(_) | Self::Limit(_) | Self::Config(_) => false,
-        }
-    }
 }
 
 impl Client {
@@ -233,6 +179,35 @@ impl Client {
             return Err(self.classify(IN_STREAM, body).into());
         }
         Reply::parse(self.api, body).map_err(|error| SendError::Malformed(error.to_string()))
+    }
+}
+
+impl From<super::TransportError> for SendError {
+    fn from(error: super::TransportError) -> Self {
+        Self::Broken(error.to_string())
+    }
+}
+
+#[async_trait]
+impl Model for Client {
+    fn api(&self) -> Api {
+        self.api
+    }
+
+    async fn stream(&self, request: &Request, purpose: Purpose) -> Result<ReplyBytes, SendError> {
+        let route = request.route();
+        let names = [self.url.host_str().unwrap_or_default(), &route.provider, &route.model];
+        let is_deepseek = names.iter().any(|name| name.to_ascii_lowercase().contains("deepseek"));
+        let headers: &[_] = match purpose {
+            Purpose::Compaction if is_deepseek => &[PURPOSE, DEEPSEEK_PURPOSE],
+            Purpose::Compaction => &[PURPOSE],
+            _ => &[],
+        };
+        Ok(self.post(request, headers, true).await?.into_body().err_into().boxed())
+    }
+
+    fn read_error(&self, event: &str) -> ProviderError {
+        self.classify(IN_STREAM, event)
     }
 }
 

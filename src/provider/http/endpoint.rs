@@ -2,8 +2,7 @@
 
 use reqwest::Url;
 
-use super::ConfigError;
-use crate::{model::Route, wire::form};
+use crate::{model::Route, provider::ConfigError, wire::form};
 
 pub(super) fn base(base_url: &str) -> Result<Url, ConfigError> {
     let url = Url::parse(base_url.trim()).map_err(|error| ConfigError::Url(error.to_string()))?;

@@ -1,6 +1,5 @@
 //! Calls providers over HTTP. All that differs between them is asked of their wire form.
 
-mod answer;
 mod client;
 mod credentials;
 mod endpoint;
@@ -8,9 +7,9 @@ mod summarizer;
 mod transport;
 
 pub use self::{
-    client::{Client, ConfigError, SendError},
+    client::Client,
     summarizer::HttpSummarizer,
     transport::{ByteStream, Network, Transport, TransportError},
 };
 #[cfg(feature = "proxy")]
-pub(crate) use self::{credentials::Credentials, summarizer::PURPOSE, transport::read_whole};
+pub(crate) use self::{client::PURPOSE, credentials::Credentials, transport::read_whole};

@@ -1,20 +1,14 @@
 //! The summarizer that streams from a provider.
 
 use async_trait::async_trait;
-use futures_util::TryStreamExt;
 use serde_json::Value;
 
-use super::{Client, ConfigError, SendError, answer};
+use super::Client;
 use crate::{
-    limits,
     model::{Api, CapField, Summary, SummaryError},
-    provider::{IN_STREAM, Profile, Summarizer, SummaryCall},
-    wire::{StreamFault, StreamReader, form, mark_repeated_prefix},
+    provider::{self, ConfigError, Profile, Summarizer, SummaryCall},
+    wire::{form, mark_repeated_prefix},
 };
-
-/// Lets a gateway tell summary calls from steps. In the body it would break the prefix cache.
-pub(crate) const PURPOSE: (&str, &str) = ("x-foldlog-purpose", "compaction");
-const DEEPSEEK_PURPOSE: (&str, &str) = ("x-deepseek-harness-compact", "1");
 
 /// Streams summaries from a provider, in any wire form.
 ///
@@ -92,57 +86,6 @@ impl HttpSummarizer {
         self.profile.concurrency = calls.max(1);
         self
     }
-
-    fn purpose(&self, call: &SummaryCall) -> &'static [(&'static str, &'static str)] {
-        let route = call.request.route();
-        let names = [self.client.url.host_str().unwrap_or_default(), &route.provider, &route.model];
-        let is_deepseek = names.iter().any(|name| name.to_ascii_lowercase().contains("deepseek"));
-        if is_deepseek { &[PURPOSE, DEEPSEEK_PURPOSE] } else { &[PURPOSE] }
-    }
-
-    async fn stream(&self, call: &SummaryCall) -> Result<Summary, SummaryError> {
-        let Self { client, .. } = self;
-        let request = if call.repeats_prefix {
-            mark_repeated_prefix(&call.request, &client.fields)
-        } else {
-            call.request.clone()
-        };
-        let mut response = client.post(&request, self.purpose(call), true).await.map_err(|error| match error {
-            SendError::Provider(error) => SummaryError::Provider(error),
-            SendError::Broken(cause) => SummaryError::Broken(cause),
-            error => SummaryError::Failed(error.to_string()),
-        })?;
-        call.heartbeat();
-        let mut reader = StreamReader::new(client.api);
-        while !reader.is_over()
-            && let Some(bytes) =
-                response.body_mut().try_next().await.map_err(|error| SummaryError::Broken(error.to_string()))?
-        {
-            call.heartbeat();
-            let pushed = reader.push(&bytes);
-            if let Some(usage) = reader.usage() {
-                call.report_usage(usage);
-            }
-            pushed.map_err(|fault| self.failure(fault))?;
-            limits::SUMMARY_BYTES
-                .check(reader.message_bytes())
-                .map_err(|limit| self.failure(StreamFault::Limit(limit)))?;
-        }
-        let reply = reader.finish().map_err(|fault| self.failure(fault))?;
-        if let Some(usage) = reply.usage {
-            call.report_usage(usage);
-        }
-        answer::summary_in(&reply)
-    }
-
-    fn failure(&self, fault: StreamFault) -> SummaryError {
-        match fault {
-            StreamFault::Provider(error) => self.client.classify(IN_STREAM, &error).into(),
-            StreamFault::Cut(cause) => SummaryError::Broken(cause),
-            StreamFault::Malformed(cause) => SummaryError::Failed(cause),
-            StreamFault::Limit(limit) => SummaryError::Failed(limit.to_string()),
-        }
-    }
 }
 
 #[async_trait]
@@ -151,8 +94,10 @@ impl Summarizer for HttpSummarizer {
         self.profile.clone()
     }
 
-    async fn summarize(&self, call: SummaryCall) -> Result<Summary, SummaryError> {
-        let outcome = call.cancel.run_until_cancelled(self.stream(&call)).await;
-        outcome.unwrap_or_else(|| Err(SummaryError::Failed("the call was cancelled".into())))
+    async fn summarize(&self, mut call: SummaryCall) -> Result<Summary, SummaryError> {
+        if call.repeats_prefix {
+            call.request = mark_repeated_prefix(&call.request, &self.client.fields);
+        }
+        provider::summarize(&self.client, &call).await
     }
 }

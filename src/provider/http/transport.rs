@@ -12,8 +12,7 @@ use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use reqwest::{Url, redirect};
 use rustls_platform_verifier::BuilderVerifierExt;
 
-use super::SendError;
-use crate::{limits::Limit, net};
+use crate::{limits::Limit, net, provider::SendError};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 

@@ -8,7 +8,7 @@ use crate::{
     model::json::{self, Object, Raw},
     wire::{
         part::arguments_object,
-        stream::{Gather, Progress, string_bytes},
+        stream::{Delta, Gather, Progress, string_bytes},
     },
 };
 
@@ -46,6 +46,14 @@ impl Gather for Events {
         if event["type"] == "content_block_delta" {
             self.add_delta(index, &event["delta"]);
         }
+    }
+
+    fn deltas(&self, event: &Value) -> Vec<Delta> {
+        let part = event.get("delta").unwrap_or(&event["content_block"]);
+        [Delta::of(Delta::Thinking, &part["thinking"]), Delta::of(Delta::Text, &part["text"])]
+            .into_iter()
+            .flatten()
+            .collect()
     }
 
     fn progress(&self) -> &Progress {

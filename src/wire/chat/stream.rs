@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     model::json::{self, Raw},
-    wire::stream::{Gather, Progress, list, string_bytes},
+    wire::stream::{Delta, Gather, Progress, list, string_bytes},
 };
 
 /// The fields whose strings arrive a piece at a time. Any other string arrives whole, perhaps again and again.
@@ -49,6 +49,15 @@ impl Gather for Chunks {
                 self.add_delta(delta);
             }
         }
+    }
+
+    fn deltas(&self, event: &Value) -> Vec<Delta> {
+        let delta = &event["choices"][0]["delta"];
+        let thinking =
+            ["reasoning_content", "reasoning"].iter().find_map(|key| Delta::of(Delta::Thinking, &delta[key]));
+        let blocks = delta["content"].as_array().into_iter().flatten().map(|block| &block["text"]);
+        let texts = [&delta["content"], &delta["refusal"]].into_iter().chain(blocks);
+        thinking.into_iter().chain(texts.filter_map(|text| Delta::of(Delta::Text, text))).collect()
     }
 
     fn progress(&self) -> &Progress {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::content::SIGNATURE;
 use crate::{
     model::json::{self, Raw},
-    wire::stream::{Gather, Progress, string_bytes},
+    wire::stream::{Delta, Gather, Progress, string_bytes},
 };
 
 #[derive(Default)]
@@ -31,6 +31,18 @@ impl Gather for Chunks {
             }
             self.progress.stop(&candidate["finishReason"]);
         }
+    }
+
+    fn deltas(&self, event: &Value) -> Vec<Delta> {
+        let parts = event["candidates"][0]["content"]["parts"].as_array().into_iter().flatten();
+        let delta = |part: &Value| {
+            Delta::of(if part["thought"] == true { Delta::Thinking } else { Delta::Text }, &part["text"])
+        };
+        parts.filter_map(delta).collect()
+    }
+
+    fn ends_with_reason(&self) -> bool {
+        true
     }
 
     fn progress(&self) -> &Progress {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     model::json::{self, Raw},
-    wire::stream::{Gather, Progress, list, string_bytes},
+    wire::stream::{Delta, Gather, Progress, list, string_bytes},
 };
 
 #[derive(Default)]
@@ -35,6 +35,15 @@ impl Gather for Events {
             _ => self.delta_bytes += string_bytes(&event["delta"]),
         }
         self.progress.bytes = self.delta_bytes.max(self.done_bytes);
+    }
+
+    fn deltas(&self, event: &Value) -> Vec<Delta> {
+        let kind = match event["type"].as_str().unwrap_or_default() {
+            "response.output_text.delta" | "response.refusal.delta" => Delta::Text,
+            "response.reasoning_text.delta" | "response.reasoning_summary_text.delta" => Delta::Thinking,
+            _ => return Vec::new(),
+        };
+        Vec::from_iter(Delta::of(kind, &event["delta"]))
     }
 
     fn progress(&self) -> &Progress {

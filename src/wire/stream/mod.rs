@@ -1,15 +1,20 @@
 //! Reads a streamed reply of any form into a whole one.
 
+mod delta;
 #[cfg(feature = "proxy")]
 mod events;
 mod sse;
 
 use serde_json::{Map, Value};
 
+pub use self::delta::Delta;
 #[cfg(feature = "proxy")]
 pub(crate) use self::events::{RawEvent, Splitter};
-use self::sse::{Frame, Parser};
-use super::{Ending, Reply, form, is_error};
+use self::{
+    delta::Deltas,
+    sse::{Frame, Parser},
+};
+use super::{Ending, Message, Reply, form, is_error};
 use crate::{
     limits::{self, Limit},
     model::{Api, Usage, json::Raw, text},
@@ -22,6 +27,14 @@ const REASON_CHARS: usize = 60;
 pub(crate) trait Gather: Send + Sync {
     /// Takes in an event, which is a JSON object and not an error.
     fn add(&mut self, event: Value);
+
+    /// What an event has that can be shown.
+    fn deltas(&self, event: &Value) -> Vec<Delta>;
+
+    /// Whether the event with the finish reason is the last, so that nothing else marks the stream's end.
+    fn ends_with_reason(&self) -> bool {
+        false
+    }
 
     fn progress(&self) -> &Progress;
 
@@ -95,12 +108,58 @@ pub(crate) struct StreamReader {
     received: usize,
     has_events: bool,
     is_closed: bool,
+    /// Kept only for a reader whose reply is shown as it comes.
+    deltas: Option<Deltas>,
+    /// What had been reported when it was finished in place.
+    usage_before_end: Option<Usage>,
 }
 
 impl StreamReader {
     pub(crate) fn new(api: Api) -> Self {
         let gather = form(api).gather();
-        Self { api, parser: Parser::default(), gather, received: 0, has_events: false, is_closed: false }
+        Self {
+            api,
+            parser: Parser::default(),
+            gather,
+            received: 0,
+            has_events: false,
+            is_closed: false,
+            deltas: None,
+            usage_before_end: None,
+        }
+    }
+
+    pub(crate) fn with_deltas(api: Api) -> Self {
+        Self { deltas: Some(Deltas::default()), ..Self::new(api) }
+    }
+
+    /// The deltas since this was last called.
+    pub(crate) fn take_deltas(&mut self) -> Vec<Delta> {
+        self.deltas.as_mut().map(|deltas| std::mem::take(&mut deltas.untaken)).unwrap_or_default()
+    }
+
+    /// The words so far, if there are any.
+    pub(crate) fn partial(&self) -> Option<Message> {
+        self.deltas
+            .as_ref()
+            .filter(|deltas| !deltas.words.trim().is_empty())
+            .map(|deltas| Message::assistant(&deltas.words))
+    }
+
+    pub(crate) fn has_finish_reason(&self) -> bool {
+        self.gather.progress().finish_reason.is_some()
+    }
+
+    /// Whether the reply and its usage have both come.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.is_over() || (self.gather.ends_with_reason() && self.has_finish_reason())
+    }
+
+    /// As [`finish`](Self::finish). The reader keeps only its usage and its words.
+    pub(crate) fn finish_in_place(&mut self) -> Result<Reply, StreamFault> {
+        let mut left = Self { deltas: self.deltas.take(), ..Self::new(self.api) };
+        left.usage_before_end = self.usage();
+        std::mem::replace(self, left).finish()
     }
 
     /// Takes in the next bytes of the body, wherever they were split.
@@ -137,7 +196,7 @@ impl StreamReader {
     /// What the provider has reported so far.
     pub(crate) fn usage(&self) -> Option<Usage> {
         let counts = &self.gather.progress().usage;
-        if counts.is_empty() { None } else { Usage::from_json(&Value::Object(counts.clone())) }
+        if counts.is_empty() { self.usage_before_end } else { Usage::from_json(&Value::Object(counts.clone())) }
     }
 
     /// The reply, once the body has ended.
@@ -194,6 +253,9 @@ impl StreamReader {
         for event in events.into_iter().filter(Value::is_object) {
             if is_error(self.api, &event) {
                 return Err(StreamFault::Provider(event.to_string()));
+            }
+            if let Some(deltas) = &mut self.deltas {
+                self.gather.deltas(&event).into_iter().for_each(|delta| deltas.add(delta));
             }
             self.gather.add(event);
         }

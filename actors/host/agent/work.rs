@@ -1,0 +1,176 @@
+//! The loop of one run: a reply, then its calls, until the model has answered.
+
+use std::{
+    pin::pin,
+    sync::atomic::{AtomicU64, Ordering},
+};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::sync::mpsc;
+use tracing::Instrument;
+
+use super::{Agent, Controls, RunError, Update};
+use crate::{
+    actors::host::Turn,
+    engine::{Arrival, Shown},
+    log::EventKind,
+    model::{Error, Seq, ToolCall, Usage},
+    store,
+    wire::{Ending, Message, Part, Reply, StreamReader},
+};
+
+const CUT_OFF: &str =
+    "This call was not run, because the reply was cut off. Make it again, in smaller parts if need be.";
+const REFUSED: &str = "This call was not run, because the reply was stopped by a filter.";
+
+pub(super) struct Work {
+    pub(super) agent: Agent,
+    pub(super) turn: Turn,
+    pub(super) updates: mpsc::Sender<Update>,
+    /// Whether the steps with calls are hidden from a stateless client.
+    hides_tool_use: bool,
+    /// The reply that is coming in.
+    pub(super) arriving: Option<StreamReader>,
+    /// The first event that has not been looked at for a notice.
+    unnoticed: AtomicU64,
+}
+
+impl Work {
+    pub(super) fn new(agent: Agent, turn: Turn, updates: mpsc::Sender<Update>, hides_tool_use: bool) -> Self {
+        Self { unnoticed: turn.id().into(), agent, turn, updates, hides_tool_use, arriving: None }
+    }
+
+    /// Works until the turn's end is logged, however that comes.
+    pub(super) async fn run(mut self, controls: Controls) {
+        let shared = &controls.0;
+        let _ended = shared.ended.clone().drop_guard();
+        let link = shared.session.link();
+        let span = tracing::info_span!(
+            "invoke_agent",
+            gen_ai.operation.name = "invoke_agent",
+            gen_ai.conversation.id = %link.id(),
+        );
+        let worked = tokio::select! {
+            biased;
+            () = shared.halted.cancelled() => Err(RunError::Stopped),
+            () = link.lifecycle().closing.cancelled() => Err(Error::ShutDown.into()),
+            worked = self.work().instrument(span) => worked,
+        };
+        let Self { turn, arriving, updates, .. } = self;
+        let (partial, usage) = arriving.map_or((None, None), |reader| (reader.partial(), reader.usage()));
+        let ended = match (&worked, shared.is_resumable.get()) {
+            (Err(RunError::Stopped), Some(false)) => turn.abort(partial, usage).await,
+            _ => end(turn, usage).await,
+        };
+        // A stop that comes just as the turn ends finds it ended.
+        let ended = ended.or_else(|error| if error == Error::TurnEnded { Ok(()) } else { Err(error.into()) });
+        shared.outcome.get_or_init(|| worked.and(ended));
+        drop(updates);
+    }
+
+    async fn work(&mut self) -> Result<(), RunError> {
+        for _ in 0..self.agent.most_steps {
+            let reply = self.reply().await?;
+            let calls = reply.message.calls();
+            let is_answer = calls.is_empty() && !reply.is_paused();
+            let seq = self.log(reply.message.clone(), reply.usage, is_answer).await?;
+            self.show(Update::Reply(seq, reply.clone())).await;
+            self.answer(calls, &reply).await?;
+            if is_answer && self.turn.end_if_answered().await? {
+                return Ok(());
+            }
+        }
+        Err(RunError::TooManySteps(self.agent.most_steps))
+    }
+
+    async fn log(&self, message: Message, usage: Option<Usage>, is_answer: bool) -> Result<Seq, Error> {
+        let shown = if self.hides_tool_use && !is_answer { Shown::Hidden } else { Shown::Whole };
+        self.turn.log(Arrival { shown, ..Arrival::by_role(message, usage) }).await
+    }
+
+    /// Each result is logged as it comes, so that a stop loses none that is done.
+    async fn answer(&self, calls: Vec<ToolCall>, reply: &Reply) -> Result<(), Error> {
+        let at_once = if self.agent.runs_tools_in_turn { 1 } else { calls.len().max(1) };
+        let answer = |call: ToolCall| async move {
+            self.show(Update::Call(call.clone())).await;
+            let (result, text) = self.result_of(&call, reply).await?;
+            self.log(result, None, false).await?;
+            self.show(Update::Result(call, text)).await;
+            Ok(())
+        };
+        stream::iter(calls).map(answer).buffer_unordered(at_once).try_collect().await
+    }
+
+    async fn result_of(&self, call: &ToolCall, reply: &Reply) -> Result<(Message, Result<String, String>), Error> {
+        let text = match reply.ending() {
+            Ending::Truncated => Err(CUT_OFF.into()),
+            Ending::Refused => Err(REFUSED.into()),
+            _ => match self.with_notices(self.turn.dispatch(call)).await? {
+                Some(result) => {
+                    let has_failed =
+                        result.parts().iter().any(|part| matches!(part, Part::Result { failed: true, .. }));
+                    let text = if has_failed { Err(result.to_plain_text()) } else { Ok(result.to_plain_text()) };
+                    return Ok((result, text));
+                }
+                None => self.run_tool(call).await,
+            },
+        };
+        let api = self.agent.model.api();
+        let result = match &text {
+            Ok(text) => Message::tool_result(api, &call.id, text),
+            Err(text) => Message::tool_error(api, &call.id, text),
+        };
+        Ok((result, text))
+    }
+
+    async fn run_tool(&self, call: &ToolCall) -> Result<String, String> {
+        let tool = self.agent.tools.iter().find(|tool| tool.name == call.name);
+        let tool = tool.ok_or_else(|| format!("There is no tool named {:?}.", call.name))?;
+        let span = tracing::info_span!(
+            "execute_tool",
+            gen_ai.operation.name = "execute_tool",
+            gen_ai.tool.name = tool.name,
+            gen_ai.tool.call.id = call.id,
+        );
+        tool.run(call).instrument(span).await
+    }
+
+    pub(super) async fn show(&self, update: Update) {
+        // The run ends by itself once nobody reads this.
+        let _ = self.updates.send(update).await;
+    }
+
+    /// Awaits work that may compact, and meanwhile shows the notices that are logged.
+    pub(super) async fn with_notices<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        let link = self.turn.session().link();
+        let mut head = link.watch();
+        self.unnoticed.fetch_max(head.borrow_and_update().next, Ordering::Relaxed);
+        let mut work = pin!(work);
+        loop {
+            let done = tokio::select! {
+                done = &mut work => Some(done),
+                Ok(()) = head.changed() => None,
+            };
+            let end = head.borrow_and_update().next;
+            let start = self.unnoticed.fetch_max(end, Ordering::Relaxed);
+            let mut events =
+                pin!(store::events(link.store(), link.id(), start).take(end.saturating_sub(start) as usize));
+            while let Some(Ok(event)) = events.next().await {
+                if let EventKind::Notice { text } = event.kind {
+                    self.show(Update::Notice(text)).await;
+                }
+            }
+            if let Some(done) = done {
+                return done;
+            }
+        }
+    }
+}
+
+/// Ends a turn that may be resumed, and bills the call that it was in the middle of.
+async fn end(turn: Turn, usage: Option<Usage>) -> Result<(), Error> {
+    if let Some(usage) = usage {
+        turn.session().record_failed_step(usage).await?;
+    }
+    turn.end().await
+}

@@ -1,0 +1,8 @@
+//! A whole turn in one call, against a strict model in every form.
+
+#[path = "../proxy/model.rs"]
+#[allow(dead_code, reason = "the proxy's tests use the rest")]
+mod model;
+mod seams;
+mod support;
+mod turns;
