@@ -14,6 +14,8 @@
 //                               ^                                            |
 //                               +------------- refusal, recall --------------+
 
+#[cfg(any(feature = "async-openai", feature = "rig"))]
+pub mod adapters;
 mod asked;
 mod attempts;
 mod claim;
