@@ -160,6 +160,15 @@ async fn long_work_is_billed_though_the_loop_reads_no_stream_to_its_end() {
 }
 
 #[tokio::test]
+async fn a_stream_that_is_dropped_at_its_finish_reason_is_billed_without_reading_on() {
+    let host = Host::start().await.read_on(Duration::ZERO);
+    let mut agent = Agent::new(&host, Reading::StreamToFinish);
+    agent.step().await.unwrap();
+    agent.step().await.unwrap();
+    assert_eq!(host.stored_bill().await, host.provider.bill());
+}
+
+#[tokio::test]
 async fn without_the_adapter_the_same_work_overflows() {
     let host = Host::start().await;
     host.script_long_work();
