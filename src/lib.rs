@@ -30,6 +30,8 @@
 //! | `postgres` | The PostgreSQL store. |
 //! | `proxy` | The proxy, to mount in a server or to wrap round an HTTP client, and `http`. |
 //! | `cli` (default) | The `foldlog` command, and all of the above. |
+//! | `rig` | The proxy as an HTTP client for rig, in `proxy::adapters`, and `proxy`. |
+//! | `async-openai` | The proxy as a tower service for async-openai, in `proxy::adapters`, and `proxy`. |
 
 #[path = "../actors/mod.rs"]
 mod actors;
@@ -95,3 +97,8 @@ pub use self::{
 #[doc = include_str!("../docs/model-tools.md")]
 #[doc = include_str!("../docs/tenants.md")]
 struct Manual;
+
+/// Has the adapters' examples compiled.
+#[cfg(all(doctest, feature = "_adapter-tests"))]
+#[doc = include_str!("../docs/adapters.md")]
+struct AdaptersManual;
