@@ -8,18 +8,15 @@ use axum::{
 };
 use foldlog::proxy::{ProxyError, adapters::RigTransport};
 use futures_util::{StreamExt, TryStreamExt};
-use rig_agent::{
-    Agent, AgentBuilder,
-    agent::MultiTurnStreamItem,
-    core::{
-        message::ToolName,
-        providers::{
-            anthropic::AnthropicConfig,
-            gemini::GeminiConfig,
-            openai::{OpenAIConfig, wire::OPENAI},
-        },
-        tool::{DynamicTool, ToolOutput},
+use rig_agent::{Agent, AgentBuilder, agent::MultiTurnStreamItem};
+use rig_core::{
+    message::ToolName,
+    providers::{
+        anthropic::AnthropicConfig,
+        gemini::GeminiConfig,
+        openai::{OpenAIConfig, wire::OPENAI},
     },
+    tool::{DynamicTool, ToolOutput},
 };
 use rig_http::http_client::{Error, HttpClientExt, MultipartForm, NoBody};
 use serde_json::json;
