@@ -122,11 +122,7 @@ async fn serve(proxy: &Arc<Shared>, incoming: &Incoming, outlet: &mut Outlet) ->
     if *asks == Asks::Step {
         let hang_up = outlet.hang_up();
         let mut claim = Placer { proxy, asked: &asked }.claim().await?;
-        let ending = tokio::select! {
-            biased;
-            () = hang_up => None,
-            ending = Step::new(proxy, &asked, &mut claim, outlet).run() => Some(ending),
-        };
+        let ending = Step::new(proxy, &asked, &mut claim, outlet).run(hang_up).await;
         claim.release(&asked).await;
         return Ok(ending);
     }

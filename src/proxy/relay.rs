@@ -51,6 +51,8 @@ pub(super) struct Relay<'a> {
     pub(super) hidden: Hidden,
     /// From which stage on a reply is held until it is known to be the client's.
     pub(super) held_from: Stage,
+    /// What the stream that is being read has reported so far.
+    pub(super) usage_so_far: Option<Usage>,
     /// When the client was last sent anything.
     last_sent: Instant,
     /// The head of a stream that the client has not been sent yet, and when it is due.
@@ -87,6 +89,7 @@ impl<'a> Relay<'a> {
             splice: form.splice(),
             hidden: Hidden::default(),
             held_from: Stage::Ending,
+            usage_so_far: None,
             last_sent: Instant::now(),
             head: None,
             ready: Vec::new(),
@@ -173,7 +176,7 @@ impl<'a> Relay<'a> {
             self.flush().await;
         }
         let Progress { reply, fault, held, stage, .. } = progress;
-        let usage = reply.usage();
+        let usage = self.usage_so_far.take();
         let outcome = outcome_of(fault.map_or_else(|| reply.finish(), Err), stage == Stage::Preamble, usage);
         (outcome, Rest::Events(held, whole(splitter.into_rest()).chain(body).boxed()))
     }
@@ -181,6 +184,7 @@ impl<'a> Relay<'a> {
     fn add(&mut self, event: RawEvent, progress: &mut Progress) {
         if progress.fault.is_none() {
             progress.fault = progress.reply.push(&event.bytes).err();
+            self.usage_so_far = progress.reply.usage();
         }
         let stage = event.data.as_ref().filter(|_| !progress.is_refused()).map(|data| self.splice.stage(data));
         if let Some(stage) = stage.filter(|stage| *stage > progress.stage) {

@@ -65,8 +65,19 @@ impl<'a> Step<'a> {
         }
     }
 
-    /// Serves the request, all but its ending.
-    pub(super) async fn run(mut self) -> Ending {
+    /// Serves the request, all but its ending, unless the client hangs up first.
+    pub(super) async fn run(mut self, hang_up: impl Future<Output = ()>) -> Option<Ending> {
+        let ending = tokio::select! {
+            biased;
+            () = hang_up => None,
+            ending = self.make_calls() => Some(ending),
+        };
+        let unfinished = self.relay.usage_so_far.take();
+        self.bill_failure(unfinished).await;
+        ending
+    }
+
+    async fn make_calls(&mut self) -> Ending {
         let mut next = Next::Call(self.attempts.usual_call().await);
         loop {
             match next {

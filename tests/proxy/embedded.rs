@@ -138,3 +138,19 @@ async fn a_client_hears_that_a_call_which_is_held_is_still_coming() {
     upstream.send(PIECE).unwrap();
     assert_eq!(body.next().await.unwrap().unwrap(), ":\n\n");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_client_that_hangs_up_is_billed_what_the_provider_had_reported() {
+    const BEGUN: &str = "data: {\"choices\":[{\"delta\":{\"content\":\"Hi\"}}],\"usage\":{\"prompt_tokens\":500}}\n\n";
+    let host = Embedded::start(None).await;
+    let agent = Agent::new(Api::OpenAi, true);
+    let upstream = host.model.respond_slowly(BEGUN);
+    drop(host.proxy.handle(request(&agent, &agent.body().to_string())).await.unwrap());
+    upstream.closed().await;
+    let store = host.runtime.store();
+    while store.list(None, 1).await.unwrap().is_empty() {
+        tokio::task::yield_now().await;
+    }
+    let view = store::load(store, &store.list(None, 1).await.unwrap()[0].id).await.unwrap();
+    assert_eq!(view.bill().total().prompt_tokens, 500);
+}
