@@ -22,7 +22,12 @@ use crate::{
 type Told = Result<Answer, String>;
 
 pub(super) async fn dispatch(session: &Session, call: &ToolCall) -> Result<Option<Message>, Error> {
-    let Some(invocation) = Invocation::of(call) else { return screen(session, call).await };
+    Ok(answer(session, call).await?.map(|(Ok(result) | Err(result))| result))
+}
+
+/// The same, with an error result told apart from any other.
+pub(super) async fn answer(session: &Session, call: &ToolCall) -> Result<Option<Result<Message, Message>>, Error> {
+    let Some(invocation) = Invocation::of(call) else { return Ok(screen(session, call).await?.map(Err)) };
     let engine = session.admitted()?.engine().await?;
     let header = engine.state().header.clone().ok_or(Error::NoHeader)?;
     if header.defines(&call.name) && !header.repeats_model_tool(&call.name) {
@@ -36,10 +41,10 @@ pub(super) async fn dispatch(session: &Session, call: &ToolCall) -> Result<Optio
     };
     Ok(Some(match told {
         Ok(Answer { text, media: Some((message, media)) }) => {
-            message.result_with_media(header.route.api, &call.id, text, &media)
+            Ok(message.result_with_media(header.route.api, &call.id, text, &media))
         }
-        Ok(Answer { text, media: None }) => Message::tool_result(header.route.api, &call.id, text),
-        Err(text) => Message::tool_error(header.route.api, &call.id, text),
+        Ok(Answer { text, media: None }) => Ok(Message::tool_result(header.route.api, &call.id, text)),
+        Err(text) => Err(Message::tool_error(header.route.api, &call.id, text)),
     }))
 }
 

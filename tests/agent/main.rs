@@ -1,5 +1,7 @@
 //! A whole turn in one call, against a strict model in every form.
 
+#[path = "../common/example.rs"]
+mod example;
 #[path = "../proxy/model.rs"]
 #[allow(dead_code, reason = "the proxy's tests use the rest")]
 mod model;

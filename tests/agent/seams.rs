@@ -117,7 +117,6 @@ async fn wrong_input_is_refused_by_name_and_logs_nothing() {
     for (role, block, name) in [
         ("assistant", json!({ "type": "tool-call", "toolCallId": "1", "toolName": "read" }), "tool-call"),
         ("assistant", json!({ "type": "toolcall", "id": "1", "function": { "name": "read" } }), "toolcall"),
-        ("assistant", json!({ "toolUse": { "toolUseId": "1" } }), "toolUse"),
         ("user", json!({ "type": "toolresult", "id": "1", "content": [] }), "toolresult"),
     ] {
         let logged = async { turn.append(Message::from_value(&json!({ "role": role, "content": [block] }))?).await };

@@ -70,10 +70,9 @@ async fn the_readmes_example_runs() {
     model.say("Only the docs.", &[]);
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("NOTES.md"), "Write the docs.").unwrap();
-    let program = std::env::current_exe().unwrap().parent().unwrap().with_file_name("examples").join("agent");
-    let mut command = tokio::process::Command::new(program);
+    let mut command = tokio::process::Command::new(crate::example::built("agent"));
     command.env_clear().env("OPENAI_BASE_URL", &model.url).env("OPENAI_API_KEY", "made-up").current_dir(&folder);
-    let output = command.output().await.expect("`cargo test` builds the examples");
+    let output = command.output().await.unwrap();
     assert_eq!(String::from_utf8_lossy(&output.stdout), "Looking. [read]\nOnly the docs.");
     assert!(model.last().body.contains("Write the docs."));
     // The catalogue's cap, and not a sixteenth of a window that nobody gave.

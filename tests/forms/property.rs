@@ -152,7 +152,8 @@ impl Host {
                 3 | 4 => model::result_with_image(self.api, &call.id, &call.name, &text),
                 _ => Message::tool_result(self.api, &call.id, text),
             };
-            turn.append(result).await.unwrap();
+            // Only the session takes a result for no call, as from a history that is loaded.
+            turn.session().append(result).await.unwrap();
         }
     }
 }

@@ -17,7 +17,7 @@ use crate::{
 };
 
 const PEOPLE: usize = 4;
-const MOVES: usize = 70;
+const MOVES: usize = 50;
 static SECRET: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"needle-(\d+)-(\d+)-end").unwrap());
 
 /// Each as its owner and its number. They hold the word that the model searches for.

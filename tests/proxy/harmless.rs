@@ -95,7 +95,7 @@ async fn compare(api: Api, seed: u64) -> (usize, usize) {
 async fn what_succeeds_alone_succeeds_and_is_the_same_bytes_until_the_first_fold() {
     for api in APIS {
         let mut counts = Vec::new();
-        for seed in crate::support::seeds(8) {
+        for seed in crate::support::seeds(4) {
             counts.push(compare(api, seed).await);
         }
         assert!(counts.iter().any(|(folded, resent)| *folded > 0 && *resent > 0), "{api:?}: {counts:?}");

@@ -254,6 +254,7 @@ impl Draft {
         self.calls.iter().enumerate().map(|(index, name)| {
             let arguments = match *name {
                 "recall_search" => json!({ "query": "needle" }),
+                "compact_now" => json!({}),
                 "write" => json!({ "text": self.text }),
                 _ => json!({ "path": format!("file{}", self.number) }),
             };

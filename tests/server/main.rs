@@ -4,6 +4,8 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod compaction;
+#[path = "../common/example.rs"]
+mod example;
 mod llama;
 mod model;
 mod process;

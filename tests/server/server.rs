@@ -1,7 +1,6 @@
 //! A running example server, and a client for it.
 
 use std::{
-    env,
     path::PathBuf,
     process::{ExitStatus, Stdio},
     sync::LazyLock,
@@ -22,22 +21,7 @@ pub const KEY: &str = "sk-test-0123456789";
 /// Only a test that has failed waits this long.
 const PATIENCE: Duration = Duration::from_secs(600);
 
-/// Cargo builds no example for `cargo test --test server`, so it is asked to here.
-static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
-    let mut cargo = std::process::Command::new(env!("CARGO"));
-    cargo.args(["build", "--example", "agent_server", "--message-format", "json-render-diagnostics"]);
-    cargo.args((!cfg!(debug_assertions)).then_some("--release")).current_dir(env!("CARGO_MANIFEST_DIR"));
-    // Some build scripts watch these, and would run again.
-    for (name, _) in env::vars_os() {
-        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
-            cargo.env_remove(name);
-        }
-    }
-    let built = cargo.output().unwrap();
-    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
-    let mut messages = serde_json::Deserializer::from_slice(&built.stdout).into_iter::<Value>();
-    messages.find_map(|message| message.unwrap()["executable"].as_str().map(PathBuf::from)).unwrap()
-});
+static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| crate::example::built("agent_server"));
 
 pub fn command(model_url: &str) -> Command {
     let mut command = Command::new(&*PROGRAM);

@@ -88,7 +88,7 @@ async fn cancel_ends_a_turn_and_keeps_its_message() {
     let (sent, cancelled) = tokio::join!(server.send("a", "hold"), cancel);
     assert_eq!(
         (sent, cancelled),
-        ((409, json!({ "error": "cancelled", "logged": true })), json!({ "ended_turn": true }))
+        ((409, json!({ "error": "the run was stopped", "logged": true })), json!({ "ended_turn": true }))
     );
     assert_eq!(server.ok("POST /sessions/a/cancel", Value::Null).await["ended_turn"], false);
     server.say("a", "Again").await;
@@ -111,7 +111,7 @@ async fn a_turn_goes_on_when_its_client_hangs_up() {
 async fn a_models_failure_ends_the_turn_with_its_cause() {
     let (model, server) = Model::served().await;
     for (session, text, cause, steps) in
-        [("a", "status 401", "401: No", 1), ("b", "status 429", "429: No", 3), ("c", "for ever", "100 steps", 100)]
+        [("a", "status 401", "401: No", 1), ("b", "status 429", "429: No", 5), ("c", "for ever", "100 steps", 100)]
     {
         let before = model.steps().len();
         let (status, answer) = server.send(session, text).await;

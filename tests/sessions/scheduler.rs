@@ -126,12 +126,12 @@ async fn a_full_queue_fails_no_step() {
 #[tokio::test(start_paused = true)]
 async fn a_rate_limit_met_by_one_session_holds_back_all() {
     let rig = Rig::new().await;
+    let (first, second) = (pressed(&rig, "first", false).await, pressed(&rig, "second", false).await);
     let (mut limit, start) = (ProviderError::classify(429, "Rate limit reached."), Instant::now());
     limit.retry_after = Some(Duration::from_secs(7));
     rig.model.writes(move |call| {
         if start.elapsed().as_secs() < 7 { Err(SummaryError::Provider(limit.clone())) } else { Model::echo(call) }
     });
-    let (first, second) = (pressed(&rig, "first", false).await, pressed(&rig, "second", false).await);
     let later = async {
         rig.model.called(1).await;
         tokio::time::advance(Duration::from_secs(1)).await;

@@ -199,7 +199,11 @@ impl World {
 
     async fn give(&mut self, turn: &Turn, message: Message) {
         self.given.push(message.clone());
-        turn.append(message).await.unwrap();
+        match turn.append(message.clone()).await {
+            // Only the session takes a result for no call, as from a history that is loaded.
+            Err(foldlog::Error::NoSuchCall(_)) => turn.session().append(message).await.unwrap(),
+            logged => logged.unwrap(),
+        };
     }
 
     async fn turn(&mut self) {

@@ -11,12 +11,12 @@ use tracing::Instrument;
 
 use super::{Agent, Controls, RunError, Update};
 use crate::{
-    actors::host::Turn,
+    actors::host::{Turn, model_tools},
     engine::{Arrival, Shown},
     log::EventKind,
     model::{Error, Seq, ToolCall, Usage},
     store,
-    wire::{Ending, Message, Part, Reply, StreamReader},
+    wire::{Ending, Message, Reply, StreamReader},
 };
 
 const CUT_OFF: &str =
@@ -105,13 +105,9 @@ impl Work {
         let text = match reply.ending() {
             Ending::Truncated => Err(CUT_OFF.into()),
             Ending::Refused => Err(REFUSED.into()),
-            _ => match self.with_notices(self.turn.dispatch(call)).await? {
-                Some(result) => {
-                    let has_failed =
-                        result.parts().iter().any(|part| matches!(part, Part::Result { failed: true, .. }));
-                    let text = if has_failed { Err(result.to_plain_text()) } else { Ok(result.to_plain_text()) };
-                    return Ok((result, text));
-                }
+            _ => match self.with_notices(model_tools::answer(self.turn.session(), call)).await? {
+                Some(Ok(result)) => return Ok((result.clone(), Ok(result.to_plain_text()))),
+                Some(Err(result)) => return Ok((result.clone(), Err(result.to_plain_text()))),
                 None => self.run_tool(call).await,
             },
         };
