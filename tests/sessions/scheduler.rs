@@ -134,7 +134,8 @@ async fn a_rate_limit_met_by_one_session_holds_back_all() {
     });
     let later = async {
         rig.model.called(1).await;
-        tokio::time::advance(Duration::from_secs(1)).await;
+        // The paused clock moves on only once the first call has had its refusal.
+        tokio::time::sleep(Duration::from_secs(1)).await;
         second.compact().await
     };
     tokio::join!(first.compact(), later);
