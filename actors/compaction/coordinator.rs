@@ -46,6 +46,8 @@ pub(in crate::actors) struct Coordinator {
     pub(super) services: Arc<Services>,
     pub(super) waiting: Waiting,
     history: Mutex<History>,
+    /// Cancelled once the latest run that was told to stop has ended its turn.
+    pub(in crate::actors) halted_run: Mutex<Option<CancellationToken>>,
 }
 
 pub(super) struct History {
@@ -88,7 +90,7 @@ impl Coordinator {
             vetoes: Breaker::after_failures(1),
             cancel: link.lifecycle().closing.child_token(),
         };
-        Self { link, services, waiting: Waiting::default(), history: history.into() }
+        Self { link, halted_run: Mutex::default(), services, waiting: Waiting::default(), history: history.into() }
     }
 
     /// A scope that any later [`cancel`](Self::cancel) calls off.

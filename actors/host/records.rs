@@ -5,7 +5,7 @@ use crate::{
     actors::session::SessionMessage,
     engine::Engine,
     log::{EventKind, Redaction},
-    model::{Charge, Error, Purpose, Usage, secrets},
+    model::{Error, Usage, secrets},
     store,
 };
 
@@ -14,11 +14,7 @@ impl Session {
     /// or was stopped. [`StreamAssembler::usage`](crate::provider::StreamAssembler::usage) gives what a
     /// stream had reported by then.
     pub async fn record_failed_step(&self, usage: Usage) -> Result<(), Error> {
-        let spend = move |engine: &Engine| {
-            let charge = Charge::new(Purpose::FailedStep, engine.state().route(), usage);
-            Ok((vec![EventKind::Spend(charge.into())], ()))
-        };
-        self.admitted()?.transact(false, spend).await
+        self.admitted()?.transact(false, move |engine: &Engine| Ok((vec![engine.failed_step(usage)], ()))).await
     }
 
     /// Logs why a step failed, for `foldlog inspect` and the page to show. The event is a

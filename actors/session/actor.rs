@@ -54,6 +54,9 @@ impl Live {
             SessionMessage::Render(turn, answer) => answer.send(self.render(&turn).await),
             SessionMessage::SetHeader(header, answer) => answer.send(self.set_header(*header).await),
             SessionMessage::BeginTurn(arrival, answer) => answer.send(self.begin_turn(arrival).await),
+            SessionMessage::BeginRun(header, words, answer) => {
+                answer.send(Box::pin(self.begin_run(*header, words)).await)
+            }
             SessionMessage::EndTurn(turn, answer) => answer.send(self.end_turn(&turn).await),
             SessionMessage::Append(turn, arrival, answer) => answer.send(self.append(turn, arrival).await),
             SessionMessage::Abort(turn, partial, answer) => answer.send(Box::pin(self.abort(&turn, partial)).await),
@@ -172,6 +175,16 @@ impl Live {
         Ok(self.slot.memory().turn.grant(id))
     }
 
+    async fn begin_run(&mut self, header: Header, words: Option<Arrival>) -> Result<Claim, Error> {
+        self.journal.ready().await?;
+        match self.journal.engine.state() {
+            state if state.turn.is_some() => return Err(Error::Busy),
+            state if words.is_none() && !state.awaits_reply => return Err(Error::NothingToResume),
+            _ => self.set_header(header).await?,
+        }
+        self.begin_turn(words).await
+    }
+
     async fn end_turn(&mut self, turn: &TurnRef) -> Result<(), Error> {
         match self.require_turn(turn).await {
             Ok(()) => self.journal.commit(vec![EventKind::TurnEnd { outcome: TurnOutcome::Ended }]).await,
@@ -209,6 +222,8 @@ impl Live {
         let is_reply = arrival.source == Source::Model;
         if is_reply {
             arrival.request = self.slot.memory().last_request;
+            let is_unbilled = arrival.request.is_some() && arrival.usage.is_none();
+            metrics::counter!("foldlog_unbilled_steps_total").increment(is_unbilled.into());
         }
         self.write(arrival, seq, Engine::append).await?;
         if is_reply {

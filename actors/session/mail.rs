@@ -24,6 +24,8 @@ pub(in crate::actors) enum SessionMessage {
     Render(TurnRef, Answer<Rendered>),
     SetHeader(Box<Header>, Answer<()>),
     BeginTurn(Option<Arrival>, Answer<Claim>),
+    /// Sets the header and begins a turn, or else changes nothing. With no words, a reply must be awaited.
+    BeginRun(Box<Header>, Option<Arrival>, Answer<Claim>),
     EndTurn(TurnRef, Answer<()>),
     Append(Option<TurnRef>, Arrival, Answer<Seq>),
     /// Ends the turn as stopped by the user, with what there is of the reply.

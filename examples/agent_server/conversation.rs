@@ -23,9 +23,6 @@ pub async fn send(State(app): Shared, Id { id, tenant }: Id, Json(words): Json<W
 
 /// Gets a reply to what is logged already: after a failure, or after a rewind to before a reply.
 pub async fn resume(State(app): Shared, Existing(session): Existing) -> Answer<Sent> {
-    if !session.status().await?.awaits_reply {
-        return Err(Failure::NothingToResume);
-    }
     let agent = app.tenants.agent(&session).await?;
     Ok(Json(app.turns.run(&session, session.resume(&agent)).await?))
 }

@@ -25,8 +25,6 @@ pub enum Failure {
     NotForTenants,
     #[error("the session's tenant has no key here: give it one with PUT /tenants/NAME")]
     TenantNotSet,
-    #[error("no message awaits a reply")]
-    NothingToResume,
     /// The turn failed after the user's message was logged, so the client must not send that again.
     #[error(transparent)]
     Run(#[from] RunError),
@@ -48,7 +46,7 @@ impl Failure {
             Self::Compact(..) => StatusCode::CONFLICT,
             Self::BadRequest(_) => StatusCode::BAD_REQUEST,
             Self::NotLocal | Self::NotForTenants => StatusCode::FORBIDDEN,
-            Self::TenantNotSet | Self::NothingToResume => StatusCode::CONFLICT,
+            Self::TenantNotSet => StatusCode::CONFLICT,
         }
     }
 }
@@ -64,6 +62,7 @@ fn status_of(error: &Error) -> StatusCode {
         | Error::NoHeader
         | Error::WrongApi { .. }
         | Error::NothingToUndo
+        | Error::NothingToResume
         | Error::UndoTooLarge { .. }
         | Error::Store(StoreError::Owned { .. } | StoreError::Fenced | StoreError::Conflict | StoreError::Exists) => {
             StatusCode::CONFLICT

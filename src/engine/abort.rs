@@ -3,7 +3,7 @@
 use super::{Arrival, Engine, Shown, batch::Batch};
 use crate::{
     log::{EventKind, State, TurnOutcome},
-    model::{Error, MessageError, Role, client_text::STOPPED_TURN},
+    model::{Charge, Error, MessageError, Purpose, Role, Usage, client_text::STOPPED_TURN},
     wire::Message,
 };
 
@@ -23,6 +23,11 @@ impl Engine {
         }
         batch.end_turn(TurnOutcome::Aborted)?;
         Ok(batch.events)
+    }
+
+    /// Bills a call that gave no reply.
+    pub(crate) fn failed_step(&self, usage: Usage) -> EventKind {
+        EventKind::Spend(Charge::new(Purpose::FailedStep, self.state().route(), usage).into())
     }
 
     fn partial_reply(&self, partial: Arrival) -> Result<Vec<EventKind>, Error> {

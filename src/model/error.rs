@@ -145,6 +145,9 @@ pub enum Error {
     /// A part of the host's own failed, for the reason that is this error's source. Make one with [`Error::host`].
     #[error("the host's code failed: {0}")]
     Host(#[source] Cause),
+    /// No message awaits a reply: the last has been answered, or its turn was stopped.
+    #[error("no message awaits a reply")]
+    NothingToResume,
     /// A result names a call that the session does not have.
     #[error("no tool call has the id {0:?}: log the reply first, and give its result the call's id")]
     NoSuchCall(String),

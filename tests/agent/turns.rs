@@ -197,3 +197,45 @@ async fn a_stateless_client_need_send_back_only_the_answer() {
     }
     assert!(model.last().body.contains("A file."));
 }
+
+#[tokio::test(start_paused = true)]
+async fn of_two_runs_at_once_the_refused_one_changes_nothing() {
+    let (model, agent, session) = direct(Api::OpenAi).await;
+    let agents = [agent.clone().system("Be Alpha."), agent.system("Be Omega.")];
+    model.say("Done.", &[]);
+    let (first, second) = tokio::join!(session.run(&agents[0], "Alpha"), session.run(&agents[1], "Omega"));
+    let (winner, loser) = if first.is_ok() { (first, "Omega") } else { (second, "Alpha") };
+    winner.unwrap().answer().await.unwrap();
+    assert!(!model.last().body.contains(loser), "{}", model.last().body);
+    assert_eq!(session.resume(&agents[0]).await.unwrap_err(), Error::NothingToResume);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_run_can_follow_a_dropped_one_at_once_and_a_late_stop_leaves_an_answer_whole() {
+    let (model, agent, session) = direct(Api::OpenAi).await;
+    let _upstream = model.respond_slowly(BEGUN);
+    model.say("Done.", &[]);
+    let mut run = session.run(&agent, "Go.").await.unwrap();
+    run.next().await;
+    drop(run);
+    let mut run = session.run(&agent, "No, this.").await.unwrap();
+    while !matches!(run.next().await.unwrap(), Ok(Update::Reply(..))) {}
+    run.controls().stop().await;
+    assert_eq!(run.answer().await.unwrap().1.message.text(), "Done.");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shutdown_bills_the_call_under_way_and_tells_the_model_of_a_tool_that_was_running() {
+    let (model, agent, _) = direct(Api::OpenAi).await;
+    let agent = agent.tool(Tool::new("read", "Hangs.", json!({}), |_: Value| std::future::pending()));
+    let runtime = builder().start().await.unwrap();
+    let _upstream = model.respond_slowly(BEGUN);
+    let mut streaming = runtime.session("streaming").await.unwrap().run(&agent, "Go.").await.unwrap();
+    streaming.next().await;
+    let mut working = runtime.session("working").await.unwrap().run(&agent, "Go.").await.unwrap();
+    while !matches!(working.next().await.unwrap(), Ok(Update::Call(_))) {}
+    runtime.shutdown().await;
+    let stored = async |id| foldlog::store::load(runtime.store(), &foldlog::SessionId::new(id).unwrap()).await.unwrap();
+    assert_eq!(stored("streaming").await.bill().total().prompt_tokens, 70);
+    assert!(stored("working").await.request().unwrap().to_json().contains("may have partly run"));
+}

@@ -15,12 +15,13 @@ use super::{Agent, work::Work};
 use crate::{
     actors::{
         host::{Session, Turn},
-        session::TurnRef,
+        session::{SessionMessage, TurnRef},
     },
     engine::{Arrival, History},
+    lock::lock,
     model::{Error, Seq, ToolCall, tuning::agent::QUEUED_UPDATES},
     provider::SendError,
-    wire::{Message, Reply},
+    wire::{Header, Message, Reply},
 };
 
 /// Something to show of a turn.
@@ -84,7 +85,7 @@ pub(super) struct Shared {
     pub(super) halted: CancellationToken,
     /// Set by the first to halt it.
     pub(super) is_resumable: OnceLock<bool>,
-    pub(super) outcome: OnceLock<Result<(), RunError>>,
+    pub(super) outcome: OnceLock<Result<(Seq, Reply), RunError>>,
     pub(super) ended: CancellationToken,
 }
 
@@ -98,29 +99,40 @@ impl Session {
     ///
     /// [`Error::Busy`] while another turn is open. [`Controls::steer`] adds words to that one.
     pub async fn run(&self, agent: &Agent, words: impl Into<Message>) -> Result<Run, Error> {
-        let words = words.into();
-        self.take_header(agent).await?;
-        Ok(Run::start(agent, self.begin_turn(words).await?, false))
+        self.begin_run(agent, Some(Arrival::of_user(words.into())?)).await
     }
 
     /// Has `agent` go on with what is logged: after a failure, a pause, a crash or a rewind.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NothingToResume`] if no message awaits a reply.
     pub async fn resume(&self, agent: &Agent) -> Result<Run, Error> {
-        self.take_header(agent).await?;
-        Ok(Run::start(agent, self.resume_turn().await?, false))
+        self.begin_run(agent, None).await
     }
 
     /// [Syncs](Self::sync) a stateless client's history, and has `agent` answer it. The steps with tool calls are
-    /// hidden, so the client need only send back the answer.
+    /// hidden, so the client must send back only the answer: the text of the last reply, and not all that was streamed.
     pub async fn run_synced(&self, agent: &Agent, history: &History) -> Result<Run, Error> {
         Ok(Run::start(agent, self.sync(self.idle_header(agent).await?, history).await?.turn, true))
     }
 
-    async fn take_header(&self, agent: &Agent) -> Result<(), Error> {
-        self.set_header(self.idle_header(agent).await?).await
+    async fn begin_run(&self, agent: &Agent, words: Option<Arrival>) -> Result<Run, Error> {
+        let header = self.idle_header(agent).await?;
+        let begun = self.request(|answer| {
+            let session = self.clone();
+            let answer = answer.converting(|claim| Turn::new(session, claim));
+            self.link().send(SessionMessage::BeginRun(header.clone().into(), words.clone(), answer));
+        });
+        Ok(Run::start(agent, begun.await?, false))
     }
 
-    /// The agent's header, unless a turn is open, which must keep its own.
-    async fn idle_header(&self, agent: &Agent) -> Result<crate::wire::Header, Error> {
+    /// The agent's header, unless a turn is open. One that has been told to stop is waited for.
+    async fn idle_header(&self, agent: &Agent) -> Result<Header, Error> {
+        let halted = lock(&self.port.coordinator.halted_run).clone();
+        if let Some(ended) = halted {
+            ended.cancelled().await;
+        }
         let engine = self.admitted()?.engine().await?;
         if engine.state().turn.is_some() { Err(Error::Busy) } else { agent.header(&engine.cx().sizer.settings) }
     }
@@ -149,15 +161,15 @@ impl Run {
         futures_util::StreamExt::next(self).await
     }
 
-    /// Waits for the end, and gives the last reply with its seq.
+    /// Waits for the end, and gives the last reply with its seq. Its `finish_reason` tells a refusal, or a reply
+    /// that was cut off, from an answer.
     pub async fn answer(mut self) -> Result<(Seq, Reply), RunError> {
-        let mut last = None;
-        while let Some(update) = self.next().await {
-            if let Update::Reply(seq, reply) = update? {
-                last = Some((seq, reply));
-            }
-        }
-        last.ok_or(Error::TurnEnded.into())
+        while self.updates.recv().await.is_some() {}
+        self.outcome()
+    }
+
+    fn outcome(&self) -> Result<(Seq, Reply), RunError> {
+        self.controls.0.outcome.get().cloned().unwrap_or(Err(Error::Crashed.into()))
     }
 }
 
@@ -168,7 +180,7 @@ impl Stream for Run {
         self.updates.poll_recv(context).map(|update| match update {
             Some(update) => Some(Ok(update)),
             None if std::mem::replace(&mut self.has_ended, true) => None,
-            None => self.controls.0.outcome.get().cloned().unwrap_or(Err(Error::Crashed.into())).err().map(Err),
+            None => self.outcome().err().map(Err),
         })
     }
 }
@@ -203,7 +215,8 @@ impl Controls {
         self.0.ended.cancelled().await;
     }
 
-    /// Ends the turn so that [`Session::resume`] can take it up, and returns once that is logged.
+    /// Ends the turn so that [`Session::resume`] can take it up, and returns once that is logged. Tools that are
+    /// running are dropped, and the model is told so.
     pub async fn pause(&self) {
         self.halt(true);
         self.0.ended.cancelled().await;
@@ -211,6 +224,9 @@ impl Controls {
 
     fn halt(&self, is_resumable: bool) {
         self.0.is_resumable.get_or_init(|| is_resumable);
+        if !self.0.ended.is_cancelled() {
+            *lock(&self.0.session.port.coordinator.halted_run) = Some(self.0.ended.clone());
+        }
         self.0.halted.cancel();
     }
 }

@@ -2,7 +2,10 @@
 
 use std::{
     pin::pin,
-    sync::atomic::{AtomicU64, Ordering},
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -11,8 +14,12 @@ use tracing::Instrument;
 
 use super::{Agent, Controls, RunError, Update};
 use crate::{
-    actors::host::{Turn, model_tools},
+    actors::{
+        host::{Turn, model_tools},
+        session::SessionMessage,
+    },
     engine::{Arrival, Shown},
+    lock::lock,
     log::EventKind,
     model::{Error, Seq, ToolCall, Usage},
     store,
@@ -21,6 +28,7 @@ use crate::{
 
 const CUT_OFF: &str =
     "This call was not run, because the reply was cut off. Make it again, in smaller parts if need be.";
+const INTERRUPTED: &str = "This call was interrupted, and may have partly run.";
 const REFUSED: &str = "This call was not run, because the reply was stopped by a filter.";
 
 pub(super) struct Work {
@@ -31,13 +39,23 @@ pub(super) struct Work {
     hides_tool_use: bool,
     /// The reply that is coming in.
     pub(super) arriving: Option<StreamReader>,
+    /// The ids of the calls that have begun and not ended.
+    running: Mutex<Vec<String>>,
     /// The first event that has not been looked at for a notice.
     unnoticed: AtomicU64,
 }
 
 impl Work {
     pub(super) fn new(agent: Agent, turn: Turn, updates: mpsc::Sender<Update>, hides_tool_use: bool) -> Self {
-        Self { unnoticed: turn.id().into(), agent, turn, updates, hides_tool_use, arriving: None }
+        Self {
+            unnoticed: turn.id().into(),
+            agent,
+            turn,
+            updates,
+            hides_tool_use,
+            arriving: None,
+            running: Mutex::default(),
+        }
     }
 
     /// Works until the turn's end is logged, however that comes.
@@ -50,42 +68,56 @@ impl Work {
             gen_ai.operation.name = "invoke_agent",
             gen_ai.conversation.id = %link.id(),
         );
-        let worked = tokio::select! {
-            biased;
-            () = shared.halted.cancelled() => Err(RunError::Stopped),
-            () = link.lifecycle().closing.cancelled() => Err(Error::ShutDown.into()),
-            worked = self.work().instrument(span) => worked,
-        };
-        let Self { turn, arriving, updates, .. } = self;
-        let (partial, usage) = arriving.map_or((None, None), |reader| (reader.partial(), reader.usage()));
-        let ended = match (&worked, shared.is_resumable.get()) {
-            (Err(RunError::Stopped), Some(false)) => turn.abort(partial, usage).await,
-            _ => end(turn, usage).await,
-        };
-        // A stop that comes just as the turn ends finds it ended.
-        let ended = ended.or_else(|error| if error == Error::TurnEnded { Ok(()) } else { Err(error.into()) });
-        shared.outcome.get_or_init(|| worked.and(ended));
+        let worked = self.work(&controls).instrument(span).await;
+        let is_stopped = worked.as_ref().err() == Some(&RunError::Stopped) && shared.is_resumable.get() == Some(&false);
+        let (partial, usage) = self.arriving.take().map_or((None, None), |reader| (reader.partial(), reader.usage()));
+        let noted = if is_stopped { Ok(()) } else { self.note_unfinished(usage).await };
+        let Self { turn, updates, .. } = self;
+        let ended = if is_stopped { turn.abort(partial, usage).await } else { turn.end().await };
+        shared.outcome.get_or_init(|| worked.and_then(|answer| Ok(noted.and(ended).map(|()| answer)?)));
         drop(updates);
     }
 
-    async fn work(&mut self) -> Result<(), RunError> {
+    /// A halt takes effect only while it waits for the model, a tool or its reader, so a whole reply is never lost.
+    async fn work(&mut self, controls: &Controls) -> Result<(Seq, Reply), RunError> {
         for _ in 0..self.agent.most_steps {
-            let reply = self.reply().await?;
+            let reply = unless_halted(controls, self.reply()).await??;
             let calls = reply.message.calls();
             let is_answer = calls.is_empty() && !reply.is_paused();
             let seq = self.log(reply.message.clone(), reply.usage, is_answer).await?;
-            self.show(Update::Reply(seq, reply.clone())).await;
-            self.answer(calls, &reply).await?;
-            if is_answer && self.turn.end_if_answered().await? {
-                return Ok(());
+            let has_ended = is_answer && self.turn.end_if_answered().await?;
+            let shown = unless_halted(controls, self.show(Update::Reply(seq, reply.clone()))).await;
+            if has_ended {
+                return Ok((seq, reply));
             }
+            shown?;
+            unless_halted(controls, self.answer(calls, &reply)).await??;
         }
         Err(RunError::TooManySteps(self.agent.most_steps))
     }
 
-    async fn log(&self, message: Message, usage: Option<Usage>, is_answer: bool) -> Result<Seq, Error> {
+    /// Bills the call that a turn was in the middle of, and answers those of its tools that were running. It does
+    /// so at shutdown too, when a host's own requests are refused.
+    async fn note_unfinished(&self, usage: Option<Usage>) -> Result<(), Error> {
+        let link = self.turn.session().link();
+        if let Some(usage) = usage {
+            link.transact(false, move |engine| Ok((vec![engine.failed_step(usage)], ()))).await?;
+        }
+        let running = std::mem::take(&mut *lock(&self.running));
+        for id in running {
+            let result = self.arrival(Message::tool_error(self.agent.model.api(), &id, INTERRUPTED), None, false);
+            link.ask(|answer| SessionMessage::Append(Some(self.turn.turn.clone()), result, answer)).await?;
+        }
+        Ok(())
+    }
+
+    fn arrival(&self, message: Message, usage: Option<Usage>, is_answer: bool) -> Arrival {
         let shown = if self.hides_tool_use && !is_answer { Shown::Hidden } else { Shown::Whole };
-        self.turn.log(Arrival { shown, ..Arrival::by_role(message, usage) }).await
+        Arrival { shown, ..Arrival::by_role(message, usage) }
+    }
+
+    async fn log(&self, message: Message, usage: Option<Usage>, is_answer: bool) -> Result<Seq, Error> {
+        self.turn.log(self.arrival(message, usage, is_answer)).await
     }
 
     /// Each result is logged as it comes, so that a stop loses none that is done.
@@ -93,8 +125,15 @@ impl Work {
         let at_once = if self.agent.runs_tools_in_turn { 1 } else { calls.len().max(1) };
         let answer = |call: ToolCall| async move {
             self.show(Update::Call(call.clone())).await;
-            let (result, text) = self.result_of(&call, reply).await?;
-            self.log(result, None, false).await?;
+            lock(&self.running).push(call.id.clone());
+            let (result, mut text) = self.result_of(&call, reply).await?;
+            lock(&self.running).retain(|id| *id != call.id);
+            if let Err(error) = self.log(result, None, false).await {
+                let Error::Limit(limit) = error else { return Err(error) };
+                let told = format!("The tool ran, and its result was {limit}.");
+                self.log(Message::tool_error(self.agent.model.api(), &call.id, &told), None, false).await?;
+                text = Err(told);
+            }
             self.show(Update::Result(call, text)).await;
             Ok(())
         };
@@ -163,10 +202,11 @@ impl Work {
     }
 }
 
-/// Ends a turn that may be resumed, and bills the call that it was in the middle of.
-async fn end(turn: Turn, usage: Option<Usage>) -> Result<(), Error> {
-    if let Some(usage) = usage {
-        turn.session().record_failed_step(usage).await?;
+async fn unless_halted<T>(controls: &Controls, work: impl Future<Output = T>) -> Result<T, RunError> {
+    tokio::select! {
+        biased;
+        () = controls.0.halted.cancelled() => Err(RunError::Stopped),
+        () = controls.0.session.link().lifecycle().closing.cancelled() => Err(Error::ShutDown.into()),
+        done = work => Ok(done),
     }
-    turn.end().await
 }
