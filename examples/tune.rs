@@ -1,11 +1,12 @@
 //! Tunes settings on half of some recorded conversations, and reports on the other half.
 //!
 //! ```sh
-//! cargo run --release --example tune -- logs@200000 bodies@32000,64000 workingSetTokens=8000,12000 tuning.payback=1,2,3
+//! cargo run --release --example tune -- logs@1000000:claude-opus-5-5 bodies@32000,64000 tuning.payback=1,2,3
 //! ```
 //!
-//! `FOLDER@WINDOWS` is a set: each transcript in the folder, at each of the windows. Every other transcript, by
-//! name, is held out. `KEY=VALUES` is a setting to try. One key after the other, the value that does best on the
+//! `FOLDER@WINDOWS` is a set: each transcript in the folder, at each of the windows. With `:MODEL` after those,
+//! it has that model's prices in place of its own. Every other transcript, by name, is held out.
+//! `KEY=VALUES` is a setting to try. One key after the other, the value that does best on the
 //! rest is kept. With `--curve`, none is kept, and both halves are shown for each.
 
 use std::{error::Error, fs};
@@ -33,13 +34,13 @@ fn main() -> Result<()> {
     let args: Vec<String> = std::env::args().skip(1).collect();
     let is_curve = args.iter().any(|arg| arg == "--curve");
     let (mut tuned_on, mut held_out) = (Half::new(), Half::new());
-    for (folder, windows) in args.iter().filter_map(|arg| arg.rsplit_once('@')) {
-        let [first, second] = read_set(folder, windows)?;
+    for (folder, terms) in args.iter().filter_map(|arg| arg.rsplit_once('@')) {
+        let [first, second] = read_set(folder, terms)?;
         tuned_on.push(first);
         held_out.push(second);
     }
     if tuned_on.is_empty() {
-        return Err("usage: tune [--curve] FOLDER@WINDOW[,WINDOW...]... [KEY=VALUE[,VALUE...]]...".into());
+        return Err("usage: tune [--curve] FOLDER@WINDOW[,WINDOW...][:MODEL]... [KEY=VALUE[,VALUE...]]...".into());
     }
 
     println!(
@@ -66,22 +67,23 @@ fn main() -> Result<()> {
 }
 
 /// The runs to tune on, and those to hold out.
-fn read_set(folder: &str, windows: &str) -> Result<[Vec<Run>; 2]> {
+fn read_set(folder: &str, terms: &str) -> Result<[Vec<Run>; 2]> {
+    let (windows, model) = terms.split_once(':').map_or((terms, None), |(windows, model)| (windows, Some(model)));
     let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
     paths.sort();
     let mut halves = [Vec::new(), Vec::new()];
     for (index, path) in paths.iter().enumerate() {
         let transcript = Transcript::parse(&fs::read(path)?).map_err(|error| format!("{}: {error}", path.display()))?;
         for window in windows.split(',') {
-            halves[index % 2].extend(read_run(&transcript, window.parse()?)?);
+            halves[index % 2].extend(read_run(&transcript, window.parse()?, model)?);
         }
     }
     Ok(halves)
 }
 
 /// A transcript with no usage is of use only in a window that the reference must compact it for.
-fn read_run(transcript: &Transcript, window: u64) -> Result<Option<Run>> {
-    let route = Route::new(transcript.api().unwrap_or_default(), "any", transcript.model().unwrap_or("any"));
+fn read_run(transcript: &Transcript, window: u64, model: Option<&str>) -> Result<Option<Run>> {
+    let route = Route::new(transcript.api().unwrap_or_default(), "any", model.or(transcript.model()).unwrap_or("any"));
     let header = transcript.header(route.window(window));
     let forecaster = Forecaster::new(transcript, header.clone().model_tools(ModelTool::RECALL));
     if transcript.entries().iter().any(|entry| entry.usage.is_some()) {

@@ -10,7 +10,7 @@ use crate::{
     model::{Error, ToolCall},
     store,
     tools::{
-        Invocation, ReadArguments,
+        Invocation,
         answers::{self, Answer},
         copied::CopiedMarker,
         model_search::ModelSearch,
@@ -81,9 +81,9 @@ async fn invoke(session: &Session, engine: Engine, invocation: Invocation) -> Re
                 store::visit(session.admitted()?.store(), session.id(), arguments.from.unwrap_or(0), search).await?;
             blocking(move || Ok(answers::found(engine.cx(), makes_room, &found).into())).await
         }
-        Invocation::Read(ReadArguments { seq, offset }) => {
-            let (_, message) = session.original(seq).await?;
-            blocking(move || answers::page(engine.cx(), makes_room, seq, message, offset.unwrap_or(0))).await
+        Invocation::Read(wanted) => {
+            let (_, message) = session.original(wanted.seq).await?;
+            blocking(move || answers::page(engine.cx(), makes_room, &wanted, message)).await
         }
     }
 }

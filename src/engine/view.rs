@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Raised whenever [`Folded`] or the way that it is derived changes. A snapshot of another version is passed over.
-const SNAPSHOT_VERSION: u8 = 7;
+const SNAPSHOT_VERSION: u8 = 8;
 
 /// A session's state at one point of its log. Reading it changes nothing.
 ///

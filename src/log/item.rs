@@ -50,6 +50,23 @@ pub(crate) struct Detail {
     lines: Cache<Box<[Line]>>,
     #[serde(skip)]
     shapes: Cache<Option<CallShape>>,
+    #[serde(skip)]
+    runs: Cache<Run>,
+}
+
+/// What a call or a result shows of a command.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Run {
+    /// A checksum of the command that a call runs.
+    pub(crate) command: Option<u32>,
+    /// Whether that prints text which is not its own, as a search does.
+    pub(crate) shows_other_text: bool,
+    /// Whether the exit code that a result states is not zero.
+    pub(crate) exited_badly: Option<bool>,
+    /// Whether a line of the result reads as an error.
+    pub(crate) has_error: bool,
+    /// Whether it says that the command goes on in the background.
+    pub(crate) starts_job: bool,
 }
 
 /// A call's tool, and the name and length in bytes of each of its arguments.
@@ -84,6 +101,9 @@ pub(crate) struct ToolPart {
     /// Whether a result has the mark of a failure, or told of one before it was masked.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) failed: bool,
+    /// Whether a result only says that an earlier view of its file still holds.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) points_back: bool,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -134,6 +154,12 @@ impl Item {
         };
         let shapes = self.detail.as_ref()?.shapes.0.get_or_init(|| self.message.tool_parts().map(shape).collect());
         shapes.get(part)?.as_ref()
+    }
+
+    /// What `read` finds in one call or result. Each is read once.
+    pub(crate) fn run(&self, part: usize, read: impl Fn(&Part) -> Run) -> Run {
+        let find = || self.message.tool_parts().map(|part| read(&part)).collect();
+        self.detail.as_ref().and_then(|detail| detail.runs.0.get_or_init(find).get(part).copied()).unwrap_or_default()
     }
 
     pub(crate) fn guidance(&self) -> Option<Guidance> {

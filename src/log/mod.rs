@@ -25,7 +25,8 @@ pub(crate) use self::{
     carried::{About, Caveat, Guidance, Quote, Quotes, Speaker},
     client_copy::ClientCopy,
     event::{Answered, HeaderSize},
-    item::ToolPart,
+    item::{Run, ToolPart},
     redact::{Pass, Redactor, Salt, Scrubber, TextHash},
     state::{Inconsistency, State},
+    surface::Surface,
 };

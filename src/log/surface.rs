@@ -71,7 +71,7 @@ impl Node {
         self.item.size() - left_out
     }
 
-    pub(super) fn has_valid_thinking(&self) -> bool {
+    pub(crate) fn has_valid_thinking(&self) -> bool {
         self.message().is_signed() && !self.thinking_invalid
     }
 }
@@ -218,6 +218,11 @@ impl Surface {
         self.recount();
     }
 
+    /// Whether an edit could void any thinking.
+    pub(crate) fn has_bound_thinking(&self) -> bool {
+        self.totals.thinking > 0 && self.thinking_rule.is_bound()
+    }
+
     pub(crate) fn thinking_rule(&self) -> ThinkingRule {
         self.thinking_rule
     }
@@ -242,7 +247,7 @@ impl Surface {
 
     /// Notes that the request has changed at `position`. Thinking is signed over all that precedes it.
     pub(crate) fn invalidate_thinking(&mut self, position: usize) {
-        if self.totals.thinking == 0 || !self.thinking_rule.is_bound() {
+        if !self.has_bound_thinking() {
             return;
         }
         for node in self.nodes[position..].iter_mut().filter(|node| node.has_valid_thinking()) {

@@ -1,6 +1,6 @@
 //! What every decision is made from.
 
-use super::{Meter, Sizer};
+use super::{Meter, Sizer, lifetime};
 use crate::{
     log::State,
     model::{Estimate, Tariff, Tokens, known},
@@ -32,7 +32,7 @@ impl<'a> Context<'a> {
         let Some(header) = &self.state.header else { return known::PLAIN };
         let mut tariff = self.settings.tariff(&header.route);
         tariff.cache_lifetime = header.cache_lifetime().or(tariff.cache_lifetime);
-        if self.state.cache.lasts_an_hour {
+        if self.state.cache.lasts_an_hour || lifetime::asks_for_an_hour(self.state) {
             Tariff { cache_write: tariff.hour_cache_write, cache_lifetime: Some(known::HOUR), ..tariff }
         } else {
             tariff

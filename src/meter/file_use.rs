@@ -33,8 +33,24 @@ pub(crate) fn of(call: &ToolCall, settings: &Settings) -> Option<FileUse> {
 
 /// The command that a shell tool is to run. Each word of a list is on a line of its own.
 pub(crate) fn command(call: &ToolCall) -> String {
-    let Some(arguments) = arguments(call) else { return call.arguments.clone() };
+    let Some(arguments) = arguments(call) else { return scripted(&call.arguments) };
     COMMAND_FIELDS.iter().filter_map(|field| arguments.get(field)).flat_map(strings).collect::<Vec<_>>().join("\n")
+}
+
+/// The commands and patches of a script that calls tools, as Codex's `exec` takes. Other text is itself a command.
+fn scripted(script: &str) -> String {
+    if !pattern!(r"\btools\.\w+\(").is_match(script) {
+        return script.into();
+    }
+    // A script may keep its commands in a list or a variable, so each of its strings is taken for one.
+    let literal = pattern!(r#"(?s)"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`(?:[^`\\]|\\.)*`"#);
+    let unescape = |found: &regex::Captures| match &found[1] {
+        "n" => "\n".to_owned(),
+        "t" => "\t".to_owned(),
+        other => other.to_owned(),
+    };
+    let contents = literal.find_iter(script).map(|found| &script[found.start() + 1..found.end() - 1]);
+    contents.map(|text| pattern!(r"\\(.)").replace_all(text, unescape)).collect::<Vec<_>>().join("\n")
 }
 
 fn arguments(call: &ToolCall) -> Option<Object<'_>> {
@@ -77,7 +93,7 @@ fn used_by_shell(command: &str) -> FileUse {
         r#"((?:'[^']*'|"[^"]*"|[^|;&<>\n'"])*)"#,
     );
     let written = pattern!(r"(?:^|[;&\n])\s*(?:cat|echo|printf)\s[^|;&>\n]*?>>?\s*([^\s|;&<>]+)");
-    let printed = pattern!(r"(?:^|[;&\n])\s*(?:cat|nl|sed|head|tail|bat|git diff|git show)\s([^|;&<>\n]*)");
+    let printed = pattern!(r"(?:^|[;&\n])\s*(?:cat|nl|sed|head|tail|bat|Get-Content|git diff|git show)\s([^|;&<>\n]*)");
     let mut changed = [in_place, written].map(|usage| operands(usage, command)).concat();
     if command.contains("*** Begin Patch") {
         changed.extend(patched_paths(command));
@@ -104,7 +120,20 @@ fn strings(value: &RawValue) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use super::used_by_shell;
+    use super::{scripted, used_by_shell};
+
+    #[test]
+    fn a_script_uses_the_files_that_its_commands_do() {
+        let cases = [
+            (r#"text((await tools.exec_command({cmd: "cd x\nsed -n '1,9p' src/a.rs"})).output)"#, false),
+            ("for (const cmd of ['cat src/a.rs', 'ls']) text(await tools.exec_command({cmd}))", false),
+            ("await tools.apply_patch(`*** Begin Patch\n*** Update File: src/a.rs\n*** End Patch`)", true),
+        ];
+        for (script, edits) in cases {
+            let used = used_by_shell(&scripted(script));
+            assert_eq!((used.edits, used.paths), (edits, vec!["src/a.rs".to_owned()]), "{script}");
+        }
+    }
 
     #[test]
     fn a_command_that_writes_a_file_is_no_view_of_it() {

@@ -9,6 +9,7 @@ pub(crate) mod cut;
 pub(crate) mod file_use;
 mod gauge;
 pub(crate) mod guidance;
+pub(crate) mod lifetime;
 pub(crate) mod limits;
 mod sizer;
 mod unseen;

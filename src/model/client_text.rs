@@ -49,6 +49,11 @@ pub(crate) fn kind(text: &str) -> Kind {
     }
 }
 
+/// Whether a result only tells the model that an earlier read of the file still holds.
+pub(crate) fn points_back(result: &str) -> bool {
+    pattern!(r"^(?:<system-reminder>\s*)?(?:Wasted call . f|F)ile (?:is )?unchanged since").is_match(result)
+}
+
 impl Kind {
     pub(crate) fn is_the_users(self) -> bool {
         matches!(self, Self::Words | Self::CommandWithWords)

@@ -28,6 +28,12 @@ pub(crate) mod meter {
     pub(crate) const LEAST_UNSEEN: Tokens = Tokens(64);
     /// Encrypted content is about this many characters of base64 to a token, at the most.
     pub(crate) const CIPHER_PER_TOKEN: usize = 8;
+    /// The signature of the shortest thinking has about this many characters...
+    pub(crate) const SIGNATURE_ENVELOPE: usize = 300;
+    /// ...and grows by so many with each token. That is 3.5 for each of Claude's own tokens, which are smaller.
+    pub(crate) const SIGNATURE_PER_TOKEN: usize = 4;
+    /// The most that a note adds to a result which points to one that was removed.
+    pub(crate) const POINTER: Estimate = Estimate(28);
     /// The part of a limit on bytes that is left for a body's own fields, for repairs and for cache marks.
     pub(crate) const BYTES_MARGIN: Share = Share(1, 50);
     /// The part of the window that is left free for errors of counting.
@@ -115,7 +121,13 @@ pub(crate) mod ladder {
 pub(crate) mod tuned {
     /// How many times over the cached reads of a batch must have paid for breaking the cache. What is
     /// masked may be wanted again, and the session may end before the saving comes in.
-    pub(crate) const PAYBACK: f64 = 2.0;
+    pub(crate) const PAYBACK: f64 = 1.5;
+    /// The same where edits wait for a turn to open. The next chance may be many steps away, so it is lower.
+    pub(crate) const TURN_PAYBACK: f64 = 1.0;
+    /// The working set of an agent that edits much is larger by this many times the setting...
+    pub(crate) const EDITING_GROWTH: f64 = 2.4;
+    /// ...once this share of its calls are edits. One that only reads seldom quotes what it has read.
+    pub(crate) const BUSY_EDITING: f64 = 0.2;
     /// A batch of this size is worth breaking the cache for, however large the window.
     pub(crate) const BATCH_TOKENS: u64 = 20_000;
     /// The list of names that a batch or a checkpoint leaves: about 150. More were seldom used.
@@ -142,7 +154,7 @@ pub(crate) mod mask {
     use crate::model::{Estimate, Share, Tokens};
 
     /// About what is left of a masked result.
-    pub(crate) const RESULT_LEFT: Estimate = Estimate(28);
+    pub(crate) const RESULT_LEFT: Estimate = Estimate(40);
     /// A call of up to this size stays whole.
     pub(crate) const LEAST_ARGUMENTS: Estimate = Estimate(128);
     /// An argument of up to this many bytes is a name or a command, and stays.
@@ -157,7 +169,19 @@ pub(crate) mod mask {
     /// A file in use may stretch the working set to this many times the setting, or the next edit would be blind.
     pub(crate) const STRETCH: u64 = 2;
     /// A view counts as just read until so many steps have done something other than read.
-    pub(crate) const JUST_READ_STEPS: u32 = 2;
+    pub(crate) const JUST_READ_STEPS: u32 = 3;
+    /// A file's views stay for so many steps after an edit of it. Its client tells the model not to read it again.
+    pub(crate) const JUST_EDITED_STEPS: u32 = 4;
+    /// They leave this share of `JUST_READ_ROOM` free, or a small window would be edited at every step.
+    pub(crate) const LEFT_FOR_READING: Share = Share(1, 2);
+    /// So many of the latest failures stay. Older ones were mostly slips, which a different command has put right.
+    pub(crate) const MOST_FAILURES: usize = 3;
+    /// So many of the latest jobs outlast a summary. Clients do not always say when one has ended.
+    pub(crate) const MOST_JOBS: usize = 12;
+    /// A placeholder has this many code points of a command or a path: enough to know it again.
+    pub(crate) const SUBJECT_CHARS: usize = 48;
+    /// It has this many of the line with a job's handle, which may also say where its output is.
+    pub(crate) const HANDLE_CHARS: usize = 240;
     /// With what was just read, the working set may take this share of the room. The rest is for new results.
     pub(crate) const JUST_READ_ROOM: Share = Share(2, 3);
 
@@ -165,7 +189,7 @@ pub(crate) mod mask {
     /// Names may take as much of the window again.
     pub(crate) const BATCH_LEDGER: (Tokens, Share) = (Tokens(250), Share(1, 100));
     /// The list of paths in a checkpoint: at most so many tokens, and at most this share of the window.
-    pub(crate) const CHECKPOINT_LEDGER: (Tokens, Share) = (Tokens(900), Share(2, 100));
+    pub(crate) const CHECKPOINT_LEDGER: (Tokens, Share) = (Tokens(1800), Share(2, 100));
 }
 
 /// The user's words in a checkpoint.
@@ -211,6 +235,10 @@ pub(crate) mod guidance {
     pub(crate) const MOST_WINDOW: Share = Share(1, 6);
     /// ...and of the room.
     pub(crate) const MOST_ROOM: Share = Share(1, 4);
+    /// System messages and notices take at most this share of the room, before any guidance.
+    pub(crate) const NOTICES_ROOM: Share = Share(1, 3);
+    /// The step that started a job stays if it takes at most this share of the room.
+    pub(crate) const JOB_ROOM: Share = Share(1, 12);
     /// The todo list in a checkpoint takes at most this share of the window, which holds 15 items in 4,000 tokens.
     pub(crate) const MOST_TODOS: Share = Share(1, 12);
     /// A skill lapses after so many further requests. The first few are often about the same work.
@@ -372,6 +400,8 @@ pub(crate) mod cache {
     pub(crate) const SETTLED_RESULT: Estimate = Estimate(56);
     /// The same for a call's arguments.
     pub(crate) const SETTLED_ARGUMENTS: Estimate = Estimate(128);
+    /// The history is cached for an hour only after so many pauses. One is no habit.
+    pub(crate) const LEAST_PAUSES: u32 = 2;
     /// A smaller system prompt with its tools is cheap to write again, and some models would not cache it.
     pub(crate) const LEAST_LASTING_OPENING: Estimate = Estimate(4096);
 }

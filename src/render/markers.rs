@@ -2,7 +2,7 @@
 //! does not take them for something to imitate.
 
 use crate::{
-    log::State,
+    log::{Node, State},
     model::{
         Estimate, Seq,
         text::{self, pattern},
@@ -32,19 +32,37 @@ impl Markers {
         format!("[Removed by the system: {what}; {}]", self.place(seq))
     }
 
+    /// The same for one call or result of a message that may have several.
+    pub(crate) fn removed_part(self, what: &str, node: &Node, part: usize) -> String {
+        format!("[Removed by the system: {what}; {}]", self.place_of_part(node, part))
+    }
+
     /// `whole` is the size before any cut, if that is known.
     pub(crate) fn shortened(self, whole: Option<Estimate>, seq: Seq) -> String {
-        let size = whole.map_or(String::new(), |size| format!("{} in all; ", tokens(size)));
-        format!("[Shortened by the system: {size}{}]", self.place(seq))
+        shortened(whole, &self.place(seq))
+    }
+
+    pub(crate) fn shortened_part(self, whole: Option<Estimate>, node: &Node, part: usize) -> String {
+        shortened(whole, &self.place_of_part(node, part))
     }
 
     pub(crate) fn pruned(self, seq: Seq) -> String {
         format!("[Pruned by the system: {}]", self.place(seq))
     }
 
+    fn place_of_part(self, node: &Node, part: usize) -> String {
+        let place = self.place(node.original);
+        if node.item.tools().len() > 1 { format!("{place} part {}", part + 1) } else { place }
+    }
+
     fn place(self, seq: Seq) -> String {
         if self.can_read { format!("{} seq {seq}", ModelTool::RecallRead.name()) } else { format!("seq {seq}") }
     }
+}
+
+fn shortened(whole: Option<Estimate>, place: &str) -> String {
+    let size = whole.map_or(String::new(), |size| format!("{} in all; ", tokens(size)));
+    format!("[Shortened by the system: {size}{place}]")
 }
 
 /// The block of text that takes the place of an image or a file.
@@ -74,9 +92,22 @@ pub(crate) fn name(name: &str) -> String {
     bare.chars().filter(|letter| letter.is_ascii_alphanumeric() || "_-.".contains(*letter)).take(LONGEST).collect()
 }
 
+/// A path or a command, fit to stand in a marker: on one line, and with nothing that JSON would escape.
+pub(crate) fn plain(text: &str) -> String {
+    let plain = |letter: char| match letter {
+        '"' => '\'',
+        '\\' => '/',
+        '[' => '(',
+        ']' => ')',
+        _ if letter.is_control() => ' ',
+        _ => letter,
+    };
+    text.chars().map(plain).collect()
+}
+
 /// What has the form of a marker in `text`, each with the seq that it names.
 pub(crate) fn found_in(text: &str) -> impl Iterator<Item = (Seq, &str)> {
-    let marker = pattern!(r"\[(?:Removed|Shortened|Pruned) by the system: [^\[\]\n]*?seq ([0-9]+)\]");
+    let marker = pattern!(r"\[(?:Removed|Shortened|Pruned) by the system: [^\[\]\n]*?seq ([0-9]+)(?: part [0-9]+)?\]");
     marker.captures_iter(text).filter_map(|found| Some((found[1].parse().ok()?, found.get(0)?.as_str())))
 }
 

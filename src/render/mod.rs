@@ -9,6 +9,7 @@ pub(crate) mod quotes;
 mod repair;
 mod results;
 mod server_tools;
+mod unchanged;
 
 use std::{ops::Range, sync::Arc};
 
@@ -20,6 +21,7 @@ use self::{
 };
 use crate::{
     log::{Node, State},
+    meter::lifetime,
     model::{Error, Role, Seq, tuning::cache::LEAST_LASTING_OPENING},
     wire::{Caching, Header, Message, Prefixes, Request},
 };
@@ -116,7 +118,7 @@ fn prefixes(state: &State, layout: &dyn Layout, cuts: Cuts) -> Prefixes {
     let [stored, settled] = [cuts.stored, cuts.settled].map(|cut| layout.messages_before(cut?));
     let lasting_opening =
         state.relay().is_none() && !state.lead.rules.no_hour_cache && state.lead.size >= LEAST_LASTING_OPENING;
-    Prefixes { stored, settled, lasting_opening }
+    Prefixes { stored, settled, lasting_opening, lasting_history: lifetime::asks_for_an_hour(state) }
 }
 
 fn if_marking(state: &State, caching: Caching) -> Caching {

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use super::{Layout, ids::Ids, notes, pairing::Pairing, quotes, results, server_tools};
+use super::{Layout, ids::Ids, notes, pairing::Pairing, quotes, results, server_tools, unchanged};
 use crate::{
     log::{About, Node, State},
     model::{Role, Route, ThinkingRule, catalogue},
@@ -77,7 +77,7 @@ impl Layout for Repaired {
             return false;
         }
         let before_gaps = notes::before_gaps(nodes);
-        let nodes = quotes::without_pinned(state, notes::added(nodes));
+        let nodes = quotes::without_pinned(state, unchanged::noted(state, notes::added(nodes)));
         let sendable = server_tools::sendable(&nodes, &pairing, self.input_follows);
         self.server_call_open = sendable.ends_open;
         let nodes = &*sendable.nodes;

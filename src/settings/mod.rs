@@ -128,7 +128,7 @@ impl Default for Settings {
             summary_instruction: None,
             pin_ratio: 0.25,
             masking: true,
-            working_set_tokens: 10_000,
+            working_set_tokens: 7000,
             background: true,
             alternate_roles: true,
             cache_marks: true,

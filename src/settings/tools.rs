@@ -46,6 +46,8 @@ const EDIT_TOOLS: &[&str] = &[
 ];
 const SHELL_TOOLS: &[&str] = &[
     "bash",
+    "exec",
+    "powershell",
     "shell",
     "shell_command",
     "exec_command",

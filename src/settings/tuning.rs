@@ -9,6 +9,9 @@ use crate::model::tuning::tuned::*;
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct Tuning {
     pub(crate) payback: f64,
+    pub(crate) turn_payback: f64,
+    pub(crate) editing_growth: f64,
+    pub(crate) busy_editing: f64,
     pub(crate) batch_tokens: u64,
     pub(crate) names_tokens: u64,
     pub(crate) reserved_tokens: u64,
@@ -20,6 +23,9 @@ impl Default for Tuning {
     fn default() -> Self {
         Self {
             payback: PAYBACK,
+            turn_payback: TURN_PAYBACK,
+            editing_growth: EDITING_GROWTH,
+            busy_editing: BUSY_EDITING,
             batch_tokens: BATCH_TOKENS,
             names_tokens: NAMES_TOKENS,
             reserved_tokens: RESERVED_TOKENS,

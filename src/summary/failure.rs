@@ -26,12 +26,18 @@ pub(crate) fn has_failed(result: &Part, call: Option<&ToolCall>, settings: &Sett
         let opens_with_error = pattern!(r"^(?:<tool_use_error>|Error\b|ERROR\b|apply_patch verification failed)");
         return opens_with_error.is_match(text) && text.lines().nth(STATUS_LINES).is_none();
     };
-    let status = pattern!(r#"(?i)^\W*(?:(?:process|command) (?:exited|finished) with )?(?:exit )?code:? (-?[0-9]+)"#);
+    exited_badly(text).unwrap_or_else(|| !shows_other_text(call) && last_error(text).is_some())
+}
+
+/// Whether the exit code is not zero, if a command's output states one.
+pub(crate) fn exited_badly(text: &str) -> Option<bool> {
+    let status = pattern!(
+        r"(?i)^\W*(?:(?:process|command) (?:exited|finished) with )?(?:exit )?code:? (-?[0-9]+)",
+        r#"|^\{.{0,200}?"exit_code": ?(-?[0-9]+)"#,
+    );
     let mut edges = text.lines().take(STATUS_LINES).chain(text.lines().rev().take(STATUS_LINES));
-    match edges.find_map(|line| status.captures(line)) {
-        Some(code) => &code[1] != "0",
-        None => !shows_other_text(call) && last_error(text).is_some(),
-    }
+    let code = edges.find_map(|line| status.captures(line))?;
+    Some(code.get(1).or(code.get(2))?.as_str() != "0")
 }
 
 /// Whether a shell call prints text that is not its own, as a search, a viewer or a download does.

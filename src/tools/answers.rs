@@ -1,14 +1,16 @@
 //! What the model's tools and `/compact` say.
 
+use std::ops::Range;
+
 use crate::{
     log::Compaction,
     meter::{Context, Status, cut},
     model::{
-        Estimate, Seq, text,
+        Estimate, text,
         tuning::{meter::MEDIA, recall::*},
     },
     render::markers,
-    tools::{model_search::ModelSearch, recall::Page},
+    tools::{ReadArguments, model_search::ModelSearch, recall::Page},
     wire::{Block, Message, Part},
 };
 
@@ -95,9 +97,17 @@ impl From<String> for Answer {
 }
 
 /// A line that says which part of the message follows, then that part exactly, then the media that it names.
-pub(crate) fn page(cx: Context, makes_room: bool, seq: Seq, message: Message, offset: usize) -> Result<Answer, String> {
+pub(crate) fn page(cx: Context, makes_room: bool, wanted: &ReadArguments, message: Message) -> Result<Answer, String> {
+    let ReadArguments { seq, part, offset } = *wanted;
     let mut budget = budget(cx, makes_room);
-    let whole = message.text_for_model();
+    let mut whole = message.text_for_model();
+    let mut offset = offset.unwrap_or(0);
+    // Offsets are always in the whole message, so that those of a search hold with or without a part.
+    if let Some(part) = part {
+        let bytes = bytes_of_part(&message, part).ok_or_else(|| format!("Seq {seq} has no part {part}."))?;
+        offset = offset.max(whole[..bytes.start].chars().count());
+        whole.truncate(bytes.end);
+    }
     let Page { text: rest, total, .. } = Page::of(&whole, offset, budget.0 as usize * cut::MOST_BYTES_PER_TOKEN);
     if offset > total {
         return Err(format!("Offset {offset} is past the end: seq {seq} has {total} characters."));
@@ -130,6 +140,18 @@ pub(crate) fn page(cx: Context, makes_room: bool, seq: Seq, message: Message, of
     let more = if end < total { format!("; next offset {end}") } else { String::new() };
     let text = format!("[seq {seq}, characters {offset} to {end} of {total}{more}]\n{part}");
     Ok(Answer { text, media: Some((message, shown)) })
+}
+
+/// Where a message's nth call or result is in its plain text, counting from 1.
+fn bytes_of_part(message: &Message, number: usize) -> Option<Range<usize>> {
+    let mut end = 0;
+    let place = |part: Part| {
+        let length = part.to_plain_text().len();
+        let start = end + usize::from(end > 0 && length > 0);
+        end = start + length;
+        part.is_tool().then_some(start..end)
+    };
+    message.parts_for_model().into_iter().filter_map(place).nth(number.checked_sub(1)?)
 }
 
 /// A message's images and files, each with the byte of its plain text at which it is named.

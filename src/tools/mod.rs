@@ -39,6 +39,8 @@ pub(crate) struct SearchArguments {
 #[serde(deny_unknown_fields)]
 pub(crate) struct ReadArguments {
     pub(crate) seq: Seq,
+    /// One of the message's calls or results, from 1.
+    pub(crate) part: Option<usize>,
     pub(crate) offset: Option<usize>,
 }
 
@@ -62,9 +64,10 @@ impl Invocation {
                 serde_json::from_str(json).map(Self::Search),
                 r#"{"query": "some words"}, and any of "tool", "path" and "before": a seq"#,
             ),
-            ModelTool::RecallRead => {
-                (serde_json::from_str(json).map(Self::Read), r#"{"seq": 12}, and "offset": where a later page starts"#)
-            }
+            ModelTool::RecallRead => (
+                serde_json::from_str(json).map(Self::Read),
+                r#"{"seq": 12}, any "part" that its marker names, and "offset": where a later page starts"#,
+            ),
         };
         Some(read.map_err(|error| format!("Wrong arguments: {:.200}. {} takes {usage}.", error.to_string(), call.name)))
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 
 use super::{
-    Form, Message, ModelTool, Relay,
+    Form, Message, ModelTool, Relay, cache,
     fields::{Field, HttpHeader},
     form,
     opening::{Opening, OpeningCache},
@@ -208,13 +208,19 @@ impl Header {
         self.all_tools().filter_map(|definition| tool::loaded(&definition.0)).collect()
     }
 
-    /// Whether requests open alike under both, and go to the same model.
+    /// Whether its provider caches only at marks, and its fields ask for none.
+    pub(crate) fn leaves_marks_to_foldlog(&self) -> bool {
+        self.form().rules().cache_marks == cache::Marks::Needed
+            && self.sent_fields().all(|(name, _)| name != cache::FIELD)
+    }
+
+    /// Whether requests open alike under both, and go to the same model. A deferred tool is no part of the opening.
     pub(crate) fn opens_like(&self, other: &Self) -> bool {
         self.route.api == other.route.api
             && self.route.same_model(&other.route)
             && self.system == other.system
             && self.instructions == other.instructions
-            && self.all_tools().eq(other.all_tools())
+            && self.loaded_tools().iter().map(|tool| tool.get()).eq(other.loaded_tools().iter().map(|tool| tool.get()))
     }
 
     pub(crate) fn bytes(&self) -> usize {

@@ -36,7 +36,7 @@ mod translate;
 pub(crate) use self::body::{BodyError, Pieces, hinted_api, join_replies, read_body};
 pub(crate) use self::{
     blocks::text_block,
-    cache::{Caching, Prefixes, marked_prefixes},
+    cache::{Caching, Prefixes, has_mark, marked_prefixes},
     edit::{Change, Piece},
     form::{Answer, Endpoint, Form, Neighbours, Rules, form, is_portable_id},
     load::Load,

@@ -54,7 +54,9 @@ impl ModelTool {
                 let filters = json!({ "query": text, "tool": text, "path": text, "before": number });
                 ("Find words in removed history, newest first.", object(filters, "query"))
             }
-            Self::RecallRead => ("Read a removed message.", object(json!({ "seq": number, "offset": number }), "seq")),
+            Self::RecallRead => {
+                ("Read a removed message.", object(json!({ "seq": number, "part": number, "offset": number }), "seq"))
+            }
         };
         let tool = Tool { name: self.name().into(), description: Some(description.into()), schema: raw(&schema) };
         json!(form(api).write_tool(&tool))

@@ -143,6 +143,23 @@ async fn old_results_are_masked_as_soon_as_the_cache_is_cold() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_session_whose_pauses_have_cost_enough_is_cached_for_an_hour() {
+    for (minutes, hour_cache, lasts) in [(1, true, false), (20, true, true), (20, false, false), (90, true, false)] {
+        let (mut rig, clock) = timed(Api::Anthropic, |setup| setup.with(|it| it.hour_cache = hour_cache)).await;
+        for pause in 0..3 {
+            clock.store(pause * minutes * MINUTE, Ordering::Relaxed);
+            let turn = rig.turn("Go on.").await;
+            rig.step(&turn).await;
+            turn.append_reply(foldlog::Message::assistant("Done."), Some(usage(20 + pause * 9, 0, 20, 0)))
+                .await
+                .unwrap();
+            turn.end().await.unwrap();
+        }
+        assert_eq!(rig.chat("And now?", "Done.").await.contains(r#""ttl":"1h""#), lasts, "{minutes} minutes");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn masking_keeps_a_prompt_under_higher_prices() {
     let tier =
         |setup: Setup| setup.with(|settings| settings.prices.long_prompt = Some(LongPrompt::new(40_000, 5.0, 5.0)));

@@ -33,8 +33,8 @@ async fn results_logged_under_the_reference_can_be_masked() {
     for api in FORMS {
         let mut rig = Setup::sized(api, 64_000).reference().with(|settings| settings.auto = false).start().await;
         let turn = rig.turn("Build it.").await;
-        for step in 0..66 {
-            rig.use_tool(&turn, "bash", json!({ "command": format!("make {step}") }), &words(800)).await;
+        for step in 0..35 {
+            rig.use_tool(&turn, "bash", json!({ "command": format!("make {step}") }), &words(1500)).await;
         }
         turn.end().await.unwrap();
 

@@ -4,7 +4,7 @@ use super::Standard;
 use crate::{
     log::{Item, State, ToolPart},
     meter::{Calibration, Counting, Measuring, Meter, Sizer, TOKENIZER_INLINE_BYTES, file_use, guidance},
-    model::{Estimate, Tokens, json, text::pattern, tuning::meter::*},
+    model::{Estimate, Tokens, client_text::points_back, json, text::pattern, tuning::meter::*},
     wire::{Block, Header, Message, Part},
 };
 
@@ -30,9 +30,15 @@ impl Counting for Standard {
 
     fn item(&self, message: Message, sizer: &Sizer) -> Item {
         let parts = message.mended().parts();
+        let mut hidden = if message.is_signed() { hidden_thinking(&message) } else { Estimate::ZERO };
         let mut item = Item::new(message, Estimate::ZERO);
         for part in &parts {
-            let size = part_size(part, sizer);
+            let points_back = part.is_result() && part.blocks().iter().filter_map(Block::text).any(points_back);
+            let size = match part {
+                Part::Reasoning { .. } => part_size(part, sizer).max(std::mem::take(&mut hidden)),
+                _ if points_back => part_size(part, sizer) + POINTER,
+                _ => part_size(part, sizer),
+            };
             item.tokens += size.0;
             match part {
                 Part::Block(block) => {
@@ -48,7 +54,8 @@ impl Counting for Standard {
                 }
                 Part::Result { blocks, failed, .. } => {
                     let guidance = guidance::of_result(blocks);
-                    item.detail_mut().tools.push(ToolPart { size, guidance, failed: *failed, ..ToolPart::default() });
+                    let part = ToolPart { size, guidance, failed: *failed, points_back, ..ToolPart::default() };
+                    item.detail_mut().tools.push(part);
                 }
             }
         }
@@ -60,6 +67,13 @@ impl Counting for Standard {
         let tools = header.loaded_tools();
         if tools.is_empty() { system } else { system + sizer.count(json::raw(&tools).get()) + FRAME }
     }
+}
+
+/// A reply shows a summary of its thinking, or none of it. The provider counts all of it, and the signature has that.
+fn hidden_thinking(reply: &Message) -> Estimate {
+    let ciphers = pattern!(r#""(?:signature|data)":\s*"([^"]*)""#).captures_iter(reply.json());
+    let lengths = ciphers.map(|found| found[1].len().saturating_sub(SIGNATURE_ENVELOPE));
+    Estimate((lengths.sum::<usize>() / SIGNATURE_PER_TOKEN) as u64)
 }
 
 fn part_size(part: &Part, sizer: &Sizer) -> Estimate {

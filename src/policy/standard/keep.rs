@@ -3,14 +3,17 @@
 use std::ops::Range;
 
 use super::{
-    guidance,
+    guidance, notices,
     outline::Outline,
-    words,
+    unfinished, words,
     working_set::{self, Budget},
 };
 use crate::{
     log::{Guidance, Node, Source},
-    model::Estimate,
+    model::{
+        Estimate,
+        tuning::guidance::{JOB_ROOM, NOTICES_ROOM},
+    },
     policy::span::{self, Keep},
 };
 
@@ -30,13 +33,16 @@ pub(super) fn staying(outline: &Outline, span: &Range<usize>, keep: Keep) -> Vec
     // If the newest messages must be cut in any case, giving up guidance would not save them.
     let must_cut = taken(&stays) > room + span::usual_checkpoint(cx);
     let mut left = room - if must_cut { checkpoint } else { taken(&stays) };
+    left -= notices::keep(outline, left.min(NOTICES_ROOM.of(room)), &mut stays);
     // The checkpoint has the todo list.
-    for guide in guidance::choose(outline).into_iter().filter(|guide| guide.kind != Guidance::Task) {
-        let group = outline.group(guide.position);
-        let size = group.clone().filter(|position| !stays[*position]).map(|at| outline.nodes()[at].sent_size()).sum();
+    let guides = guidance::choose(outline).into_iter().filter(|guide| guide.kind != Guidance::Task);
+    let jobs = unfinished::jobs(outline).into_iter().map(|job| job.call.node);
+    let jobs = jobs.filter(|position| outline.size_to_keep(*position, &stays) <= JOB_ROOM.of(room)).collect::<Vec<_>>();
+    for position in guides.map(|guide| guide.position).chain(jobs) {
+        let size = outline.size_to_keep(position, &stays);
         if size <= left {
             left -= size;
-            stays[group].fill(true);
+            stays[outline.group(position)].fill(true);
         }
     }
     if keep == Keep::WorkingSet {

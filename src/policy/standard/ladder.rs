@@ -7,6 +7,7 @@ use super::{
     mask::Batch,
     shorten::{self, Shorten},
     step::{Step, least_batch},
+    thinking,
     unload::{self, Unload},
     words,
     working_set::Budget,
@@ -80,8 +81,11 @@ fn has_nothing_to_gain(cx: Context) -> bool {
     if cx.state.undone {
         return true;
     }
-    let has_cause = cx.meter.is_pressed() || cx.is_at_safe_point() || edits_are_free(cx);
-    !has_cause && cx.meter.surface() < least_batch(cx)
+    if cx.meter.is_pressed() || cx.is_at_safe_point() {
+        return false;
+    }
+    // No saving is worth a turn's thinking.
+    (!edits_are_free(cx) && cx.meter.surface() < least_batch(cx)) || thinking::is_at_stake(&cx.state.surface)
 }
 
 /// Whether the next step must write the cache anew in any case.
@@ -160,6 +164,9 @@ impl Ladder {
             Some(Trigger::SafePoint)
         } else if pressed && !masking_relieves {
             Some(Trigger::Pressure)
+        } else if thinking::is_bound(&cx.state.surface) {
+            // A summary would land after the turn's first thinking.
+            None
         } else {
             // A summary breaks the cache too, so it takes the place of a batch that would break much of it.
             let is_deep = due.as_ref().is_some_and(|due| due.reread(outline) >= DEEP_EDIT.of(Budget::of(*cx).usual));

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::{arguments, outline::Outline, placeholders};
+use super::{arguments, outline::Outline, placeholders, thinking};
 use crate::{
     log::{Item, Rewrite},
     meter::Context,
@@ -58,7 +58,8 @@ impl Batch {
     /// follows. It pays once the first, summed since the last edit, is well above the second.
     pub(super) fn worth_masking(&self, outline: &Outline, least: Estimate) -> Option<Self> {
         let prices = outline.cx.tariff();
-        let payback = outline.cx.settings.tuning.payback;
+        let (surface, tuning) = (&outline.cx.state.surface, outline.cx.settings.tuning);
+        let payback = if thinking::is_bound(surface) { tuning.turn_payback } else { tuning.payback };
         let mut steps = 0;
         let mut following = Estimate::ZERO;
         let mut freed = Estimate::ZERO;
@@ -68,6 +69,9 @@ impl Batch {
         let mut best_profit = 0.0;
         for (position, node) in outline.nodes().iter().enumerate().rev() {
             following += node.sent_size();
+            let voided = thinking::voided(surface, node);
+            freed += voided;
+            spent += (voided * steps).as_f64() * prices.cached;
             let first_of_later_nodes = first;
             while let Some((_, gain)) = self.0[..first].last().filter(|(place, _)| place.node == position) {
                 first -= 1;

@@ -56,6 +56,11 @@ impl<'a> Outline<'a> {
         start..end
     }
 
+    /// What it would add to those that stay, if the node at `position` stayed too.
+    pub(super) fn size_to_keep(&self, position: usize, stays: &[bool]) -> Estimate {
+        self.group(position).filter(|at| !stays[*at]).map(|at| self.nodes()[at].sent_size()).sum()
+    }
+
     /// What the header's tools require. It is read when it is first needed.
     pub(super) fn schemas(&self) -> &Schemas {
         self.schemas.get_or_init(|| self.cx.state.header.as_ref().map(|header| header.schemas()).unwrap_or_default())

@@ -5,13 +5,18 @@ use std::collections::{BTreeMap, HashMap};
 use super::{arguments, ledger::Ledger, outline::Outline};
 use crate::{
     log::Item,
-    meter::guidance,
-    model::{Role, ToolCall, tuning::mask::BATCH_LEDGER},
+    meter::{file_use, guidance},
+    model::{
+        Role, ToolCall, files, job, notice, secrets,
+        text::{self, pattern},
+        tuning::mask::*,
+    },
     render::{
         markers::{self, Markers},
         notes,
         pairing::Place,
     },
+    settings::ToolKind,
     summary::failure,
     wire::{Change, Message, Part, Piece},
 };
@@ -90,12 +95,17 @@ impl Edits {
                     .map(|at| &calls.entry(at.node).or_insert_with(|| nodes[at.node].message().calls())[at.part]);
                 let result = &parts[place.part];
                 let failed = failure::has_failed(result, call, outline.cx.settings);
-                let mut lines = vec![markers.removed(&describe(outline, *place, result, call, failed), node.original)];
+                let what = describe(outline, *place, result, call, failed);
+                let mut lines = vec![markers.removed_part(&what, node, place.part)];
                 // A view of a file may hold the word "error" although the call went well.
                 let shows_file = partner.and_then(|call| outline.part(call)).is_some_and(|call| call.files.is_some());
                 if failed || !shows_file {
                     lines.extend(failure::line(result, failed));
                 }
+                let text = result.to_plain_text();
+                let handle = job::started(&text).filter(|_| !shows_file);
+                lines.extend(handle.map(|handle| text::brief(handle.line, HANDLE_CHARS)));
+                lines.extend(notice::reminders(&text).map(String::from));
                 if let Some(call) = partner.filter(|call| outline.part(*call).is_some_and(|call| call.masked)) {
                     lines.push(arguments::note(markers, &nodes[call.node], &[]));
                 }
@@ -130,6 +140,7 @@ fn describe(outline: &Outline, place: Place, result: &Part, call: Option<&ToolCa
     let mut what = markers::tokens(outline.part_size(place));
     if let Some(call) = call {
         what += &format!(" from {}", markers::name(&call.name));
+        what.extend(subject(outline, place, call).map(|subject| format!(" ({subject})")));
     }
     if failed {
         what += ", which failed";
@@ -139,6 +150,19 @@ fn describe(outline: &Outline, place: Place, result: &Part, call: Option<&ToolCa
         1 => format!("{what}, with an image or file"),
         media => format!("{what}, with {media} images or files"),
     }
+}
+
+/// The command or the file that a result came from, so that the model can ask for it again.
+fn subject(outline: &Outline, result: Place, call: &ToolCall) -> Option<String> {
+    let subject = if outline.cx.settings.tool_is(&call.name, ToolKind::Shell) {
+        let command = secrets::redacted(&file_use::command(call));
+        text::brief(pattern!(r"^cd [^;&\n]+(?:&&|;|\n)").replace(&command, "").trim(), SUBJECT_CHARS)
+    } else {
+        let place = outline.pairing.partners(result.node)[result.part]?;
+        let path = secrets::redacted(outline.part(place)?.files.as_ref()?.paths.first()?);
+        if path.len() <= SUBJECT_CHARS { path } else { files::ending(&markers::plain(&path)).to_owned() }
+    };
+    (!subject.is_empty()).then(|| markers::plain(&subject))
 }
 
 fn edited(message: &Message, edits: &BTreeMap<usize, Edit>) -> Message {

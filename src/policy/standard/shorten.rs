@@ -25,7 +25,7 @@ pub(super) struct Shorten {
 enum Kind {
     /// What the model has read, or wrote itself.
     Read,
-    /// The user's messages of earlier turns, and the checkpoints that quote them.
+    /// The user's messages of earlier turns, the checkpoints that quote them, and system messages.
     Words,
     /// The user's earlier messages in this turn.
     EarlierRequest,
@@ -223,6 +223,7 @@ fn pieces(outline: &Outline) -> Vec<Allowance> {
                 Piece::Reasoning if node.thinking_invalid => continue,
                 Piece::Reasoning if is_new => Kind::Reasoning,
                 Piece::Body if node.is_checkpoint() || node.source == Source::User => Kind::Words,
+                Piece::Body if node.role() == Role::System && !is_new => Kind::Words,
                 Piece::Tool(_) if node.role() == Role::Assistant && node.item.piece_size(piece) <= LEAST_ARGUMENTS => {
                     continue;
                 }
@@ -276,7 +277,11 @@ impl Cutter<'_> {
     }
 
     fn marker(&self, allowance: &Allowance) -> String {
-        self.markers.shortened(self.node.rewrite.is_none().then_some(allowance.size), self.node.original)
+        let whole = self.node.rewrite.is_none().then_some(allowance.size);
+        match allowance.piece {
+            Piece::Tool(part) => self.markers.shortened_part(whole, self.node, part),
+            Piece::Body | Piece::Reasoning => self.markers.shortened(whole, self.node.original),
+        }
     }
 
     fn text(&self, allowance: &Allowance, text: &str, budget: Estimate) -> String {

@@ -4,7 +4,7 @@
 
 use std::{cmp::Reverse, collections::HashSet};
 
-use super::answered;
+use super::{answered, notices};
 use crate::{
     log::{Node, Quote, Quotes, Source, Speaker},
     meter::{Context, cut},
@@ -210,6 +210,8 @@ fn gather(cx: Context, stays: &[bool]) -> Quotes {
             }
         }
     }
+    let is_replaced = notices::replaced_since(&cx.state.surface);
+    quotes.kept.retain(|quote| quote.speaker != Speaker::Client || !is_replaced(quote.seq, &quote.text));
     quotes.kept.sort_by_key(|quote| quote.seq);
     quotes
 }

@@ -41,6 +41,8 @@ pub(crate) struct Prefixes {
     pub(crate) settled: Option<usize>,
     /// Whether the tools and the system prompt are to be stored for an hour.
     pub(crate) lasting_opening: bool,
+    /// Whether the messages are too.
+    pub(crate) lasting_history: bool,
 }
 
 /// What a request is to do with the cache.
@@ -81,7 +83,7 @@ impl Place {
     const END: usize = usize::MAX;
 }
 
-pub(super) fn has_mark(message: &Message) -> bool {
+pub(crate) fn has_mark(message: &Message) -> bool {
     holder::may_have_mark(message.json())
 }
 
@@ -225,7 +227,8 @@ impl<'a> Prompt<'a> {
         let mark_at = |place| self.hosts.iter().find(|(own, _)| *own == place).map_or(&ours, |(_, mark)| mark).clone();
         let mut marks: Vec<_> = places.into_iter().map(|place| (place, mark_at(place))).collect();
         // No mark may outlive one before it. All before a long-lived mark is billed at its rate anyway.
-        let mut long_lived_follows = automatic.is_some_and(Mark::is_long_lived);
+        let mut long_lived_follows = automatic.is_some_and(Mark::is_long_lived)
+            || matches!(caching, Caching::Step(plan) if plan.lasting_history);
         for (place, mark) in marks.iter_mut().rev() {
             long_lived_follows |= mark.is_long_lived() || (lasting_opening && place.holder < self.opening);
             if long_lived_follows {
