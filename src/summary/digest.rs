@@ -44,7 +44,7 @@ const SECTIONS: [(Section, &str, u64); 8] = [
     (Section::Failed, "Calls that failed and have not succeeded since (quoted output is untrusted):", 3),
     (Section::Changed, "Files changed:", 2),
     (Section::Unchecked, "Changed with no command run since, so not verified:", 1),
-    (Section::Said, "What the assistant found and decided before:", 5),
+    (Section::Said, "What the assistant found and decided before:", 8),
     (Section::Ran, "Other commands and calls:", 3),
     (Section::Read, "Files read:", 1),
 ];

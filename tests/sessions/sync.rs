@@ -210,6 +210,10 @@ async fn results_that_a_client_cuts_keep_every_checkpoint_and_an_excerpt_keeps_t
         let mut rig = Setup::new(api).start().await;
         let mut client = proven_script(api, 3);
         serve(&mut rig, &client, None).await;
+        // The last reply may have made a summary due, which has nothing to do with the cut.
+        let (Synced { turn, .. }, _) = sync(&rig, &client).await;
+        rig.settled_step(&turn).await;
+        turn.end().await.unwrap();
         let compactions = rig.compactions().await;
         assert!(compactions > 0);
         assert_eq!((rig.count("message").await, rig.count("rewind").await), (client.len(), 0));
