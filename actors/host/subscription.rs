@@ -18,6 +18,8 @@ use crate::{
 /// How many events are read from the store at once.
 const PAGE: usize = 64;
 
+type NextPage = BoxFuture<'static, Result<Vec<Event>, Error>>;
+
 /// A session's events from a seq on, in order and with none missed.
 ///
 /// It is a cursor into the store, so a slow reader holds up nothing and takes no memory. It is woken
@@ -29,7 +31,7 @@ pub struct Subscription {
     next: Seq,
     page: vec::IntoIter<Event>,
     /// The read of the next page. The lock is never taken, and only lets a subscription be shared.
-    reading: Mutex<Option<BoxFuture<'static, Result<Vec<Event>, Error>>>>,
+    reading: Mutex<Option<NextPage>>,
 }
 
 impl Subscription {

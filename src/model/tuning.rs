@@ -223,6 +223,8 @@ pub(crate) mod words {
     pub(crate) const PLAIN_REPLY: Estimate = Estimate(80);
     /// The quoted replies take at most this share of the window...
     pub(crate) const REPLIES: Share = Share(1, 32);
+    /// They take at most this share of what a checkpoint stands for, so that it is still much smaller.
+    pub(crate) const REPLIES_OF_SPAN: Share = Share(1, 4);
     /// ...and at most this. What older answers settled is in the summary.
     pub(crate) const MOST_REPLIES: Estimate = Estimate(1500);
 }

@@ -166,3 +166,16 @@ fn the_pruner_measures_and_prunes_content_across_its_texts() {
     assert!(pruned[0].starts_with(&"é".repeat(10)));
     assert_eq!(pruned[1..], [String::new(), "z".repeat(10)]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn short_requests_do_not_have_a_small_span_quoted_whole() {
+    let (_, _, session) = direct(Api::OpenAi).await;
+    session.set_header(Header::new(Route::new(Api::OpenAi, "test", "m").window(128_000))).await.unwrap();
+    for chapter in 1..=6 {
+        session.append(Message::user(format!("Tell me about chapter {chapter}."))).await.unwrap();
+        session.append(Message::assistant("It was a dark and stormy night. ".repeat(56))).await.unwrap();
+    }
+    let before = session.status().await.unwrap().tokens;
+    session.compact_region(0..=7, &CancellationToken::new()).await.unwrap();
+    assert!(before - session.status().await.unwrap().tokens > 800);
+}

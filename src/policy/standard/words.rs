@@ -117,7 +117,21 @@ fn uncut_sizes<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> (Estimate, Esti
 
 /// What the checkpoint is to quote of the nodes that do not stay.
 pub(super) fn choose(cx: Context, stays: &[bool]) -> Quotes {
-    fit(cx, gather(cx, stays), &Budget::of(cx))
+    let mut quotes = gather(cx, stays);
+    // Quoted replies could otherwise make up nearly all of a small span. The newest reply stays in any case.
+    let mut left = REPLIES_OF_SPAN.of(span::shadowed(cx.state, stays).map(|node| node.item.size()).sum::<Estimate>());
+    let mut is_newest = true;
+    quotes.kept.reverse();
+    quotes.kept.retain(|quote| {
+        if quote.speaker != Speaker::Model {
+            return true;
+        }
+        let is_kept = std::mem::take(&mut is_newest) || quote.size <= left;
+        left -= quote.size;
+        is_kept
+    });
+    quotes.kept.reverse();
+    fit(cx, quotes, &Budget::of(cx))
 }
 
 /// What stays of a checkpoint's quotes when they and their tags have only `room`.
