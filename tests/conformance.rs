@@ -176,7 +176,12 @@ impl Run {
     async fn append(&self, messages: &Value) {
         let turn = self.turn().await;
         for message in list(messages) {
-            turn.append_reply(Message::from_value(message).unwrap(), Usage::from_json(message)).await.unwrap();
+            let (message, usage) = (Message::from_value(message).unwrap(), Usage::from_json(message));
+            match turn.append_reply(message.clone(), usage).await {
+                // Some cases are histories with a result for no call, which only the session takes.
+                Err(Error::NoSuchCall(_)) => self.session.append(message).await.unwrap(),
+                appended => appended.unwrap(),
+            }
         }
     }
 

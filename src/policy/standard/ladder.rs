@@ -179,7 +179,10 @@ impl Ladder {
             let has_summarized = self.used.summaries.0 + self.used.digests.0 > 0;
             // A window that is only assumed is no ground to cut the user's words.
             let is_harmless = cx.meter.window_binds() || words::all_fit(*cx, step.tail);
-            let is_wanted = helps && is_harmless && !summarizer.discouraged && !cx.state.may_be_single();
+            // Where what must stay is near the threshold, a summary every few steps would do only what masking does.
+            let outdoes_masking = trigger != Trigger::Pressure || frees + step.gain_in_kept() >= batch.gain() + relief;
+            let is_allowed = is_harmless && !summarizer.discouraged && !cx.state.may_be_single();
+            let is_wanted = helps && outdoes_masking && is_allowed;
             if is_wanted && !has_summarized && self.used.saving_summaries.take(1) {
                 let in_background = summarizer.model != Availability::Absent && cx.settings.background;
                 return Some(Move::Summarize(Order {
