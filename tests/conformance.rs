@@ -177,11 +177,12 @@ impl Run {
         let turn = self.turn().await;
         for message in list(messages) {
             let (message, usage) = (Message::from_value(message).unwrap(), Usage::from_json(message));
-            match turn.append_reply(message.clone(), usage).await {
-                // Some cases are histories with a result for no call, which only the session takes.
-                Err(Error::NoSuchCall(_)) => self.session.append(message).await.unwrap(),
-                appended => appended.unwrap(),
-            }
+            let appended = match turn.append_reply(message.clone(), usage).await {
+                // A case may be a history with a result for no call, which only the session takes.
+                Err(Error::NoSuchCall(_)) => self.session.append(message).await,
+                appended => appended,
+            };
+            appended.unwrap();
         }
     }
 

@@ -33,7 +33,10 @@ pub(crate) fn is_ended_by_call(id: &str, call: &str, result: &str) -> bool {
 /// Whether a message tells the model that the job `id` is over.
 pub(crate) fn is_ended_by_notice(id: &str, text: &str) -> bool {
     let notice = pattern!(r"(?s)<(?:task-|subagent_)notification>.*?(?:</(?:task-|subagent_)notification>|\z)");
+    // Codex has an item for messages between agents, whose text is its JSON.
+    let final_answer = pattern!(r#""text": ?"Message Type: FINAL_ANSWER\\nTask name: [\w/-]+\\nSender: ([\w/-]+)"#);
     notice.find_iter(text).map(|found| head(found.as_str())).any(|text| names(text, id) && has_final_status(text))
+        || final_answer.captures(head(text)).is_some_and(|found| found[1] == *id)
 }
 
 fn has_final_status(text: &str) -> bool {

@@ -60,6 +60,7 @@ const OPENINGS: &[(&str, Topic, Effect)] = &[
     (r"(?:Available|New) agent types|# MCP Server Instructions", Lists, Adds),
     (r"# AGENTS\.md instructions|<user_instructions>|# claudeMd", Rules, Adds),
     (r"\[SYSTEM NOTIFICATION|<(?:task-|subagent_)notification>|<turn_aborted>", Event, Replaces),
+    (r#"\{.*"text": ?"Message Type: FINAL_ANSWER"#, Event, Replaces),
     (r"<total_tokens>|<current_time_reminder>|<context_window_reminder>", Event, Replaces),
     (
         r"The (?:TodoWrite tool hasn't|task tools haven't) been used|Note: .+ (?:was modified|changed on disk)",

@@ -181,7 +181,7 @@ pub(crate) mod mask {
     /// A placeholder has this many code points of a command or a path: enough to know it again.
     pub(crate) const SUBJECT_CHARS: usize = 48;
     /// It has this many of the line with a job's handle, which may also say where its output is.
-    pub(crate) const HANDLE_CHARS: usize = 240;
+    pub(crate) const HANDLE_CHARS: usize = 400;
     /// With what was just read, the working set may take this share of the room. The rest is for new results.
     pub(crate) const JUST_READ_ROOM: Share = Share(2, 3);
 

@@ -45,7 +45,7 @@ async fn a_failure_stays_until_its_command_is_run_again() {
         run(&mut rig, &turn, "cargo test other", "ok").await;
         assert!(crowd(&mut rig, &turn).await.contains("left was seven"));
         assert!(summarize(&mut rig, &turn).await.contains("left was seven"));
-        run(&mut rig, &turn, "cargo test", "ok").await;
+        run(&mut rig, &turn, "cargo  test --quiet", "ok").await;
         assert!(!crowd(&mut rig, &turn).await.contains("left was seven"));
     }
 }
@@ -113,4 +113,37 @@ async fn a_placeholder_names_its_command_and_leads_to_its_own_result() {
     let page = rig.ask(&turn, "recall_read", json!({ "seq": seq, "part": 2 })).await;
     assert_eq!(page.split_once('\n').unwrap().1, source("second", 50));
     assert!(rig.ask(&turn, "recall_read", json!({ "seq": seq, "part": 4 })).await.contains("has no part 4"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_task_from_another_codex_agent_stays_and_a_subagent_that_has_answered_goes() {
+    let (mut rig, turn) = start(Api::Responses).await;
+    for name in ["one", "two"] {
+        rig.use_tool(&turn, "spawn_agent", json!({}), &format!(r#"{{"task_name":"/root/{name}"}}"#)).await;
+    }
+    for (kind, sender, payload) in [("NEW_TASK", "/root/two", "Never push."), ("FINAL_ANSWER", "/root/one", "Done.")] {
+        let text = format!("Message Type: {kind}\nTask name: /root\nSender: {sender}\nPayload:\n{payload}");
+        let content = [json!({ "type": "input_text", "text": text })];
+        let item = json!({ "type": "agent_message", "author": sender, "recipient": "/root", "content": content });
+        turn.append(Message::from_value(&item).unwrap()).await.unwrap();
+    }
+    let sent = summarize(&mut rig, &turn).await;
+    assert!(sent.contains(r#"Payload:\nNever push.""#));
+    assert_eq!(["one", "two"].map(|name| sent.contains(&format!(r#"name\":\"/root/{name}"#))), [false, true]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_stays_near_the_threshold_brings_no_summary_every_few_steps() {
+    for notice_size in [1000, 2000, 3000] {
+        let mut rig = Setup::sized(Api::OpenAi, 32_000).header(|header| header.system(words(8000))).start().await;
+        let turn = rig.turn("Read them all.").await;
+        let notice = json!({ "role": "system", "content": words(notice_size) });
+        turn.append(Message::from_value(&notice).unwrap()).await.unwrap();
+        for file in 0..50 {
+            let text = source(&format!("file{file}"), 80);
+            rig.use_tool(&turn, "Read", json!({ "file_path": format!("/app/{file}.rs") }), &text).await;
+        }
+        let summaries = rig.compactions().await;
+        assert!(summaries <= 4, "{summaries} summaries beside a notice of {notice_size}");
+    }
 }

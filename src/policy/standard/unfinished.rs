@@ -78,8 +78,10 @@ fn read(part: &Part, settings: &Settings) -> Run {
     Run { command, shows_other_text: command.is_some() && failure::shows_other_text(call), ..Run::default() }
 }
 
-/// A command is the same whatever is done with its output.
+/// A command is the same whatever is done with its output, and however much it is asked to print.
 fn checksum(command: &str) -> u32 {
     let bare = pattern!(r"\s*(?:2>&1|\|\s*(?:head|tail|grep|tee)\b[^;&\n]*)").replace_all(command, "");
-    crc32fast::hash(bare.trim().as_bytes())
+    let sets_detail = pattern!(r"^(?:-q+|-v+|--quiet|--silent|--verbose|--tb=\w+|--colou?r=\w+|--no-colou?r)$");
+    let words: Vec<&str> = bare.split_whitespace().filter(|word| !sets_detail.is_match(word)).collect();
+    crc32fast::hash(words.join(" ").as_bytes())
 }

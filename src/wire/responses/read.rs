@@ -21,8 +21,9 @@ const OWN_BLOCKS: [&str; 4] = ["input_text", "output_text", "input_image", "inpu
 /// The blocks that show it to be Anthropic's, whatever else it has.
 const ANTHROPIC_BLOCKS: [&str; 4] = ["tool_use", "tool_result", "thinking", "redacted_thinking"];
 /// Items with no role that the client writes. An output is among them only if it names no call.
-const CLIENT_ITEMS: [&str; 6] = [
+const CLIENT_ITEMS: [&str; 7] = [
     "additional_tools",
+    "agent_message",
     "compaction_trigger",
     "configuration_update",
     "current_time_reminder",
