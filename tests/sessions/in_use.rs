@@ -134,16 +134,17 @@ async fn a_task_from_another_codex_agent_stays_and_a_subagent_that_has_answered_
 
 #[tokio::test(start_paused = true)]
 async fn what_stays_near_the_threshold_brings_no_summary_every_few_steps() {
-    for notice_size in [1000, 2000, 3000] {
-        let mut rig = Setup::sized(Api::OpenAi, 32_000).header(|header| header.system(words(8000))).start().await;
+    for (prompt_size, notice_size) in [(8000, 4000), (14_000, 1500)] {
+        let setup = Setup::sized(Api::OpenAi, 32_000).header(|header| header.system(words(prompt_size)));
+        let mut rig = setup.start().await;
         let turn = rig.turn("Read them all.").await;
         let notice = json!({ "role": "system", "content": words(notice_size) });
         turn.append(Message::from_value(&notice).unwrap()).await.unwrap();
         for file in 0..50 {
-            let text = source(&format!("file{file}"), 80);
+            let text = source(&format!("file{file}"), 130);
             rig.use_tool(&turn, "Read", json!({ "file_path": format!("/app/{file}.rs") }), &text).await;
         }
         let summaries = rig.compactions().await;
-        assert!(summaries <= 4, "{summaries} summaries beside a notice of {notice_size}");
+        assert!(summaries <= 1, "{summaries} summaries beside a notice of {notice_size}");
     }
 }
