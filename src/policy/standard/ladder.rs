@@ -180,7 +180,7 @@ impl Ladder {
             // A window that is only assumed is no ground to cut the user's words.
             let is_harmless = cx.meter.window_binds() || words::all_fit(*cx, step.tail);
             // Where what must stay is near the threshold, a summary every few steps would do only what masking does.
-            let outdoes_masking = trigger != Trigger::Pressure || frees + step.gain_in_kept() >= batch.gain() + relief;
+            let outdoes_masking = trigger != Trigger::Pressure || frees >= step.maskable_in_leaving() + relief;
             let is_allowed = is_harmless && !summarizer.discouraged && !cx.state.may_be_single();
             let is_wanted = helps && outdoes_masking && is_allowed;
             if is_wanted && !has_summarized && self.used.saving_summaries.take(1) {

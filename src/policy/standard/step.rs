@@ -117,6 +117,15 @@ impl<'a> Step<'a> {
         self.batch.gain_where(|place| stays[place.node])
     }
 
+    /// What masking could free among the nodes that the usual summary removes, if it spared no file either.
+    pub(super) fn maskable_in_leaving(&self) -> Estimate {
+        if !self.cx.settings.masking {
+            return Estimate::ZERO;
+        }
+        let stays = self.stays(self.tail, Keep::WorkingSet);
+        Batch::before(&self.outline, self.tail, &self.guidance).gain_where(|place| !stays[place.node])
+    }
+
     /// Whether what masking leaves of old tool use has cost, in cached reads, as much as a summary would.
     /// The session is taken to go on for as long again. Plain conversation is not counted, so that it is
     /// never summarized just to save money.
