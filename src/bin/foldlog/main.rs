@@ -14,6 +14,7 @@ mod feed;
 mod forget;
 mod history;
 mod inspect;
+mod launch;
 mod page;
 mod proxy;
 mod replay;

@@ -1,18 +1,15 @@
 //! `foldlog run`: a proxy for the life of one command.
 
-mod agents;
-mod child;
-mod config;
-mod mounts;
-
 use std::process::ExitCode;
 
 use anyhow::Result;
 use foldlog::proxy::{Tenancy, Totals};
 
-use self::mounts::Mounts;
 use super::{Listener, Server, args::Run, pages, storage};
-use crate::terminal::{self, counted, thousands};
+use crate::{
+    launch::{agents, child, mounts::Mounts},
+    terminal::{self, counted, thousands},
+};
 
 pub async fn run(Run { options, command }: Run) -> Result<ExitCode> {
     let listener = Listener::bind(options.listen.as_deref().unwrap_or("127.0.0.1:0")).await?;
