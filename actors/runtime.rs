@@ -11,7 +11,7 @@ use super::{
     pressure::PressureMonitor,
     session::{Environment, SessionMessage, Sizers},
     summarizer::{Lane, Pool},
-    supervisor::{Directory, Options, RuntimeMessage, Supervisor},
+    supervisor::{Directory, Options, Retention, RuntimeMessage, Supervisor},
     tenant::Tenant,
     worker::Worker,
 };
@@ -20,7 +20,7 @@ use crate::{
     model::{Error, SessionId},
     provider::Summarizer,
     settings::Settings,
-    store::{self, MemoryStore, SessionInfo, Store, StoreError},
+    store::{self, MemoryStore, SessionInfo, Store},
 };
 
 /// The supervisor and its actors, serving any number of sessions. Clones are handles to the same one.
@@ -31,6 +31,7 @@ pub struct Runtime {
     directory: Arc<Directory>,
     options: Options,
     actor: ActorRef<RuntimeMessage>,
+    retention: Retention,
     /// Its store, as a proxy uses it.
     #[cfg(feature = "proxy")]
     pub(crate) drafts: Arc<store::Drafts>,
@@ -103,7 +104,7 @@ impl Runtime {
     }
 
     /// Removes a session and its log for good. Afterwards it reads as empty, and a write by a handle or
-    /// a message is refused as [`StoreError::NoSession`] until [`session`](Self::session) creates it again.
+    /// a message is refused as [`NoSession`](store::StoreError::NoSession) until [`session`](Self::session) creates it again.
     pub async fn delete(&self, id: impl AsRef<str>) -> Result<(), Error> {
         let port = self.directory.port(SessionId::new(id)?);
         port.link().admit()?;
@@ -112,21 +113,11 @@ impl Runtime {
         port.link().ask(|answer| SessionMessage::Delete(None, answer)).await
     }
 
-    /// Deletes the sessions whose last event is older than `age`, and returns them. One that is in a turn,
-    /// or is written to meanwhile, is kept. [`store::expired`] lists them and deletes none.
+    /// Deletes the sessions whose last event is older than `age`, gives their room back, and returns them. One that
+    /// is in a turn, or is written to meanwhile, is kept. [`store::expired`] lists them and deletes none, and
+    /// [`Settings::expire_after_days`] has the runtime do this by itself.
     pub async fn expire(&self, age: Duration) -> Result<Vec<SessionInfo>, Error> {
-        let mut deleted = Vec::new();
-        for session in store::expired(self.store(), age).await? {
-            let port = self.directory.port(session.id.clone());
-            port.link().admit()?;
-            match port.link().ask(|answer| SessionMessage::Delete(Some(session.events), answer)).await {
-                Ok(()) => deleted.push(session),
-                Err(Error::Busy | Error::Store(StoreError::Conflict | StoreError::NoSession)) => {}
-                Err(error) => return Err(error),
-            }
-            port.link().send(SessionMessage::RetireIfIdle);
-        }
-        Ok(deleted)
+        self.directory.expire(age).await
     }
 
     /// The store, for listing, forking, copying and reading without opening a session.
@@ -154,6 +145,7 @@ impl Runtime {
     /// Answers the requests that are queued, calls off summaries that are not finished, releases
     /// every session and stops. Later requests get [`Error::ShutDown`].
     pub async fn shutdown(&self) {
+        self.retention.finish().await;
         // An error means that it had stopped already.
         let _ = self.actor.drain_and_wait(None).await;
         self.directory.lifecycle().closed.cancelled().await;
@@ -277,7 +269,13 @@ impl Builder {
         let guarded = |backend| Arc::new(HostBackend { backend, step_deadline, deadline }) as Arc<dyn Backend>;
         let monitor = PressureMonitor { backend: backend.map(guarded) };
         let directory = Arc::new(Directory::new(
-            Environment { store, sizers: Sizers::new(settings, counter), clock, lifecycle: lifecycle.clone() },
+            Environment {
+                store,
+                billing: Default::default(),
+                sizers: Sizers::new(settings, counter),
+                clock,
+                lifecycle: lifecycle.clone(),
+            },
             Services {
                 pruner: Worker::new(&lifecycle),
                 lanes: lanes.into(),
@@ -296,6 +294,7 @@ impl Builder {
         // Only a parent that has stopped can make this fail.
         let (actor, _) = started.map_err(|_| Error::ShutDown)?;
         Ok(Runtime {
+            retention: Retention::start(directory.clone()).await,
             directory,
             options,
             actor,
@@ -308,14 +307,26 @@ impl Builder {
 #[cfg(feature = "proxy")]
 impl Runtime {
     /// Registers a tenant unless the host has. Calling the result removes it, unless the host has replaced it since.
-    pub(crate) fn lend_tenant(&self, name: &str, tenant: Tenant) -> Result<Box<dyn FnOnce() + Send + Sync>, Error> {
+    /// Tenants that are named after a credential share one label in metrics.
+    pub(crate) fn lend_tenant(
+        &self,
+        name: &str,
+        tenant: Tenant,
+        is_credential: bool,
+    ) -> Result<Box<dyn FnOnce() + Send + Sync>, Error> {
         let lanes = || self.directory.services.tenant_lanes.get(name).map(|lanes| lanes.clone());
         if lanes().is_some() {
             return Ok(Box::new(|| ()));
         }
         self.set_tenant(name, tenant)?;
         let (lent, directory, name) = (lanes().unwrap_or_default(), self.directory.clone(), name.to_owned());
-        Ok(Box::new(move || drop(directory.services.tenant_lanes.remove_if(&*name, |_, now| Arc::ptr_eq(now, &lent)))))
+        if is_credential {
+            directory.environment.billing.credential_tenants.insert(name.clone());
+        }
+        Ok(Box::new(move || {
+            directory.services.tenant_lanes.remove_if(&*name, |_, now| Arc::ptr_eq(now, &lent));
+            directory.environment.billing.credential_tenants.remove(&name);
+        }))
     }
 
     /// The settings of a tenant's sessions.

@@ -59,6 +59,7 @@ impl Tenant {
         match self.settings {
             Some(settings) => {
                 settings.validate()?;
+                settings.check_for_tenant(&sizers.of(None).settings)?;
                 settings
                     .check_summarizers(&lanes.iter().map(|lane| &*lane.pool.profile.provider).collect::<Vec<_>>())?;
                 sizers.set(name.clone(), settings);

@@ -4,10 +4,7 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt};
 
-use super::{
-    billing,
-    slot::{Head, Memory, Slot, Tenure},
-};
+use super::slot::{Head, Memory, Slot, Tenure};
 use crate::{
     actors::lifecycle::blocking,
     engine::{Engine, SessionView, Snapshot},
@@ -15,6 +12,9 @@ use crate::{
     model::{Error, Seq, StoreError},
     store::{self, Epoch},
 };
+
+/// A snapshot stores the whole surface a second time. Fewer events than this are read in a few milliseconds.
+const LEAST_SPARED_EVENTS: Seq = 1000;
 
 pub(super) struct Journal {
     pub(super) slot: Arc<Slot>,
@@ -203,16 +203,19 @@ impl Journal {
             Some(engine) => self.engine = engine,
             None => events.iter().try_for_each(|event| self.engine.apply(event))?,
         }
-        events.iter().for_each(|event| billing::count(self.engine.view(), event));
+        events.iter().for_each(|event| self.slot.environment.billing.count(self.engine.view(), event));
         self.publish();
         Ok(())
     }
 
-    /// A snapshot is taken with each checkpoint, and when it would spare a reader more events than it has nodes.
+    /// A snapshot is taken with each checkpoint, and when it would spare a reader many events, and more than it has
+    /// nodes.
     fn due_snapshot(&self, after: &Engine) -> Option<Snapshot> {
         let state = after.state();
         let compacted = state.compactions > self.engine.state().compactions;
-        (compacted || state.next - self.snapshot > state.surface.len() as Seq).then(|| Snapshot(after.view().clone()))
+        let spared = state.next - self.snapshot;
+        (compacted || spared > LEAST_SPARED_EVENTS.max(state.surface.len() as Seq))
+            .then(|| Snapshot(after.view().clone()))
     }
 
     /// Whether a write that went unanswered can be seen to have been made.
@@ -239,9 +242,7 @@ impl Journal {
     pub(super) async fn close(&mut self) {
         let tenure = self.slot.memory().tenure;
         if let Tenure::Writer(epoch) = tenure {
-            if let Err(error) = self.slot.environment.store.release(&self.slot.id, epoch).await {
-                tracing::warn!(session = %self.slot.id, %error, "a lease was not released, and will lapse");
-            }
+            store::release(&*self.slot.environment.store, &self.slot.id, epoch).await;
             self.slot.memory().tenure = Tenure::Released;
         }
         *self = Self::new(self.slot.clone());

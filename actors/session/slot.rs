@@ -9,6 +9,7 @@ use ractor::ActorRef;
 use tokio::{sync::watch, time::Instant};
 
 use super::{
+    billing::BillingMetrics,
     mail::{Granted, Mail},
     sizers::Sizers,
 };
@@ -24,6 +25,7 @@ use crate::{
 pub(in crate::actors) struct Environment {
     pub(in crate::actors) store: Arc<dyn Store>,
     pub(in crate::actors) sizers: Sizers,
+    pub(in crate::actors) billing: BillingMetrics,
     /// The time that events are given, in milliseconds since 1970.
     pub(in crate::actors) clock: Arc<dyn Fn() -> u64 + Send + Sync>,
     pub(in crate::actors) lifecycle: Arc<Lifecycle>,

@@ -15,8 +15,10 @@ use crate::{
     model::SessionId,
 };
 
-/// No message is this late, and without a limit a server that expires sessions would grow for ever.
+/// How long the id of a deleted session is remembered. No message is later than this.
 const DELETED_REMEMBERED: Duration = Duration::from_secs(24 * 60 * 60);
+/// The most such ids that are remembered, which take a few megabytes. The oldest are forgotten first.
+const MOST_DELETED_REMEMBERED: usize = 10_000;
 
 pub(in crate::actors) struct Directory {
     pub(in crate::actors) environment: Arc<Environment>,
@@ -70,7 +72,7 @@ impl Directory {
             }
             in_use
         });
-        self.deleted.retain(|_, left| left.elapsed() < DELETED_REMEMBERED);
+        self.forget_old_deletions();
         let live = self.live();
         metrics::gauge!("foldlog_live_sessions").set(live.len() as f64);
         let surplus = live.len().saturating_sub(most);
@@ -79,6 +81,18 @@ impl Directory {
         for (rank, (since, link)) in idle.into_iter().enumerate() {
             if rank < surplus || since.elapsed() >= timeout {
                 link.send(SessionMessage::RetireIfIdle);
+            }
+        }
+    }
+
+    fn forget_old_deletions(&self) {
+        self.deleted.retain(|_, left| left.elapsed() < DELETED_REMEMBERED);
+        let surplus = self.deleted.len().saturating_sub(MOST_DELETED_REMEMBERED);
+        if surplus > 0 {
+            let mut by_age: Vec<_> = self.deleted.iter().map(|entry| (*entry.value(), entry.key().clone())).collect();
+            by_age.sort_unstable();
+            for (_, id) in by_age.iter().take(surplus) {
+                self.deleted.remove(id);
             }
         }
     }

@@ -260,6 +260,11 @@ impl Snapshot {
         record::encode(SNAPSHOT_VERSION, &self.0.0)
     }
 
+    /// The same, compressed.
+    pub(crate) fn encode_compressed(&self) -> Vec<u8> {
+        record::encode_compressed(SNAPSHOT_VERSION, &self.0.0)
+    }
+
     /// Reads what [`Snapshot::encode`] wrote.
     pub fn decode(bytes: &[u8]) -> Result<Self, RecordError> {
         record::decode(SNAPSHOT_VERSION..=SNAPSHOT_VERSION, bytes).map(|folded| Self(SessionView(folded)))

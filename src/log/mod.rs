@@ -4,6 +4,7 @@ mod branch;
 mod cache_use;
 mod carried;
 mod client_copy;
+mod compression;
 mod event;
 mod item;
 pub(crate) mod record;

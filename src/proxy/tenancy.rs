@@ -15,12 +15,15 @@ type Rule = dyn Fn(&Parts, &Url) -> Option<String> + Send + Sync;
 
 /// How tenants are told apart. Nothing that is made from one's requests is ever used for another's.
 #[derive(Clone)]
-pub struct Tenancy(Arc<Rule>);
+pub struct Tenancy {
+    rule: Arc<Rule>,
+    pub(super) is_by_credential: bool,
+}
 
 impl Tenancy {
     /// Each credential is a tenant, which is named by a hash of it.
     pub fn credential() -> Self {
-        Self(Arc::new(by_credential))
+        Self { rule: Arc::new(by_credential), is_by_credential: true }
     }
 
     /// There is one user, whose login may change its token.
@@ -30,22 +33,23 @@ impl Tenancy {
 
     /// A trusted gateway names the tenant in this header. A request without it goes by its credential.
     pub fn header(name: HeaderName) -> Self {
-        Self(Arc::new(move |head, url| {
+        let rule = move |head: &Parts, url: &Url| {
             if head.headers.get(&name).is_none_or(|value| value.is_empty()) {
                 return by_credential(head, url);
             }
             Some(name_for("named", head.headers.get_all(&name).iter().map(|value| value.as_bytes())))
-        }))
+        };
+        Self { rule: Arc::new(rule), is_by_credential: false }
     }
 
     /// The host's own rule, which sees the request's headers and the extensions that its middleware has set. The
     /// name is stored, and follows the rules of a session's id. A request with none passes through.
     pub fn by(rule: impl Fn(&Parts) -> Option<String> + Send + Sync + 'static) -> Self {
-        Self(Arc::new(move |head, _| rule(head)))
+        Self { rule: Arc::new(move |head, _| rule(head)), is_by_credential: false }
     }
 
     pub(super) fn tenant(&self, head: &Parts, url: &Url) -> Option<String> {
-        self.0(head, url)
+        (self.rule)(head, url)
     }
 }
 

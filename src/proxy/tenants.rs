@@ -60,7 +60,8 @@ impl Tenants {
         }
         let (memo, index, summaries) = Default::default();
         let tenant = Arc::new(Tenant { name: name.clone(), memo, index, summaries });
-        let unregister = proxy.runtime.lend_tenant(&name, summaries::for_tenant(proxy, &tenant))?;
+        let unregister =
+            proxy.runtime.lend_tenant(&name, summaries::for_tenant(proxy, &tenant), proxy.tenancy.is_by_credential)?;
         by_name.insert(name, Registered { tenant: tenant.clone(), unregister });
         Ok(tenant)
     }

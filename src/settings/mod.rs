@@ -99,6 +99,9 @@ pub struct Settings {
     pub plan_tools: Vec<String>,
     /// Further tools that load a skill or other instructions, which do so while they apply.
     pub skill_tools: Vec<String>,
+    /// Deletes the sessions that have been unused for this many days, when a runtime starts and every hour after.
+    /// It applies to the whole store, so a tenant cannot have its own. `None` keeps sessions for ever.
+    pub expire_after_days: Option<u32>,
     pub(crate) tuning: tuning::Tuning,
 }
 
@@ -142,6 +145,7 @@ impl Default for Settings {
             question_tools: Vec::new(),
             plan_tools: Vec::new(),
             skill_tools: Vec::new(),
+            expire_after_days: None,
             tuning: tuning::Tuning::default(),
         }
     }

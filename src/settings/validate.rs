@@ -41,11 +41,18 @@ impl Settings {
         }
         let instructs = self.summary_instruction.as_ref().is_none_or(|text| !text.trim().is_empty());
         require(instructs, "", "summaryInstruction", "must not be blank")?;
+        require(self.expire_after_days != Some(0), "", "expireAfterDays", "must be at least 1, or left out for never")?;
         ratio("", "safePointRatio", self.safe_point_ratio)?;
         require(self.tuning.payback >= 0.0, "tuning.", "payback", "must be at least 0")?;
         ratio("tuning.", "workingSetRoom", Some(self.tuning.working_set_room))?;
         ratio("tuning.", "inUseRoom", Some(self.tuning.in_use_room))?;
         ratio("", "pinRatio", Some(self.pin_ratio))
+    }
+
+    /// Checks a tenant's settings against the runtime's.
+    pub(crate) fn check_for_tenant(&self, of_runtime: &Self) -> Checked {
+        let is_runtimes = self.expire_after_days.is_none() || self.expire_after_days == of_runtime.expire_after_days;
+        require(is_runtimes, "", "expireAfterDays", "applies to the whole store, so only the runtime can set it")
     }
 
     /// Checks that each provider named for summaries is one of `providers`, unless there are none at all.

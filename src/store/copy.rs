@@ -92,9 +92,7 @@ impl Draft {
     async fn write(self, store: &dyn Store, id: &SessionId) -> Result<u64, StoreError> {
         let epoch = store.acquire(id).await?;
         let written = store.append(id, epoch, &self.events, Some(&Snapshot(self.view))).await;
-        if let Err(error) = store.release(id, epoch).await {
-            tracing::warn!(session = %id, %error, "the lease on a new session is left to lapse");
-        }
+        super::release(store, id, epoch).await;
         match written {
             Ok(()) => Ok(self.events.len() as u64),
             Err(StoreError::Conflict) => Err(StoreError::Exists),

@@ -10,7 +10,7 @@ use std::{
 
 use async_trait::async_trait;
 
-use super::{Epoch, SessionId, SessionInfo, Snapshot, Store, StoreError};
+use super::{Epoch, Footprint, SessionId, SessionInfo, Snapshot, Store, StoreError, Tip, release};
 use crate::{lock::lock, log::Event, model::Seq};
 
 /// The epoch of a draft's writer. It has one at a time, since only this runtime knows of it.
@@ -24,8 +24,8 @@ pub(crate) struct Drafts {
 #[derive(Default)]
 struct Draft {
     log: Mutex<Log>,
-    /// Held while the store's copy is written or looked at.
-    saving: tokio::sync::Mutex<()>,
+    /// Held while the store's copy is written or looked at. It has the epoch of the last save.
+    saving: tokio::sync::Mutex<Option<Epoch>>,
 }
 
 #[derive(Clone, Default)]
@@ -57,10 +57,15 @@ impl Drafts {
         let Some(draft) = self.draft(id) else { return Ok(false) };
         let _saving = draft.saving.lock().await;
         let Some(last) = lock(&draft.log).stored.checked_sub(1) else { return Ok(true) };
-        match self.store.read(id, last, 2).await {
-            Ok(events) => Ok(events.len() == 1),
+        let ends_there = async {
+            Ok(match self.store.tip(id).await? {
+                Some(tip) => tip.events == last + 1,
+                None => self.store.read(id, last, 2).await?.len() == 1,
+            })
+        };
+        match ends_there.await {
             Err(StoreError::NoSession) => Ok(false),
-            Err(error) => Err(error),
+            answer => answer,
         }
     }
 
@@ -76,13 +81,23 @@ impl Drafts {
     /// Writes what is new to the store. It answers [`StoreError::Conflict`] if the draft is not current.
     pub(crate) async fn save(&self, id: &SessionId) -> Result<(), StoreError> {
         let Some(draft) = self.draft(id) else { return Ok(()) };
-        let _saving = draft.saving.lock().await;
+        let mut last_epoch = draft.saving.lock().await;
         let Log { stored, unsaved, unsaved_snapshot } = lock(&draft.log).clone();
         if unsaved.is_empty() {
             return Ok(());
         }
-        let epoch = self.store.acquire(id).await?;
-        let written = self.store.append(id, epoch, &unsaved, unsaved_snapshot.as_ref()).await;
+        let append = |epoch| self.store.append(id, epoch, &unsaved, unsaved_snapshot.as_ref());
+        // Acquiring is a synced write of its own, and is needed only if somebody else has had the session since.
+        let mut written = match *last_epoch {
+            Some(epoch) => append(epoch).await,
+            None => Err(StoreError::Fenced),
+        };
+        let mut acquired = None;
+        if written == Err(StoreError::Fenced) {
+            let epoch = self.store.acquire(id).await?;
+            (*last_epoch, acquired) = (Some(epoch), Some(epoch));
+            written = append(epoch).await;
+        }
         if written.is_ok() {
             let mut log = lock(&draft.log);
             log.stored = stored + unsaved.len() as Seq;
@@ -90,18 +105,14 @@ impl Drafts {
             let saved = log.stored;
             log.unsaved_snapshot.take_if(|snapshot| snapshot.next_seq() <= saved);
         }
-        self.give_back(id, epoch).await;
+        if let Some(epoch) = acquired {
+            release(&*self.store, id, epoch).await;
+        }
         if written == Err(StoreError::Conflict) {
             // If the session had been deleted, acquiring it has left an empty one. Any other is left alone.
             let _ = self.store.delete_unchanged(id, 0).await;
         }
         written
-    }
-
-    async fn give_back(&self, id: &SessionId, epoch: Epoch) {
-        if let Err(error) = self.store.release(id, epoch).await {
-            tracing::warn!(session = %id, %error, "a lease was not released, and will lapse");
-        }
     }
 
     fn draft(&self, id: &SessionId) -> Option<Arc<Draft>> {
@@ -152,6 +163,10 @@ impl Store for Drafts {
         self.store.read(id, from, limit.min(in_store)).await
     }
 
+    async fn tip(&self, id: &SessionId) -> Result<Option<Tip>, StoreError> {
+        if self.draft(id).is_some() { Ok(None) } else { self.store.tip(id).await }
+    }
+
     async fn snapshot(&self, id: &SessionId) -> Result<Option<Snapshot>, StoreError> {
         let Some(draft) = self.draft(id) else { return self.store.snapshot(id).await };
         let (stored, unsaved) = {
@@ -193,12 +208,20 @@ impl Store for Drafts {
         let _saving = draft.saving.lock().await;
         let epoch = self.store.acquire(id).await?;
         let written = self.store.rewrite(id, epoch, changed, events, snapshot).await;
-        self.give_back(id, epoch).await;
+        release(&*self.store, id, epoch).await;
         written.inspect(|()| *lock(&draft.log) = Log { stored: snapshot.next_seq(), ..Log::default() })
     }
 
     async fn purge(&self) -> Result<(), StoreError> {
         self.store.purge().await
+    }
+
+    async fn shrink(&self) -> Result<(), StoreError> {
+        self.store.shrink().await
+    }
+
+    async fn footprint(&self) -> Result<Footprint, StoreError> {
+        self.store.footprint().await
     }
 
     async fn size(&self, id: &SessionId) -> Result<u64, StoreError> {

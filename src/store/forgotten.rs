@@ -9,7 +9,7 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
-use super::{Epoch, SessionId, Snapshot, Store, StoreError, events, load};
+use super::{Epoch, SessionId, Snapshot, Store, StoreError, Tip, events, load};
 use crate::{
     lock::lock,
     log::{Event, EventKind, Redactor, Scrubber, TextHash},
@@ -55,6 +55,8 @@ pub(crate) struct Forgotten(Mutex<Known>);
 
 #[derive(Debug, Default)]
 struct Known {
+    /// Where the ledger stood just before it was last read.
+    tip: Option<Tip>,
     last_read: Option<Event>,
     redacted: Vec<(Scope, TextHash)>,
     deleted: HashSet<u128>,
@@ -62,12 +64,25 @@ struct Known {
 
 #[cfg_attr(not(feature = "proxy"), allow(dead_code, reason = "only a proxy is sent old text again"))]
 impl Forgotten {
-    /// Reads what is new in the ledger. Any number of tasks may do so at once, and none waits for another.
+    /// Reads what is new in the ledger. If nothing is, that takes one look-up of one row. Any number of tasks may do
+    /// so at once, and none waits for another.
     pub(crate) async fn refresh(&self, store: &dyn Store) -> Result<(), StoreError> {
-        let last_read = lock(&self.0).last_read.clone();
+        let tip = match store.tip(&ledger_id()).await {
+            Err(StoreError::NoSession) if lock(&self.0).last_read.is_none() => return Ok(()),
+            Err(StoreError::NoSession) => None,
+            tip => tip?,
+        };
+        let last_read = match &*lock(&self.0) {
+            known if tip.is_some() && known.tip == tip => return Ok(()),
+            known => known.last_read.clone(),
+        };
         let new = read(store, last_read.as_ref().map_or(0, |event| event.seq)).await?;
         if last_read.is_none() || new.first() == last_read.as_ref() {
-            return lock(&self.0).add(new);
+            let (last, mut known) = (new.last().cloned(), lock(&self.0));
+            known.add(new)?;
+            // Another task may have read a different ledger meanwhile.
+            known.tip = tip.filter(|_| known.last_read == last);
+            return Ok(());
         }
         // The last event that was read is gone, so the ledger has been deleted since.
         let mut anew = Known::default();
@@ -163,9 +178,7 @@ async fn try_note(store: &dyn Store, kind: &EventKind) -> Result<(), StoreError>
     let id = ledger_id();
     let epoch = store.acquire(&id).await?;
     let written = append(store, &id, epoch, kind.clone()).await;
-    if let Err(error) = store.release(&id, epoch).await {
-        tracing::warn!(session = %id, %error, "a lease was not released, and will lapse");
-    }
+    super::release(store, &id, epoch).await;
     written
 }
 

@@ -6,7 +6,7 @@ use std::{
 
 use async_trait::async_trait;
 
-use super::{Epoch, LEDGER, SessionId, SessionInfo, Snapshot, Store, StoreError, rows::is_run};
+use super::{Epoch, LEDGER, SessionId, SessionInfo, Snapshot, Store, StoreError, Tip, rows::is_run};
 use crate::{lock::lock, log::Event, model::Seq};
 
 /// A store that lasts as long as the process. Clones share it, and it shares text with live sessions.
@@ -74,6 +74,12 @@ impl Store for MemoryStore {
         let logs = lock(&self.0);
         let log = logs.by_id.get(id).ok_or(StoreError::NoSession)?;
         Ok(log.events.iter().skip(from.try_into().unwrap_or(usize::MAX)).take(limit).cloned().collect())
+    }
+
+    async fn tip(&self, id: &SessionId) -> Result<Option<Tip>, StoreError> {
+        let logs = lock(&self.0);
+        let log = logs.by_id.get(id).ok_or(StoreError::NoSession)?;
+        Ok(Some(Tip::new(log.epoch, log.events.len() as u64)))
     }
 
     async fn snapshot(&self, id: &SessionId) -> Result<Option<Snapshot>, StoreError> {

@@ -21,6 +21,8 @@ mod verify;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use async_trait::async_trait;
+use auto_impl::auto_impl;
+use futures_util::TryStreamExt;
 use serde::Serialize;
 
 #[cfg(feature = "postgres")]
@@ -30,7 +32,7 @@ pub use self::{
     account::{Account, Total, account, totals},
     copy::{copy, fork},
     delete::delete,
-    expire::{expire, expired},
+    expire::{expire, expired, mark_imported},
     location::{open, open_read_only},
     memory::MemoryStore,
     read::{events, load, search},
@@ -43,6 +45,7 @@ pub use self::{
 pub(crate) use self::{delete::deletion_keys, drafts::Drafts, forgotten::Forgotten};
 pub(crate) use self::{
     delete::note_deletion,
+    expire::expire_by,
     forgotten::LEDGER,
     read::{catch_up, event_at, present_event, visit},
     rewind::{client_copy, view_at},
@@ -62,13 +65,15 @@ pub type Epoch = u64;
 ///
 /// A store that keeps bytes gets them from [`Event::encode`] and [`Snapshot::encode`].
 #[async_trait]
+#[auto_impl(Arc)]
 pub trait Store: Send + Sync + 'static {
     /// Makes the caller the session's only writer, and creates the session if there is none.
     /// Earlier epochs are refused from now on. A store with leases answers [`StoreError::Owned`]
     /// while another process holds one.
     async fn acquire(&self, id: &SessionId) -> Result<Epoch, StoreError>;
 
-    /// Gives up a lease, if `epoch` still holds it. A store without leases has nothing to do.
+    /// Gives up a lease, if `epoch` still holds it. The epoch stays the newest until the session is acquired again.
+    /// A store without leases has nothing to do.
     async fn release(&self, id: &SessionId, epoch: Epoch) -> Result<(), StoreError> {
         let _ = (id, epoch);
         Ok(())
@@ -89,6 +94,13 @@ pub trait Store: Send + Sync + 'static {
     /// that is damaged or missing; if that is the first, it answers [`StoreError::Damaged`]. Only at
     /// the log's end does it return none.
     async fn read(&self, id: &SessionId, from: Seq, limit: usize) -> Result<Vec<Event>, StoreError>;
+
+    /// Where a log stands, found without reading an event. A proxy asks this at each request. The default answers
+    /// `None`, and the caller then reads the log's end.
+    async fn tip(&self, id: &SessionId) -> Result<Option<Tip>, StoreError> {
+        let _ = id;
+        Ok(None)
+    }
 
     /// The latest snapshot, unless there is none or it cannot be decoded.
     async fn snapshot(&self, id: &SessionId) -> Result<Option<Snapshot>, StoreError> {
@@ -132,8 +144,25 @@ pub trait Store: Send + Sync + 'static {
         Ok(())
     }
 
-    /// The bytes of a session's records and snapshot, without what the database adds. The default reads
-    /// and encodes them all.
+    /// Gives the room that deleted sessions took back to the file system, where the database does not see to that
+    /// itself. Expiring sessions ends with this. The default does nothing.
+    async fn shrink(&self) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    /// How large the whole store is. foldlog's databases answer without reading a log. The default adds up the
+    /// [`size`](Self::size) of every session.
+    async fn footprint(&self) -> Result<Footprint, StoreError> {
+        let add = async |total: Footprint, session: SessionInfo| match self.size(&session.id).await {
+            // It was deleted after it was listed.
+            Err(StoreError::NoSession) => Ok(total),
+            bytes => Ok(Footprint::new(total.bytes + bytes?, total.sessions + 1)),
+        };
+        read::sessions(self).try_fold(Footprint::default(), add).await
+    }
+
+    /// The bytes of a session's records and snapshot as they are stored, without what the database adds. The default
+    /// reads and encodes them all.
     async fn size(&self, id: &SessionId) -> Result<u64, StoreError> {
         let mut bytes = self.snapshot(id).await?.map_or(0, |snapshot| snapshot.encode().len());
         let mut next = 0;
@@ -143,6 +172,13 @@ pub trait Store: Send + Sync + 'static {
             next = last.seq + 1;
             bytes += page.iter().map(|event| event.encode().len()).sum::<usize>();
         }
+    }
+}
+
+/// Gives up a lease. A failure is only logged, since the lease lapses by itself.
+pub(crate) async fn release(store: &dyn Store, id: &SessionId, epoch: Epoch) {
+    if let Err(error) = store.release(id, epoch).await {
+        tracing::warn!(session = %id, %error, "a lease was not released, and will lapse");
     }
 }
 
@@ -170,63 +206,36 @@ impl SessionInfo {
     }
 }
 
-#[async_trait]
-#[warn(clippy::missing_trait_methods, reason = "a default method must reach the inner store too")]
-impl<S: Store + ?Sized> Store for std::sync::Arc<S> {
-    async fn acquire(&self, id: &SessionId) -> Result<Epoch, StoreError> {
-        (**self).acquire(id).await
-    }
+/// How large a store is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Footprint {
+    /// The room that it takes on disk, with all that the database adds.
+    pub bytes: u64,
+    /// How many sessions it has.
+    pub sessions: u64,
+}
 
-    async fn release(&self, id: &SessionId, epoch: Epoch) -> Result<(), StoreError> {
-        (**self).release(id, epoch).await
+impl Footprint {
+    /// An answer for [`Store::footprint`] to give.
+    pub fn new(bytes: u64, sessions: u64) -> Self {
+        Self { bytes, sessions }
     }
+}
 
-    async fn append(
-        &self,
-        id: &SessionId,
-        epoch: Epoch,
-        events: &[Event],
-        snapshot: Option<&Snapshot>,
-    ) -> Result<(), StoreError> {
-        (**self).append(id, epoch, events, snapshot).await
-    }
+/// Where a log stands. While this is equal, nothing in the log has changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tip {
+    /// The newest epoch, which tells the session from an earlier one that had its id.
+    pub epoch: Epoch,
+    /// How many events the log holds.
+    pub events: u64,
+}
 
-    async fn read(&self, id: &SessionId, from: Seq, limit: usize) -> Result<Vec<Event>, StoreError> {
-        (**self).read(id, from, limit).await
-    }
-
-    async fn snapshot(&self, id: &SessionId) -> Result<Option<Snapshot>, StoreError> {
-        (**self).snapshot(id).await
-    }
-
-    async fn list(&self, after: Option<&SessionId>, limit: usize) -> Result<Vec<SessionInfo>, StoreError> {
-        (**self).list(after, limit).await
-    }
-
-    async fn delete(&self, id: &SessionId) -> Result<(), StoreError> {
-        (**self).delete(id).await
-    }
-
-    async fn delete_unchanged(&self, id: &SessionId, events: u64) -> Result<(), StoreError> {
-        (**self).delete_unchanged(id, events).await
-    }
-
-    async fn rewrite(
-        &self,
-        id: &SessionId,
-        epoch: Epoch,
-        changed: &[Event],
-        events: &[Event],
-        snapshot: &Snapshot,
-    ) -> Result<(), StoreError> {
-        (**self).rewrite(id, epoch, changed, events, snapshot).await
-    }
-
-    async fn purge(&self) -> Result<(), StoreError> {
-        (**self).purge().await
-    }
-
-    async fn size(&self, id: &SessionId) -> Result<u64, StoreError> {
-        (**self).size(id).await
+impl Tip {
+    /// An answer for [`Store::tip`] to give.
+    pub fn new(epoch: Epoch, events: u64) -> Self {
+        Self { epoch, events }
     }
 }

@@ -30,7 +30,7 @@ pub fn events<'a>(
 }
 
 /// Every session of a store, in the order of their ids.
-pub(super) fn sessions(store: &dyn Store) -> impl Stream<Item = Result<SessionInfo, StoreError>> + Send {
+pub(super) fn sessions<S: Store + ?Sized>(store: &S) -> impl Stream<Item = Result<SessionInfo, StoreError>> + Send {
     let pages = stream::try_unfold(None, move |after: Option<SessionId>| async move {
         let page = store.list(after.as_ref(), PAGE).await?;
         let last = page.last().map(|session| session.id.clone());

@@ -94,9 +94,7 @@ async fn redact_session(
     drop(log);
     let epoch = store.acquire(id).await?;
     let written = async { Redacted::read(store, id, redactor).await?.write(store, id, epoch, redactor).await }.await;
-    if let Err(error) = store.release(id, epoch).await {
-        tracing::warn!(session = %id, %error, "the lease on a redacted session is left to lapse");
-    }
+    super::release(store, id, epoch).await;
     written
 }
 

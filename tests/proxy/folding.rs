@@ -209,6 +209,12 @@ async fn summaries_use_the_clients_key_and_model_and_no_key_is_stored() {
             assert_eq!(summary.json()[field], agent.body()[field]);
         }
     }
+    // Records are compressed, so a search of the files alone would miss a key in an event.
+    let store = foldlog::store::open_read_only(proxy.home.path().join("log.db").to_str().unwrap()).await.unwrap();
+    for session in store.list(None, usize::MAX).await.unwrap() {
+        let events = store.read(&session.id, 0, usize::MAX).await.unwrap();
+        assert!(events.len() as u64 >= session.events && !serde_json::to_string(&events).unwrap().contains(KEY));
+    }
     for file in std::fs::read_dir(proxy.home.path()).unwrap().map(|entry| entry.unwrap().path()) {
         assert!(!String::from_utf8_lossy(&std::fs::read(&file).unwrap()).contains(KEY));
         #[cfg(unix)]

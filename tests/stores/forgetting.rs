@@ -1,14 +1,13 @@
 //! Redaction and retention.
 
 use std::{
-    fs,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
 use foldlog::{
     Api, CancellationToken, Error, Event, EventKind, Header, Message, Route, Runtime, RuntimeMessage, SessionRequest,
-    Summarizer, Summary, SummaryCall, SummaryError, async_trait,
+    Settings, Summarizer, Summary, SummaryCall, SummaryError, Tenant, async_trait,
     provider::Profile,
     ractor::call,
     store::{self, MemoryStore, SqliteStore, Store, StoreError},
@@ -18,7 +17,8 @@ use tokio::sync::Notify;
 
 use crate::{
     host::{WINDOW, assert_in_step, builder, chat, start, words},
-    support::{Place, event, eventually, id, log, note, notes, on_every_store, put, scratch},
+    support::{Place, event, eventually, id, log, noise, note, notes, on_every_store, put, scratch},
+    traces::Traces,
 };
 
 on_every_store!(
@@ -27,6 +27,7 @@ on_every_store!(
     only_old_sessions_expire,
     what_another_process_deleted_stays_deleted,
     the_size_is_that_of_the_records,
+    even_the_shortest_run_expires_sessions_if_it_is_set_to,
 );
 
 const SECRET: &str = "vault/Zq7xKEY.pem";
@@ -105,7 +106,7 @@ async fn redacting_a_stored_session_fences_its_writer_only_if_the_text_is_there(
 
 #[tokio::test]
 async fn no_file_of_sqlite_keeps_a_redacted_text() {
-    let (folder, path) = scratch();
+    let (_folder, path) = scratch();
     let store = SqliteStore::open(&path).await.unwrap();
     // Sessions share pages, so deleting some makes SQLite move the rows of the others.
     let mut random = fastrand::Rng::with_seed(1);
@@ -115,7 +116,8 @@ async fn no_file_of_sqlite_keeps_a_redacted_text() {
     }
     for seq in 0..150 {
         let appends = writers.iter().map(|(epoch, name)| {
-            let text = "x".repeat(random.usize(..600)) + if name.as_str() == "chat" { SECRET } else { "" };
+            let bytes = random.usize(..600);
+            let text = noise(&mut random, bytes) + if name.as_str() == "chat" { SECRET } else { "" };
             let store = &store;
             async move { store.append(name, *epoch, &[note(seq, &text)], None).await }
         });
@@ -124,10 +126,10 @@ async fn no_file_of_sqlite_keeps_a_redacted_text() {
     for name in ["a", "b", "c"] {
         store.delete(&id(name)).await.unwrap();
     }
+    let before = Traces::of(&path, "chat");
+    assert!(before.are_on_disk(&path));
     assert_eq!(store::redact(&store, &id("chat"), SECRET).await.unwrap().replaced, 150);
-    for file in fs::read_dir(folder.path()).unwrap() {
-        assert!(!has(&fs::read(file.unwrap().path()).unwrap(), CORE));
-    }
+    assert!(!before.without_what_stays(&path, "chat").are_on_disk(&path));
 }
 
 /// Answers with the secret, once it is told to.
@@ -180,6 +182,8 @@ async fn only_old_sessions_expire(Place { store, .. }: &Place) {
     }
     store::fork(store, &id("old"), 1, &id("fork")).await.unwrap();
     let names = |sessions: Vec<store::SessionInfo>| sessions.iter().map(|it| it.id.to_string()).collect::<Vec<_>>();
+    put(store, &id("imported"), &notes(0..2)).await;
+    store::mark_imported(store, &id("imported")).await.unwrap();
     assert_eq!(names(store::expired(store, DAY).await.unwrap()), ["old", "older"]);
     assert_eq!(store::expire(store, Duration::MAX).await, Ok(vec![]));
     assert_eq!(store.delete_unchanged(&id("old"), 1).await, Err(StoreError::Conflict));
@@ -188,7 +192,7 @@ async fn only_old_sessions_expire(Place { store, .. }: &Place) {
     assert_eq!(names(runtime.expire(DAY).await.unwrap()), ["old", "older"]);
     put(store, &id("ancient"), &notes(0..1)).await;
     assert_eq!(names(store::expire(store, DAY).await.unwrap()), ["ancient"]);
-    assert_eq!(names(store.list(None, 10).await.unwrap()), ["empty", "fork", "new"]);
+    assert_eq!(names(store.list(None, 10).await.unwrap()), ["empty", "fork", "imported", "new"]);
 }
 
 async fn what_another_process_deleted_stays_deleted(place: &Place) {
@@ -219,16 +223,47 @@ async fn a_late_message_is_refused_even_after_the_session_was_put_away() {
     assert_eq!(call!(runtime.actor(), inject).unwrap(), Ok(0));
 }
 
-async fn the_size_is_that_of_the_records(Place { store, .. }: &Place) {
-    let events = [note(0, "é"), event(1, json!("safe-point"))];
+async fn the_size_is_that_of_the_records(place: &Place) {
+    let store = &place.store;
+    let events = [note(0, &noise(&mut fastrand::Rng::with_seed(1), 10_000)), event(1, json!("safe-point"))];
     put(store, &id("chat"), &events).await;
-    let bytes = events.iter().map(|event| event.encode().len() as u64).sum();
-    assert_eq!(store.size(&id("chat")).await, Ok(bytes));
+    let bytes = store.size(&id("chat")).await.unwrap();
+    // A letter or digit holds six bits.
+    assert!(if place.location.is_empty() { 10_000..10_200 } else { 7_400..8_000 }.contains(&bytes), "{bytes}");
     assert_eq!(store.size(&id("none")).await, Err(StoreError::NoSession));
 
     store::fork(store, &id("chat"), 1, &id("fork")).await.unwrap();
-    let records: usize = log(store, &id("fork")).await.unwrap().iter().map(|event| event.encode().len()).sum();
-    let snapshot = store.snapshot(&id("fork")).await.unwrap().unwrap().encode().len();
+    let with_snapshot = store.size(&id("fork")).await.unwrap();
+    assert!(with_snapshot > bytes + 200);
     let totals = store::totals(store).await.unwrap();
-    assert_eq!((totals[0].sessions, totals[0].bytes), (2, bytes + (records + snapshot) as u64));
+    assert_eq!((totals[0].sessions, totals[0].bytes), (2, bytes + with_snapshot));
+    // Redacting from every session makes the ledger, which is no session.
+    store::redact_all(store, SECRET).await.unwrap();
+    let footprint = place.reopen().await.footprint().await.unwrap();
+    assert!(footprint.sessions == 2 && footprint.bytes >= totals[0].bytes, "{footprint:?}");
+}
+
+fn expiring() -> Settings {
+    Settings::from_toml("expireAfterDays = 30").unwrap()
+}
+
+async fn even_the_shortest_run_expires_sessions_if_it_is_set_to(Place { store, .. }: &Place) {
+    put(store, &id("old"), &notes(0..2)).await;
+    let runtime = start(store.clone()).await;
+    chat(&runtime, "new", 1).await;
+    assert!(matches!(runtime.set_tenant("acme", Tenant::new().settings(expiring())), Err(Error::Settings(_))));
+    runtime.shutdown().await;
+    assert_eq!(store.list(None, 10).await.unwrap().len(), 2);
+
+    builder(store.clone()).settings(expiring()).start().await.unwrap().shutdown().await;
+    assert_eq!(store.list(None, 10).await.unwrap().iter().map(|it| it.id.as_str()).collect::<Vec<_>>(), ["new"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_running_runtime_goes_on_expiring_sessions() {
+    let runtime = builder(MemoryStore::new()).settings(expiring()).start().await.unwrap();
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    put(runtime.store(), &id("old"), &notes(0..2)).await;
+    tokio::time::sleep(DAY / 24).await;
+    assert_eq!(runtime.store().list(None, 10).await, Ok(vec![]));
 }

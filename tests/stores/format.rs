@@ -41,7 +41,10 @@ async fn a_record_of_a_later_version_is_not_damage(place: &Place) {
     let checksum = crc32fast::hash(&[&[VERSION + 1], &payload[..]].concat()).to_be_bytes();
     let record = place.blob(&[&[VERSION + 1], &checksum[..], payload].concat());
     place.execute(&format!("UPDATE {{events}} SET record = {record} WHERE seq = 1")).await;
-    assert_eq!(store::verify(&place.store, &id("s")).await, Err(StoreError::Newer { found: 4, supported: 3 }));
+    assert_eq!(
+        store::verify(&place.store, &id("s")).await,
+        Err(StoreError::Newer { found: (VERSION + 1).into(), supported: VERSION.into() })
+    );
 }
 
 async fn a_logged_keep_warm_call_stays_on_the_bill(place: &Place) {

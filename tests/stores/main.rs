@@ -4,6 +4,7 @@
 mod cluster;
 #[path = "../common/mod.rs"]
 mod common;
+mod compression;
 mod contract;
 mod crashes;
 mod damage;
@@ -20,3 +21,4 @@ mod samples;
 mod sessions;
 mod sqlite;
 mod support;
+mod traces;

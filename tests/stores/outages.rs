@@ -45,10 +45,13 @@ async fn a_locked_sqlite_file_can_be_read_and_is_written_afterwards() {
 
 #[cfg(target_os = "linux")]
 mod disk {
-    use std::{env, fs, os::unix::fs::PermissionsExt, path::PathBuf, process::Command};
+    use std::{env, fs, os::unix::fs::PermissionsExt, path::PathBuf, process::Command, time::Duration};
 
     use super::*;
-    use crate::support::{id, left_out, run};
+    use crate::{
+        support::{id, left_out, noise, note, notes, put, run},
+        traces::Traces,
+    };
 
     /// Runs the calling test again, alone, under `unshare` with these flags, and returns `None`. In that
     /// run it returns an empty folder.
@@ -86,6 +89,45 @@ mod disk {
         fs::remove_file(folder.join("ballast")).unwrap();
         assert_goes_on(&session, &store).await;
         SqliteStore::open(folder.join("another")).await.unwrap();
+    }
+
+    /// Each session is larger than the room that is set aside, and so is one of its records.
+    #[tokio::test]
+    async fn sessions_expire_on_a_full_disk_whether_or_not_the_store_was_open() {
+        let Some(folder) = unshared("-rm") else { return };
+        run(Command::new("mount").args(["-t", "tmpfs", "-o", "size=8m", "tmpfs"]).arg(&folder));
+        let (path, filler, mut random) = (folder.join("store"), folder.join("filler"), fastrand::Rng::with_seed(1));
+        for is_closed in [false, true] {
+            let mut store = SqliteStore::open(&path).await.unwrap();
+            let kept = id(format!("kept {is_closed}"));
+            put(&store, &kept, &notes(0..3)).await;
+            store::mark_imported(&store, &kept).await.unwrap();
+            'filling: for name in (0..).map(|n| id(format!("old {n}"))) {
+                let Ok(epoch) = store.acquire(&name).await else { break };
+                for seq in 0..200 {
+                    let text = noise(&mut random, if seq == 0 { 500_000 } else { 3000 });
+                    if let Err(error) = store.append(&name, epoch, &[note(seq, &text)], None).await {
+                        assert_eq!(error, StoreError::Full);
+                        break 'filling;
+                    }
+                }
+            }
+            let traces = Traces::of(&path, "old 0");
+            if is_closed {
+                drop(store);
+                fs::write(&filler, vec![1; 8 << 20]).unwrap_err();
+                store::verify(&SqliteStore::open_read_only(&path).await.unwrap(), &kept).await.unwrap();
+                store = SqliteStore::open(&path).await.unwrap();
+            } else {
+                fs::write(&filler, vec![1; 8 << 20]).unwrap_err();
+            }
+
+            assert!(!store::expire(&store, Duration::from_secs(3600)).await.unwrap().is_empty());
+            assert!(store.footprint().await.unwrap().bytes < 200_000);
+            fs::remove_file(&filler).unwrap();
+            assert!(!traces.are_on_disk(&path));
+            assert_eq!(store::verify(&store, &kept).await.unwrap().events, 4);
+        }
     }
 
     /// In a user namespace of its own, even root is bound by a file's mode.

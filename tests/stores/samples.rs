@@ -5,6 +5,7 @@ use std::{
     fs,
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use foldlog::{
@@ -17,7 +18,8 @@ use serde_json::{Value, json};
 
 use crate::{
     host::{WINDOW, assert_in_step, builder, compact, start, words},
-    support::{VERSION, event, id, log, put, scratch},
+    process::Process,
+    support::{Place, VERSION, event, id, log, on_every_database, put},
 };
 
 /// The kinds of event in version 1. Later versions may have more.
@@ -29,8 +31,9 @@ fn folder() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stores/samples")
 }
 
-/// The samples of one kind, each with the events that it was written with.
-fn samples(extension: &str) -> Vec<(PathBuf, Vec<Value>)> {
+/// The samples for one kind of database, each with the events that it was written with.
+fn samples(place: &Place) -> Vec<(PathBuf, Vec<Value>)> {
+    let extension = if place.is_postgres() { "sql" } else { "sqlite" };
     let files = fs::read_dir(folder()).unwrap().map(|entry| entry.unwrap().path());
     let with_events = |path: PathBuf| {
         let lines = fs::read_to_string(path.with_extension("jsonl")).unwrap();
@@ -54,7 +57,7 @@ fn keeps(now: &Value, then: &Value) -> bool {
     }
 }
 
-async fn assert_opens_whole(location: &str, written: &[Value]) {
+async fn assert_reads_whole(location: &str, written: &[Value]) -> Arc<dyn Store> {
     let (reader, name) = (store::open_read_only(location).await.unwrap(), id("sample"));
     let events = log(&reader, &name).await.unwrap();
     assert_eq!(events.len(), written.len());
@@ -64,7 +67,11 @@ async fn assert_opens_whole(location: &str, written: &[Value]) {
     assert!(kinds(&events) >= KINDS);
     // A snapshot that is taken as current and disagrees with today's fold fails this. Raise its version.
     store::verify(&reader, &name).await.unwrap();
+    reader
+}
 
+async fn assert_opens_whole(location: &str, written: &[Value]) {
+    let (reader, name) = (assert_reads_whole(location, written).await, id("sample"));
     let runtime = start(store::open(location).await.unwrap()).await;
     let session = runtime.session(name).await.unwrap();
     session.undo(true).await.unwrap();
@@ -80,28 +87,43 @@ fn kinds(events: &[Event]) -> usize {
     events.iter().map(|event| event.kind.name()).collect::<BTreeSet<_>>().len()
 }
 
-#[tokio::test]
-async fn every_sqlite_sample_opens_whole() {
-    for (sample, written) in samples("sqlite") {
-        let (_folder, path) = scratch();
-        fs::write(&path, fs::read(sample).unwrap()).unwrap();
-        assert_opens_whole(path.to_str().unwrap(), &written).await;
-        let db = rusqlite::Connection::open(&path).unwrap();
-        assert_eq!(db.pragma_query_value(None, "user_version", |row| row.get(0)), Ok(VERSION));
+on_every_database!(every_sample_opens_whole, a_kill_while_a_store_is_raised_loses_nothing);
+
+async fn every_sample_opens_whole(place: &Place) {
+    for (sample, written) in samples(place) {
+        let old = place.restored_from(&sample).await;
+        assert_opens_whole(&old.location, &written).await;
+        assert_eq!(old.version().await, VERSION);
     }
 }
 
-#[cfg(all(unix, feature = "postgres"))]
-#[tokio::test]
-async fn every_postgres_sample_opens_whole() {
-    for (sample, written) in samples("sql") {
-        let Some(schema) = crate::cluster::Schema::new().await else { return };
-        crate::cluster::connect(&schema.url).await.batch_execute(&fs::read_to_string(sample).unwrap()).await.unwrap();
-        assert_opens_whole(&schema.url, &written).await;
-        let client = crate::cluster::connect(&schema.url).await;
-        let version: i32 = client.query_one("SELECT version FROM foldlog_format", &[]).await.unwrap().get(0);
-        assert_eq!(version, i32::from(VERSION));
+/// `FOLDLOG_KILLS` is how often for each sample. A kill comes sooner if the last one found the store raised, and later
+/// if it did not, so the kills close in on the raise.
+async fn a_kill_while_a_store_is_raised_loses_nothing(place: &Place) {
+    let kills = std::env::var("FOLDLOG_KILLS").map_or(3, |kills| kills.parse().unwrap());
+    let (mut delay, mut raised, mut not_raised) = (Duration::from_millis(20), 0, 0);
+    for (sample, written) in samples(place) {
+        for _ in 0..kills {
+            let old = place.restored_from(&sample).await;
+            let version = old.version().await;
+            if version == VERSION {
+                break;
+            }
+            let host = Process::spawn(&old.location, &["new".into()], Duration::ZERO);
+            tokio::time::sleep(delay).await;
+            host.kill();
+
+            assert_reads_whole(&old.location, &written).await;
+            let now = old.version().await;
+            assert!(now == version || now == VERSION);
+            *if now == VERSION { &mut raised } else { &mut not_raised } += 1;
+            delay = delay.mul_f64(if now == VERSION { 0.8 } else { 1.25 });
+            old.reopen().await;
+            assert_reads_whole(&old.location, &written).await;
+            assert_eq!(old.version().await, VERSION);
+        }
     }
+    println!("{not_raised} kills came before the raise was committed, and {raised} after");
 }
 
 fn assert_named_as_serialized(name: &str, value: impl serde::Serialize) {

@@ -6,7 +6,10 @@ use foldlog::store::{self, SqliteStore, Store, StoreError};
 use futures_util::future::try_join_all;
 use rusqlite::Connection;
 
-use crate::support::{id, log, note, notes, put, scratch};
+use crate::{
+    support::{VERSION, id, log, noise, note, notes, put, scratch},
+    traces::Traces,
+};
 
 /// Every file in a folder but the WAL's index, which holds no data and which any reader rebuilds.
 fn files(folder: &Path) -> BTreeMap<OsString, Vec<u8>> {
@@ -63,7 +66,7 @@ async fn a_newer_store_is_refused_untouched_even_after_its_crash() {
     crash_copy(&path, &crashed);
     drop(db);
     for path in [path, crashed] {
-        assert_eq!(refusal(&path).await, StoreError::Newer { found: 99, supported: 3 });
+        assert_eq!(refusal(&path).await, StoreError::Newer { found: 99, supported: VERSION.into() });
     }
 }
 
@@ -130,23 +133,23 @@ async fn a_paused_clock_waits_for_the_store() {
 /// Sessions share pages, and deleting one moves the rows of the others about.
 #[tokio::test]
 async fn deleting_leaves_no_text_in_any_file() {
-    let (folder, path) = scratch();
+    let (_folder, path) = scratch();
     let store = SqliteStore::open(&path).await.unwrap();
     let names: Vec<_> = (0..12).map(|n| format!("secret{n:02}")).collect();
     try_join_all(names.iter().zip(0..).map(async |(name, seed)| {
         let (chat, mut random) = (id(name), fastrand::Rng::with_seed(seed));
         let epoch = store.acquire(&chat).await?;
         for seq in 0..100 {
-            let most = if seq % 10 == 0 { 1500 } else { 60 };
-            store.append(&chat, epoch, &[note(seq, &format!("{name}!").repeat(random.usize(1..most)))], None).await?;
+            let bytes = random.usize(1..if seq % 10 == 0 { 13_000 } else { 500 });
+            store.append(&chat, epoch, &[note(seq, &noise(&mut random, bytes))], None).await?;
         }
         Ok::<_, StoreError>(())
     }))
     .await
     .unwrap();
     for name in &names {
-        let text = regex::bytes::Regex::new(&format!("{name}!")).unwrap();
-        let on_disk = || files(folder.path()).values().any(|bytes| text.is_match(bytes));
+        let traces = Traces::of(&path, name);
+        let on_disk = || traces.are_on_disk(&path);
         assert!(on_disk());
         assert_eq!(log(&store, &id(name)).await.unwrap().len(), 100);
         store.delete(&id(name)).await.unwrap();
@@ -156,4 +159,39 @@ async fn deleting_leaves_no_text_in_any_file() {
         }
         assert!(!on_disk(), "{name}");
     }
+}
+
+#[tokio::test]
+async fn expiring_gives_the_disk_back_also_in_a_store_of_an_earlier_release() {
+    for earlier in [None, Some("tests/stores/samples/v2.sqlite")] {
+        let (_folder, path) = scratch();
+        if let Some(sample) = earlier {
+            fs::write(&path, fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join(sample)).unwrap()).unwrap();
+        }
+        let (store, mut random) = (SqliteStore::open(&path).await.unwrap(), fastrand::Rng::with_seed(1));
+        let logs: Vec<_> = (0..300).map(|n| (id(format!("old {n}")), [note(0, &noise(&mut random, 4000))])).collect();
+        futures_util::future::join_all(logs.iter().map(|(name, events)| put(&store, name, events))).await;
+        store::fork(&store, &id("old 0"), 0, &id("new")).await.unwrap();
+        let traces = Traces::of(&path, "old 1");
+        assert!(store.footprint().await.unwrap().bytes > 900_000 && traces.are_on_disk(&path));
+
+        assert!(store::expire(&store, Duration::from_secs(3600)).await.unwrap().len() >= logs.len());
+        assert!(fs::metadata(&path).unwrap().len() < 100_000 && !traces.are_on_disk(&path));
+        assert_eq!(store::verify(&store, &id("new")).await.unwrap().events, 1);
+        drop(store);
+        assert_eq!(fs::read_dir(path.parent().unwrap()).unwrap().count(), 1);
+    }
+}
+
+/// On a full disk a session's row is deleted first, and its events afterwards.
+#[tokio::test]
+async fn a_deletion_that_was_cut_short_is_finished_by_the_next_expiry() {
+    let (_folder, path) = scratch();
+    let store = SqliteStore::open(&path).await.unwrap();
+    put(&store, &id("chat"), &[note(0, &noise(&mut fastrand::Rng::with_seed(1), 50_000))]).await;
+    let traces = Traces::of(&path, "chat");
+    Connection::open(&path).unwrap().execute_batch("DELETE FROM sessions").unwrap();
+    assert!(traces.are_on_disk(&path));
+    store::expire(&store, Duration::MAX).await.unwrap();
+    assert!(!traces.are_on_disk(&path));
 }

@@ -1,6 +1,14 @@
 //! Stores to test, and events to put in them.
 
-use std::{any::Any, ops::Range, path::PathBuf, process::Command, sync::Arc, time::Duration};
+use std::{
+    any::Any,
+    fs,
+    ops::Range,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::Arc,
+    time::Duration,
+};
 
 use foldlog::{
     Event, Seq, SessionId,
@@ -13,7 +21,7 @@ use tempfile::TempDir;
 pub use crate::common::left_out;
 
 /// The version of the format that this release writes.
-pub const VERSION: u8 = 3;
+pub const VERSION: u8 = 4;
 
 /// An empty store, which is removed when this is dropped.
 pub struct Place {
@@ -41,6 +49,24 @@ impl Place {
 
     async fn at(location: String, ground: impl Any) -> Self {
         Self { store: store::open(&location).await.unwrap(), location, _ground: Box::new(ground) }
+    }
+
+    /// Another store of the same kind, which holds a sample and has not been opened. Its `store` is not to be used.
+    pub async fn restored_from(&self, sample: &Path) -> Self {
+        let store = Arc::new(MemoryStore::new());
+        #[cfg(all(unix, feature = "postgres"))]
+        if self.is_postgres() {
+            let schema = crate::cluster::Schema::new().await.unwrap();
+            crate::cluster::connect(&schema.url)
+                .await
+                .batch_execute(&fs::read_to_string(sample).unwrap())
+                .await
+                .unwrap();
+            return Self { store, location: schema.url.clone(), _ground: Box::new(schema) };
+        }
+        let (folder, path) = scratch();
+        fs::write(&path, fs::read(sample).unwrap()).unwrap();
+        Self { store, location: path.display().to_string(), _ground: Box::new(folder) }
     }
 
     /// The store as another process would have it.
@@ -167,4 +193,9 @@ pub fn run(command: &mut Command) -> String {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
+}
+
+/// Text that compresses little, so that it takes about this much room in a store.
+pub fn noise(random: &mut fastrand::Rng, bytes: usize) -> String {
+    std::iter::repeat_with(|| random.alphanumeric()).take(bytes).collect()
 }

@@ -42,7 +42,10 @@ pub async fn run(args: Replay) -> Result<()> {
         None => Arc::new(MemoryStore::new()),
     };
 
-    let (mut report, history) = player.play(setup.preset(), store).await?;
+    let (mut report, history) = player.play(setup.preset(), store.clone()).await?;
+    if args.store.is_some() && setup.clock.is_some() {
+        store::mark_imported(&*store, &id).await?;
+    }
     // With --send, the provider's own figures are on the session's bill.
     report.saving = if args.send { None } else { Saving::of(&setup)? };
     report.costs = report.costs.beside_the_bill(&setup, report.saving)?;

@@ -20,16 +20,24 @@ use self::{
     writer::Writer,
 };
 use super::{
-    Epoch, LEDGER, SessionId, SessionInfo, Snapshot, Store, StoreError,
-    rows::{Batch, PAGE_BYTES, Page, blocking, session_info, signed, unsigned},
+    Epoch, Footprint, LEDGER, SessionId, SessionInfo, Snapshot, Store, StoreError, Tip,
+    rows::{Batch, Database, PAGE_BYTES, Page, blocking, session_info, signed, unsigned},
 };
 use crate::{log::Event, model::Seq};
 
 /// The session's count and its rows, as of one moment. With no events to give, it has one row of nulls.
-const READ: &str = "
-    SELECT events, seq, record FROM foldlog_sessions LEFT JOIN LATERAL (
-        SELECT seq, record, sum(octet_length(record)) OVER (ORDER BY seq) - octet_length(record) AS bytes_before
-        FROM foldlog_events WHERE session = key AND seq >= $2 ORDER BY seq LIMIT $3
+///
+/// A record whose sixth byte is 3 is a changed header, and its next eight bytes are the seq of its base. Only the page's
+/// first such record can have a base that comes before the page. The last column has that base.
+const READ: &str = r"
+    SELECT events, seq, record, CASE WHEN substring(record FROM 6 FOR 1) = '\x03' THEN (
+        SELECT base.record FROM foldlog_events base WHERE base.session = key AND base.seq < $2 AND page.is_first_header
+        AND base.seq = ('x' || encode(substring(page.record FROM 7 FOR 8), 'hex'))::bit(64)::bigint
+    ) END
+    FROM foldlog_sessions LEFT JOIN LATERAL (
+        SELECT seq, record, sum(octet_length(record)) OVER so_far - octet_length(record) AS bytes_before,
+            count(*) FILTER (WHERE substring(record FROM 6 FOR 1) = '\x03') OVER so_far = 1 AS is_first_header
+        FROM foldlog_events WHERE session = key AND seq >= $2 WINDOW so_far AS (ORDER BY seq) ORDER BY seq LIMIT $3
     ) page ON bytes_before < $4
     WHERE id = $1 ORDER BY seq";
 
@@ -90,6 +98,48 @@ impl PostgresStore {
     }
 }
 
+impl Database for PostgresStore {
+    async fn page(&self, id: &SessionId, from: Seq, limit: usize) -> Result<Page, StoreError> {
+        let params: &Params = &[
+            (&id.as_str(), Type::TEXT),
+            (&signed(from), Type::INT8),
+            (&signed(limit), Type::INT8),
+            (&signed(PAGE_BYTES), Type::INT8),
+        ];
+        let rows = self.0.db.query(READ, params).await?;
+        let count = rows.first().ok_or(StoreError::NoSession)?.try_get(0).map_err(failure)?;
+        let mut page = Page::new(from, count);
+        if limit == 0 {
+            return Ok(page);
+        }
+        blocking(move || {
+            let filled = fill(&mut page, &rows);
+            page.finish(filled)
+        })
+        .await
+    }
+
+    async fn latest_header(&self, id: &SessionId, from: Seq) -> Result<Option<Seq>, StoreError> {
+        // A record's sixth byte is 2 in a base header, and 3 in a changed one.
+        let sql = r"SELECT seq FROM foldlog_events WHERE session = (SELECT key FROM foldlog_sessions WHERE id = $1)
+                    AND seq >= $2 AND substring(record FROM 6 FOR 1) IN ('\x02', '\x03') ORDER BY seq DESC LIMIT 1";
+        let row = self.0.db.query(sql, &[(&id.as_str(), Type::TEXT), (&signed(from), Type::INT8)]).await?.pop();
+        row.map(|row| row.try_get(0).map(unsigned).map_err(failure)).transpose()
+    }
+}
+
+/// Adds the rows of [`READ`] to a page.
+fn fill(page: &mut Page, rows: &[Row]) -> Result<(), StoreError> {
+    for row in rows {
+        let Some(seq) = row.try_get::<_, Option<i64>>(1).map_err(failure)?.filter(|_| !page.is_full()) else { break };
+        if let Some(base) = row.try_get(3).map_err(failure)? {
+            page.add_base(base);
+        }
+        page.push(seq, row.try_get(2).map_err(failure)?)?;
+    }
+    Ok(())
+}
+
 #[async_trait]
 impl Store for PostgresStore {
     async fn acquire(&self, id: &SessionId) -> Result<Epoch, StoreError> {
@@ -107,31 +157,19 @@ impl Store for PostgresStore {
         events: &[Event],
         snapshot: Option<&Snapshot>,
     ) -> Result<(), StoreError> {
-        let batch = Batch::encode(events, snapshot).await?;
+        let batch = Batch::appending(self, id, events, snapshot).await?;
         self.0.db.in_time(self.owner()?.writer.append(&self.0.db, id, signed(epoch), batch)).await
     }
 
     async fn read(&self, id: &SessionId, from: Seq, limit: usize) -> Result<Vec<Event>, StoreError> {
-        let params: &Params = &[
-            (&id.as_str(), Type::TEXT),
-            (&signed(from), Type::INT8),
-            (&signed(limit), Type::INT8),
-            (&signed(PAGE_BYTES), Type::INT8),
-        ];
-        let rows = self.0.db.query(READ, params).await?;
-        let count = rows.first().ok_or(StoreError::NoSession)?.try_get(0).map_err(failure)?;
-        if limit == 0 {
-            return Ok(Vec::new());
-        }
-        blocking(move || {
-            let mut page = Page::new(from, count);
-            let filled = rows.iter().try_for_each(|row| match row.try_get(1).map_err(failure)? {
-                Some(seq) => page.push(seq, row.try_get(2).map_err(failure)?),
-                None => Ok(()),
-            });
-            page.finish(filled)
-        })
-        .await
+        Ok(self.page(id, from, limit).await?.events)
+    }
+
+    async fn tip(&self, id: &SessionId) -> Result<Option<Tip>, StoreError> {
+        let sql = "SELECT epoch, events FROM foldlog_sessions WHERE id = $1";
+        let row = self.0.db.query(sql, &[(&id.as_str(), Type::TEXT)]).await?.pop().ok_or(StoreError::NoSession)?;
+        let number = |column: usize| row.try_get(column).map(unsigned).map_err(failure);
+        Ok(Some(Tip::new(number(0)?, number(1)?)))
     }
 
     async fn snapshot(&self, id: &SessionId) -> Result<Option<Snapshot>, StoreError> {
@@ -174,8 +212,17 @@ impl Store for PostgresStore {
         events: &[Event],
         snapshot: &Snapshot,
     ) -> Result<(), StoreError> {
-        let batch = Batch::rewriting(changed, events, snapshot).await?;
+        let batch = Batch::rewriting(self, id, changed, events, snapshot).await?;
         self.0.db.in_time(self.owner()?.writer.append(&self.0.db, id, signed(epoch), batch)).await
+    }
+
+    async fn footprint(&self) -> Result<Footprint, StoreError> {
+        let sql = "SELECT pg_total_relation_size('foldlog_sessions') + pg_total_relation_size('foldlog_events')
+                        + pg_total_relation_size('foldlog_snapshots'), count(*) FROM foldlog_sessions WHERE id <> $1";
+        let row = self.0.db.query(sql, &[(&LEDGER, Type::TEXT)]).await?.pop();
+        let row = row.ok_or_else(|| StoreError::unavailable("a count gave no row"))?;
+        let number = |column: usize| row.try_get(column).map(unsigned).map_err(failure);
+        Ok(Footprint::new(number(0)?, number(1)?))
     }
 
     async fn size(&self, id: &SessionId) -> Result<u64, StoreError> {

@@ -18,6 +18,10 @@ const APPLICATION_ID: i32 = 0x666f_6c64;
 const SCHEMA: &str = include_str!("schema.sql");
 /// How long another process may hold the database's lock before a call fails as locked.
 const LOCK_WAIT: Duration = Duration::from_secs(5);
+/// What follows the store's path in the name of each file that is part of it.
+pub(super) const SUFFIXES: [&str; 4] = ["", WAL, "-shm", RESERVE];
+pub(super) const WAL: &str = "-wal";
+pub(super) const RESERVE: &str = "-reserve";
 const NO_LOCKS_VFS: &str = if cfg!(windows) { "win32-none" } else { "unix-none" };
 
 /// A connection that cannot write.
@@ -29,9 +33,12 @@ pub(super) struct Reader {
 
 impl Reader {
     pub(super) fn open(path: &Path) -> Result<Self, StoreError> {
-        match connect_with_locks(path).map_err(failure)? {
-            Some(db) => Ok(Self { db, takes_locks: true }),
-            None => Ok(Self { db: connect_without_locks(path).map_err(failure)?, takes_locks: false }),
+        match connect_with_locks(path).map_err(failure) {
+            Ok(Some(db)) => Ok(Self { db, takes_locks: true }),
+            Ok(None) | Err(StoreError::Full) => {
+                Ok(Self { db: connect_without_locks(path).map_err(failure)?, takes_locks: false })
+            }
+            Err(error) => Err(error),
         }
     }
 }
@@ -40,7 +47,7 @@ impl Reader {
 fn connect_with_locks(path: &Path) -> rusqlite::Result<Option<Connection>> {
     // Reading must leave the files as they were. On closing, a read-write connection would merge a
     // journal that it found into the database, and a read-only one would leave behind a WAL that it made.
-    let has_journal = beside(path, "-wal").exists() || beside(path, "-journal").exists();
+    let has_journal = beside(path, WAL).exists() || beside(path, "-journal").exists();
     let flags = if has_journal { OpenFlags::SQLITE_OPEN_READ_ONLY } else { OpenFlags::SQLITE_OPEN_READ_WRITE };
     let db = connect(path, flags)?;
     if !has_journal && db.is_readonly(MAIN_DB)? {
@@ -59,7 +66,7 @@ fn connect_with_locks(path: &Path) -> rusqlite::Result<Option<Connection>> {
 fn connect_without_locks(path: &Path) -> rusqlite::Result<Connection> {
     let name = percent_encode(path.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
     // `immutable` ignores a WAL, so it will do only if there is none.
-    let has_wal = beside(path, "-wal").exists();
+    let has_wal = beside(path, WAL).exists();
     let uri = if has_wal { format!("file:{name}?vfs={NO_LOCKS_VFS}") } else { format!("file:{name}?immutable=1") };
     let db = connect(uri, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI)?;
     // In this mode the WAL's index is kept in memory.
@@ -94,7 +101,7 @@ pub(super) fn open_writer(path: &Path) -> Result<(Connection, PathBuf), StoreErr
     let cannot_open = |error| StoreError::unavailable(format_args!("{}: {error}", path.display()));
     // An absolute path is never one of SQLite's special names, such as `:memory:` or `file:…`.
     let full = match find(path)? {
-        Some(full) if !Reader::open(&full)?.takes_locks => return Err(StoreError::ReadOnly),
+        Some(full) if connect_with_locks(&full).map_err(failure)?.is_none() => return Err(StoreError::ReadOnly),
         found => found.map_or_else(|| std::path::absolute(path), Ok).map_err(cannot_open)?,
     };
     if !full.exists() {
@@ -106,7 +113,14 @@ pub(super) fn open_writer(path: &Path) -> Result<(Connection, PathBuf), StoreErr
     }
     // SQLite does not wait for the lock that this needs, and two processes may create a store at once.
     let began = std::time::Instant::now();
-    (|| db.query_row("PRAGMA journal_mode = WAL", [], |_| Ok(())).map_err(failure))
+    let set_modes = || {
+        if version(&db)? == 0 {
+            // Lets the file shrink. It can be set only before the first page is written, or by a `VACUUM`.
+            db.execute_batch("PRAGMA auto_vacuum = INCREMENTAL").map_err(failure)?;
+        }
+        db.query_row("PRAGMA journal_mode = WAL", [], |_| Ok(())).map_err(failure)
+    };
+    set_modes
         .retry(ConstantBuilder::new().with_delay(Duration::from_millis(10)).without_max_times())
         .sleep(std::thread::sleep)
         .when(|error| *error == StoreError::Locked && began.elapsed() < LOCK_WAIT)
@@ -152,7 +166,12 @@ fn connect(path: impl AsRef<Path>, flags: OpenFlags) -> rusqlite::Result<Connect
     Ok(db)
 }
 
-fn beside(path: &Path, suffix: &str) -> PathBuf {
+/// The size of one of the store's files, or 0 if it is not there.
+pub(super) fn length(path: &Path, suffix: &str) -> u64 {
+    fs::metadata(beside(path, suffix)).map_or(0, |metadata| metadata.len())
+}
+
+pub(super) fn beside(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()

@@ -1,6 +1,8 @@
 //! A store in one SQLite file.
 
 mod file;
+mod reserve;
+mod space;
 mod writer;
 
 use std::{
@@ -15,11 +17,12 @@ use tokio::sync::Semaphore;
 
 use self::{
     file::{Reader, failure},
+    space::Space,
     writer::{Write, Writer},
 };
 use super::{
-    Epoch, LEDGER, SessionId, SessionInfo, Snapshot, Store, StoreError,
-    rows::{Batch, PAGE_BYTES, Page, blocking, session_info, signed, unsigned},
+    Epoch, Footprint, LEDGER, SessionId, SessionInfo, Snapshot, Store, StoreError, Tip,
+    rows::{Batch, Database, Page, blocking, session_info, signed, unsigned},
 };
 use crate::{lock::lock, log::Event, model::Seq};
 
@@ -48,21 +51,27 @@ impl SqliteStore {
     /// A store of an earlier format is raised to this release's, which earlier releases refuse.
     pub async fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
         let path = path.as_ref().to_owned();
-        let (db, path) = blocking(move || file::open_writer(&path)).await?;
-        Ok(Self::new(path, Some(Writer::new(db))))
+        let open = move || match file::open_writer(&path) {
+            // Without this, nothing could be deleted to make room.
+            Err(StoreError::Full) if reserve::make_room_to_open(&path) => file::open_writer(&path),
+            opened => opened,
+        };
+        let (db, path) = blocking(open).await?;
+        let writer = Writer::new(db, &path);
+        Ok(Self::new(path, Some(writer)))
     }
 
     /// Opens a store only to read it, or answers [`StoreError::NoStore`]. It needs no permission to
     /// write, and holds up no writer.
     ///
-    /// Without permission to write, SQLite cannot lock a store that no writer has open. It is then read
-    /// with no locks, after a warning: a read that overlaps a new writer's commit may be wrong or fail.
+    /// Without permission to write, or on a full disk, SQLite cannot lock a store that no writer has open. It is then
+    /// read with no locks, after a warning: a read that overlaps a new writer's commit may be wrong or fail.
     pub async fn open_read_only(path: impl AsRef<Path>) -> Result<Self, StoreError> {
         let path = path.as_ref().to_owned();
         blocking(move || {
             let found = file::find(&path)?.ok_or_else(|| StoreError::NoStore(path.display().to_string()))?;
             if !Reader::open(&found)?.takes_locks {
-                tracing::warn!(path = %found.display(), "the store is read with no locks, for lack of write permission");
+                tracing::warn!(path = %found.display(), "the store is read with no locks, for lack of write permission or of room");
             }
             Ok(Self::new(found, None))
         })
@@ -74,8 +83,8 @@ impl SqliteStore {
         Self(Arc::new(Shared { path, read_permits, idle: Mutex::default(), writer }))
     }
 
-    async fn write(&self, id: &SessionId, write: Write) -> Result<Epoch, StoreError> {
-        self.0.writer.as_ref().ok_or(StoreError::ReadOnly)?.write(id, write).await
+    fn writer(&self) -> Result<&Writer, StoreError> {
+        self.0.writer.as_ref().ok_or(StoreError::ReadOnly)
     }
 
     async fn query<T: Send + 'static>(
@@ -98,23 +107,8 @@ impl SqliteStore {
     }
 }
 
-#[async_trait]
-impl Store for SqliteStore {
-    async fn acquire(&self, id: &SessionId) -> Result<Epoch, StoreError> {
-        self.write(id, Write::Acquire).await
-    }
-
-    async fn append(
-        &self,
-        id: &SessionId,
-        epoch: Epoch,
-        events: &[Event],
-        snapshot: Option<&Snapshot>,
-    ) -> Result<(), StoreError> {
-        self.write(id, Write::Append(epoch, Batch::encode(events, snapshot).await?)).await.map(drop)
-    }
-
-    async fn read(&self, id: &SessionId, from: Seq, limit: usize) -> Result<Vec<Event>, StoreError> {
+impl Database for SqliteStore {
+    async fn page(&self, id: &SessionId, from: Seq, limit: usize) -> Result<Page, StoreError> {
         let id = id.clone();
         self.query(move |db| {
             // One transaction, so that the count and the rows are of the same moment.
@@ -124,13 +118,67 @@ impl Store for SqliteStore {
                 .and_then(|mut select| select.query_row([id.as_str()], |row| row.try_into()).optional())
                 .map_err(failure)?
                 .ok_or(StoreError::NoSession)?;
-            if limit == 0 {
-                return Ok(Vec::new());
-            }
             let mut page = Page::new(from, count);
-            let rows = fill(&db, &mut page, [key, signed(from), signed(limit)])
+            if limit == 0 {
+                return Ok(page);
+            }
+            let rows = fill(&db, &mut page, key, from, limit)
                 .unwrap_or_else(|error| Err(if is_damage(&error) { page.damaged(error) } else { failure(error) }));
             page.finish(rows)
+        })
+        .await
+    }
+
+    async fn latest_header(&self, id: &SessionId, from: Seq) -> Result<Option<Seq>, StoreError> {
+        let id = id.clone();
+        self.query(move |db| {
+            // A record's sixth byte is 2 in a base header, and 3 in a changed one.
+            let sql = "SELECT seq FROM events WHERE session = (SELECT key FROM sessions WHERE id = ?) AND seq >= ?
+                       AND substr(record, 6, 1) IN (x'02', x'03') ORDER BY seq DESC LIMIT 1";
+            let found = db
+                .prepare_cached(sql)
+                .and_then(|mut select| select.query_row(params![id.as_str(), signed(from)], |row| row.get(0)));
+            match found {
+                Err(error) if is_damage(&error) => Ok(None),
+                found => found.map(|seq| Some(unsigned(seq))).map_err(failure),
+            }
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Store for SqliteStore {
+    async fn acquire(&self, id: &SessionId) -> Result<Epoch, StoreError> {
+        self.writer()?.write(id, Write::Acquire).await
+    }
+
+    async fn append(
+        &self,
+        id: &SessionId,
+        epoch: Epoch,
+        events: &[Event],
+        snapshot: Option<&Snapshot>,
+    ) -> Result<(), StoreError> {
+        self.writer()?
+            .write(id, Write::Append(epoch, Batch::appending(self, id, events, snapshot).await?))
+            .await
+            .map(drop)
+    }
+
+    async fn read(&self, id: &SessionId, from: Seq, limit: usize) -> Result<Vec<Event>, StoreError> {
+        Ok(self.page(id, from, limit).await?.events)
+    }
+
+    async fn tip(&self, id: &SessionId) -> Result<Option<Tip>, StoreError> {
+        let id = id.clone();
+        self.query(move |db| {
+            let (epoch, events) = db
+                .prepare_cached("SELECT epoch, events FROM sessions WHERE id = ?")
+                .and_then(|mut select| select.query_row([id.as_str()], |row| row.try_into()).optional())
+                .map_err(failure)?
+                .ok_or(StoreError::NoSession)?;
+            Ok(Some(Tip::new(unsigned(epoch), unsigned(events))))
         })
         .await
     }
@@ -168,7 +216,7 @@ impl Store for SqliteStore {
     }
 
     async fn delete_unchanged(&self, id: &SessionId, events: u64) -> Result<(), StoreError> {
-        self.write(id, Write::Delete { most_events: events }).await.map(drop)
+        self.writer()?.write(id, Write::Delete { most_events: events }).await.map(drop)
     }
 
     async fn rewrite(
@@ -179,11 +227,31 @@ impl Store for SqliteStore {
         events: &[Event],
         snapshot: &Snapshot,
     ) -> Result<(), StoreError> {
-        self.write(id, Write::Append(epoch, Batch::rewriting(changed, events, snapshot).await?)).await.map(drop)
+        self.writer()?
+            .write(id, Write::Append(epoch, Batch::rewriting(self, id, changed, events, snapshot).await?))
+            .await
+            .map(drop)
     }
 
     async fn purge(&self) -> Result<(), StoreError> {
-        self.0.writer.as_ref().ok_or(StoreError::ReadOnly)?.purge().await
+        self.writer()?.maintain(Space::purge).await
+    }
+
+    async fn shrink(&self) -> Result<(), StoreError> {
+        self.writer()?.maintain(Space::prepare_to_shrink).await?;
+        // Other writes get their turn between the steps.
+        while self.writer()?.maintain(Space::shrink_a_step).await? {}
+        Ok(())
+    }
+
+    async fn footprint(&self) -> Result<Footprint, StoreError> {
+        let path = self.0.path.clone();
+        self.query(move |db| {
+            let sessions = db.query_row("SELECT count(*) FROM sessions WHERE id <> ?", [LEDGER], |row| row.get(0));
+            let bytes = file::SUFFIXES.iter().map(|suffix| file::length(&path, suffix)).sum();
+            Ok(Footprint::new(bytes, unsigned(sessions.map_err(failure)?)))
+        })
+        .await
     }
 
     async fn size(&self, id: &SessionId) -> Result<u64, StoreError> {
@@ -205,16 +273,25 @@ fn is_damage(error: &rusqlite::Error) -> bool {
 }
 
 /// The outer error is SQLite's, and the inner one is about what a row holds.
-fn fill(db: &Connection, page: &mut Page, key_from_limit: [i64; 3]) -> rusqlite::Result<Result<(), StoreError>> {
+fn fill(
+    db: &Connection,
+    page: &mut Page,
+    key: i64,
+    from: Seq,
+    limit: usize,
+) -> rusqlite::Result<Result<(), StoreError>> {
     let mut select =
         db.prepare_cached("SELECT seq, record FROM events WHERE session = ? AND seq >= ? ORDER BY seq LIMIT ?")?;
-    let mut rows = select.query(key_from_limit)?;
-    let mut bytes = 0;
-    while bytes < PAGE_BYTES
+    let mut rows = select.query([key, signed(from), signed(limit)])?;
+    while !page.is_full()
         && let Some(row) = rows.next()?
     {
         let record = row.get_ref(1)?.as_bytes()?;
-        bytes += record.len();
+        if let Some(seq) = page.missing_base(record) {
+            let mut select = db.prepare_cached("SELECT record FROM events WHERE session = ? AND seq = ?")?;
+            let base: Option<Vec<u8>> = select.query_row([key, signed(seq)], |row| row.get(0)).optional()?;
+            page.add_base(&base.unwrap_or_default());
+        }
         if let Err(damage) = page.push(row.get(0)?, record) {
             return Ok(Err(damage));
         }

@@ -5,13 +5,14 @@
 
 use std::{
     mem,
+    path::Path,
     sync::{Arc, Mutex, Weak},
 };
 
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 use tokio::sync::oneshot;
 
-use super::file::failure;
+use super::{file::failure, reserve::Reserve, space::Space};
 use crate::{
     lock::lock,
     model::StoreError,
@@ -36,6 +37,12 @@ struct Job {
     reply: oneshot::Sender<Outcome>,
 }
 
+impl Job {
+    fn is_deletion(&self) -> bool {
+        matches!(self.write, Write::Delete { .. })
+    }
+}
+
 #[derive(Default)]
 struct Queue {
     jobs: Vec<Job>,
@@ -44,13 +51,13 @@ struct Queue {
 }
 
 pub(super) struct Writer {
-    db: Arc<Mutex<Connection>>,
+    space: Arc<Mutex<Space>>,
     queue: Arc<Mutex<Queue>>,
 }
 
 impl Writer {
-    pub(super) fn new(db: Connection) -> Self {
-        Self { db: Arc::new(Mutex::new(db)), queue: Arc::default() }
+    pub(super) fn new(db: Connection, path: &Path) -> Self {
+        Self { space: Arc::new(Mutex::new(Space { db, reserve: Reserve(path.into()) })), queue: Arc::default() }
     }
 
     pub(super) async fn write(&self, id: &SessionId, write: Write) -> Outcome {
@@ -61,29 +68,26 @@ impl Writer {
             mem::replace(&mut queue.has_task, true)
         };
         if !had_task {
-            let task = WriteTask { db: Arc::downgrade(&self.db), queue: self.queue.clone(), finished: false };
+            let task = WriteTask { space: Arc::downgrade(&self.space), queue: self.queue.clone(), finished: false };
             tokio::task::spawn_blocking(|| task.run());
         }
         outcome.await.map_err(|_| StoreError::unavailable("its writer stopped"))?
     }
 
-    /// `secure_delete` is not enough: when SQLite moves a row to another page, it may leave a copy in the
-    /// unused part of the old one.
-    pub(super) async fn purge(&self) -> Result<(), StoreError> {
-        let db = self.db.clone();
-        blocking(move || {
-            let db = lock(&db);
-            db.execute_batch("VACUUM").map_err(failure)?;
-            empty_wal(&db)
-        })
-        .await
+    /// Runs `work` between two commits.
+    pub(super) async fn maintain<T: Send + 'static>(
+        &self,
+        work: fn(&Space) -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
+        let space = self.space.clone();
+        blocking(move || work(&lock(&space))).await
     }
 }
 
 /// Commits groups of jobs until the queue is empty.
 struct WriteTask {
     /// Held only during a commit, so that the file is closed as soon as the store is dropped.
-    db: Weak<Mutex<Connection>>,
+    space: Weak<Mutex<Space>>,
     queue: Arc<Mutex<Queue>>,
     finished: bool,
 }
@@ -100,7 +104,9 @@ impl WriteTask {
                 self.finished = true;
                 return;
             }
-            let Some(outcomes) = self.db.upgrade().map(|db| write_group(&mut lock(&db), &jobs)) else { return };
+            let Some(outcomes) = self.space.upgrade().map(|space| write_group(&mut lock(&space), &jobs)) else {
+                return;
+            };
             for (job, outcome) in jobs.into_iter().zip(outcomes) {
                 let _ = job.reply.send(outcome);
             }
@@ -117,34 +123,39 @@ impl Drop for WriteTask {
     }
 }
 
-fn write_group(db: &mut Connection, jobs: &[Job]) -> Vec<Outcome> {
-    match commit(db, jobs).map_err(failure) {
-        Ok(outcomes) => {
-            if jobs
-                .iter()
-                .zip(&outcomes)
-                .any(|(job, outcome)| matches!(job.write, Write::Delete { .. }) && outcome.is_ok())
-                && let Err(error) = empty_wal(db)
-            {
+fn write_group(space: &mut Space, jobs: &[Job]) -> Vec<Outcome> {
+    match (commit(&mut space.db, jobs).map_err(failure), jobs) {
+        (Ok(outcomes), _) => {
+            if !jobs.iter().zip(&outcomes).any(|(job, outcome)| job.is_deletion() && outcome.is_ok()) {
+                space.reserve.top_up();
+            } else if let Err(error) = space.empty_wal() {
                 tracing::warn!(%error, "a deleted session stays in the write-ahead log until that can be emptied");
             }
             outcomes
         }
-        Err(error) if jobs.len() == 1 || error == StoreError::Locked => vec![Err(error); jobs.len()],
-        // One job may have failed the group, by its size or a damaged page, so each is tried on its own.
-        Err(_) => jobs.chunks(1).flat_map(|job| write_group(db, job)).collect(),
+        (Err(StoreError::Full), [job]) if job.is_deletion() => {
+            vec![space.delete_in_steps(|db| apply(db, job, |_, _| Ok(()))).flatten()]
+        }
+        (Err(error), _) if jobs.len() == 1 || error == StoreError::Locked => vec![Err(error); jobs.len()],
+        // Some job may have failed the group, by its size or a damaged page, so each half is tried on its own.
+        (Err(_), _) => jobs.chunks(jobs.len().div_ceil(2)).flat_map(|half| write_group(space, half)).collect(),
     }
 }
 
 fn commit(db: &mut Connection, jobs: &[Job]) -> rusqlite::Result<Vec<Outcome>> {
     let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    let outcomes = jobs.iter().map(|job| apply(&transaction, job)).collect::<Result<_, _>>()?;
+    let outcomes = jobs.iter().map(|job| apply(&transaction, job, delete_log)).collect::<Result<_, _>>()?;
     transaction.commit()?;
     Ok(outcomes)
 }
 
-/// A refusal comes before the job has changed anything, so the rest of its group can still be committed.
-fn apply(db: &Connection, job: &Job) -> rusqlite::Result<Outcome> {
+/// A refusal comes before the job has changed anything, so the rest of its group can still be committed. A
+/// deletion gives `delete_log` the session's key.
+fn apply(
+    db: &Connection,
+    job: &Job,
+    delete_log: fn(&Connection, i64) -> rusqlite::Result<()>,
+) -> rusqlite::Result<Outcome> {
     let session: Option<(i64, i64, i64)> = db
         .prepare_cached("SELECT key, epoch, events FROM sessions WHERE id = ?")?
         .query_row([job.id.as_str()], |row| row.try_into())
@@ -163,7 +174,8 @@ fn apply(db: &Connection, job: &Job) -> rusqlite::Result<Outcome> {
             Err(StoreError::Conflict)
         }
         (Write::Delete { .. }, Some((key, epoch, _))) => {
-            delete(db, key)?;
+            delete_log(db, key)?;
+            db.prepare_cached("DELETE FROM sessions WHERE key = ?")?.execute([key])?;
             Ok(unsigned(epoch))
         }
         (Write::Delete { .. }, None) => Err(StoreError::NoSession),
@@ -197,14 +209,7 @@ fn append(db: &Connection, key: i64, next: i64, batch: &Batch) -> rusqlite::Resu
     Ok(())
 }
 
-fn delete(db: &Connection, key: i64) -> rusqlite::Result<()> {
-    db.execute("DELETE FROM events WHERE session = ?", [key])?;
-    db.execute("DELETE FROM snapshots WHERE session = ?", [key])?;
-    db.execute("DELETE FROM sessions WHERE key = ?", [key]).map(drop)
-}
-
-/// The WAL holds earlier versions of pages, and with them text that was deleted or redacted.
-fn empty_wal(db: &Connection) -> Result<(), StoreError> {
-    let blocked: bool = db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0)).map_err(failure)?;
-    if blocked { Err(StoreError::Locked) } else { Ok(()) }
+fn delete_log(db: &Connection, key: i64) -> rusqlite::Result<()> {
+    db.prepare_cached("DELETE FROM events WHERE session = ?")?.execute([key])?;
+    db.prepare_cached("DELETE FROM snapshots WHERE session = ?")?.execute([key]).map(drop)
 }

@@ -1,0 +1,51 @@
+//! Compressing one record's payload with zstd, against bytes that its reader has too.
+
+use std::sync::LazyLock;
+
+use zstd::zstd_safe::{self, CCtx, CParameter, DCtx};
+
+/// zstd's default. On records of a few kilobytes, higher levels gain about 2% for several times the work.
+const LEVEL: i32 = 3;
+/// Neither database takes a larger value, and a damaged frame must not make a reader allocate more.
+const MOST_PAYLOAD_BYTES: usize = 1 << 30;
+
+/// The outlines of common events, in MessagePack. Most records are too short to repeat their own field names, so
+/// they are compressed against these. The bytes are part of the stored format, and never change.
+static DICTIONARY: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let outlines: serde_json::Value = serde_json::from_str(include_str!("dictionary.json")).expect("it is JSON");
+    rmp_serde::to_vec(&outlines).expect("JSON always serializes")
+});
+
+/// A zstd frame of `payload`, which may copy from `base`, or from the dictionary if there is no base.
+pub(super) fn compress(payload: &[u8], base: Option<&[u8]>) -> Option<Vec<u8>> {
+    if payload.len() > MOST_PAYLOAD_BYTES {
+        return None;
+    }
+    let mut context = CCtx::try_create()?;
+    context.set_parameter(CParameter::CompressionLevel(LEVEL)).ok()?;
+    // A record's own checksum cannot show that it was expanded against the wrong base.
+    context.set_parameter(CParameter::ChecksumFlag(base.is_some())).ok()?;
+    context.ref_prefix(base.unwrap_or(&DICTIONARY)).ok()?;
+    let mut frame = Vec::with_capacity(zstd_safe::compress_bound(payload.len()));
+    context.compress2(&mut frame, payload).ok()?;
+    Some(frame)
+}
+
+/// The payload that [`compress`] was given with the same `base`.
+pub(super) fn expand(frame: &[u8], base: Option<&[u8]>) -> Option<Vec<u8>> {
+    let length = usize::try_from(zstd_safe::get_frame_content_size(frame).ok()??).ok()?;
+    let mut payload = Vec::with_capacity((length <= MOST_PAYLOAD_BYTES).then_some(length)?);
+    let mut context = DCtx::try_create()?;
+    context.ref_prefix(base.unwrap_or(&DICTIONARY)).ok()?;
+    context.decompress(&mut payload, frame).ok()?;
+    Some(payload)
+}
+
+#[cfg(test)]
+mod tests {
+    /// Stored records cannot be read against any other bytes.
+    #[test]
+    fn the_dictionary_never_changes() {
+        assert_eq!((super::DICTIONARY.len(), crc32fast::hash(&super::DICTIONARY)), (0, 0));
+    }
+}
