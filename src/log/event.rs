@@ -389,7 +389,8 @@ pub struct Answered {
 }
 
 /// Whose a message is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Source {
@@ -414,13 +415,7 @@ pub enum Source {
 impl Source {
     /// One word for it, such as `user` or `checkpoint`.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::User => "user",
-            Self::Model => "model",
-            Self::Tool => "tool",
-            Self::Injected => "injected",
-            Self::Checkpoint { .. } => "checkpoint",
-        }
+        self.into()
     }
 }
 
@@ -454,7 +449,8 @@ pub enum Rewrite {
 }
 
 /// Why a compaction runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Trigger {
@@ -482,17 +478,7 @@ pub enum Trigger {
 impl Trigger {
     /// The name under which it is serialized, such as `safe_point`.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Pressure => "pressure",
-            Self::Overflow => "overflow",
-            Self::SafePoint => "safe_point",
-            Self::Cost => "cost",
-            Self::Manual => "manual",
-            Self::Model => "model",
-            Self::Region => "region",
-            Self::Carried => "carried",
-            Self::Unknown => "unknown",
-        }
+        self.into()
     }
 
     pub(crate) fn is_automatic(self) -> bool {

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::{Route, Usage};
 
 /// Why a model was called.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Purpose {
@@ -27,14 +28,7 @@ pub enum Purpose {
 impl Purpose {
     /// The name under which it is serialized, such as `failed_step`.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Step => "step",
-            Self::FailedStep => "failed_step",
-            Self::Compaction => "compaction",
-            Self::FailedCompaction => "failed_compaction",
-            Self::KeepWarm => "keep_warm",
-            Self::Unknown => "unknown",
-        }
+        self.into()
     }
 }
 

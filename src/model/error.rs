@@ -178,7 +178,8 @@ pub enum RangeError {
 }
 
 /// The stable codes with which `/compact` fails.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum FailureCode {
@@ -199,14 +200,7 @@ pub enum FailureCode {
 impl FailureCode {
     /// The code as it is spelt in answers and logs, such as `busy`.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Busy => "busy",
-            Self::Cancelled => "cancelled",
-            Self::Changed => "changed",
-            Self::Summary => "summary",
-            Self::Commit => "commit",
-            Self::Persistence => "persistence",
-        }
+        self.into()
     }
 }
 

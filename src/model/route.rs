@@ -29,7 +29,8 @@ pub struct Route {
 }
 
 /// The name of a request's output cap. No one name works with every provider.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum CapField {
@@ -41,10 +42,7 @@ pub enum CapField {
 
 impl CapField {
     pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::MaxTokens => "max_tokens",
-            Self::MaxCompletionTokens => "max_completion_tokens",
-        }
+        self.into()
     }
 }
 

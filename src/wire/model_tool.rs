@@ -6,7 +6,8 @@ use super::{form, tool::Tool};
 use crate::model::{Api, json::raw};
 
 /// A tool of foldlog's that a host can offer the model, with [`Header::model_tools`](crate::Header::model_tools).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum ModelTool {
     /// `compact_now`: compacts in mid-turn.
@@ -27,12 +28,7 @@ impl ModelTool {
 
     /// The name by which the model calls it.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::CompactNow => "compact_now",
-            Self::ContextStatus => "context_status",
-            Self::RecallSearch => "recall_search",
-            Self::RecallRead => "recall_read",
-        }
+        self.into()
     }
 
     /// Its definition in one wire form. Every request pays for these, so they are short.
