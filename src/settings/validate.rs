@@ -1,7 +1,7 @@
 //! The rules that settings must keep beyond their types.
 
 use super::{
-    ModelPolicy, PRUNE_MARKER, Prices, Settings, SettingsError,
+    ModelPolicy, PRUNE_MARKER, Preset, Prices, Settings, SettingsError,
     resolved::{REFERENCE_RETAIN_RATIO, Retain},
 };
 
@@ -86,16 +86,14 @@ impl Settings {
         let paired = empty(&entry.summarization_provider) == empty(&entry.summarization_model);
         require(paired, at, "summarizationModel", "must come with summarizationProvider, both empty or both not")?;
         entry.prices.map_or(Ok(()), |prices| check_prices(at, prices))?;
-        // The reference's default tail is the one checked, so that a file is valid under both presets.
         let policy = self.overridden(Some(entry));
-        let Retain::Ratio(retain) = policy.retain.unwrap_or(Retain::Ratio(REFERENCE_RETAIN_RATIO)) else {
-            return Ok(());
-        };
+        // The default preset's own tail is a few steps at most, and suits any threshold.
+        let of_preset = (self.preset == Preset::Reference).then_some(Retain::Ratio(REFERENCE_RETAIN_RATIO));
+        let Some(Retain::Ratio(retain)) = policy.retain.or(of_preset) else { return Ok(()) };
         let key = if entry.retain_ratio.is_some() { "retainRatio" } else { "thresholdRatio" };
         let mut reason = format!("retainRatio ({retain}) must be below thresholdRatio ({})", policy.threshold_ratio);
         if policy.retain.is_none() {
-            reason +=
-                ". That is the `reference` preset's default, and settings must suit both presets: set retainRatio";
+            reason += ". That is the `reference` preset's default: set retainRatio";
         }
         require(retain < policy.threshold_ratio, at, key, &reason)
     }

@@ -33,6 +33,8 @@ fn a_bad_setting_is_refused_with_its_key_and_the_reason() {
         ("maxTokens: -1", "maxTokens", "invalid value"),
         ("{ retainRatio: 0.1, retainTokens: 5 }", "retainTokens", "retainRatio"),
         ("modelPolicies: [{ provider: a, model: b, retainRatio: 0.9 }]", "modelPolicies[0].retainRatio", "below"),
+        ("{ preset: reference, thresholdRatio: 0.15 }", "thresholdRatio", "set retainRatio"),
+        ("expireAfterDays: 0", "expireAfterDays", "at least 1"),
         ("summarizationModel: small", "summarizationModel", "summarizationProvider"),
     ];
     for (text, expected, cause) in cases {
@@ -42,6 +44,15 @@ fn a_bad_setting_is_refused_with_its_key_and_the_reason() {
         assert!(key == expected && reason.contains(cause), "{text}: {key}: {reason}");
     }
     assert!(matches!(Settings::from_toml("auto = "), Err(SettingsError::Unreadable(_))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_threshold_below_the_references_tail_works_under_the_default_preset() {
+    let low = Settings::from_toml("thresholdRatio = 0.15").unwrap();
+    let mut rig = Setup::sized(Api::OpenAi, 100_000).with(|settings| *settings = low).start().await;
+    rig.load(20, 1000).await;
+    rig.chat("Go on.", "Done.").await;
+    assert!(rig.compactions().await == 1 && rig.tokens().await < 15_000);
 }
 
 #[tokio::test]
