@@ -38,8 +38,8 @@ pub enum Error {
     )]
     #[non_exhaustive]
     NoRoom {
-        /// The window, or 0 if none is known and another of the provider's limits is broken.
-        window: u64,
+        /// The window, unless none is known and another of the provider's limits is broken.
+        window: Option<u64>,
         /// System prompt, tools, standing instructions and pins.
         fixed: u64,
         /// The output cap.
@@ -245,10 +245,10 @@ impl Error {
     }
 }
 
-fn what_is_full(window: u64) -> String {
+fn what_is_full(window: Option<u64>) -> String {
     match window {
-        0 => "the provider's limits on a request".into(),
-        _ => format!("a window of {window} tokens"),
+        None => "the provider's limits on a request".into(),
+        Some(window) => format!("a window of {window} tokens"),
     }
 }
 
@@ -259,7 +259,7 @@ mod tests {
     #[test]
     fn no_room_names_a_window_only_if_one_is_known() {
         let message = |window| Error::NoRoom { window, fixed: 900, max_output: 100 }.to_string();
-        assert!(message(1000).starts_with("no room in a window of 1000 tokens: "));
-        assert!(message(0).starts_with("no room in the provider's limits on a request: "));
+        assert!(message(Some(1000)).starts_with("no room in a window of 1000 tokens: "));
+        assert!(message(None).starts_with("no room in the provider's limits on a request: "));
     }
 }

@@ -134,5 +134,5 @@ fn a_system_prompt_that_fills_the_window_is_refused() {
     let header = Header::new(Route::new(Api::OpenAi, "a-provider", "a-model").window(1000)).system(lines("rule", 200));
     let mut driver = Driver::new(Settings::default(), header).unwrap();
     driver.begin_turn("Hello.".into()).unwrap();
-    assert!(matches!(driver.pre_step(), Err(Error::NoRoom { window: 1000, .. })));
+    assert!(matches!(driver.pre_step(), Err(Error::NoRoom { window: Some(1000), .. })));
 }

@@ -1,4 +1,4 @@
-//! The command line. Scripts are written against it, so names are only ever added.
+//! The command line. Scripts are written against it, so a name changes only with an upgrade step.
 
 use std::{path::PathBuf, time::Duration};
 

@@ -303,7 +303,7 @@ fn prune(end: usize) -> Move {
 
 fn no_room(cx: Context) -> Error {
     Error::NoRoom {
-        window: cx.window_or_zero().0,
+        window: cx.meter.window().map(|window| window.0),
         fixed: cx.meter.scale(cx.meter.floor()).0,
         max_output: cx.meter.cap().unwrap_or_default().0,
     }
