@@ -254,6 +254,10 @@ pub(crate) mod digest {
     pub(crate) const SAID_CHARS: usize = 280;
     /// The checkpoint has the whole of a request.
     pub(crate) const REQUEST_CHARS: usize = 60;
+    /// Where the checkpoint quotes no request, the digest has a paragraph of each...
+    pub(crate) const UNQUOTED_REQUEST_CHARS: usize = 600;
+    /// ...and they get this many parts of it, which is at least a third.
+    pub(crate) const UNQUOTED_REQUEST_PARTS: u64 = 12;
     pub(crate) const CALL_CHARS: usize = 120;
     pub(crate) const ERROR_CHARS: usize = 100;
 }

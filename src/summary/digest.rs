@@ -51,10 +51,20 @@ const SECTIONS: [(Section, &str, u64); 8] = [
 /// What parts a failed call from its output.
 const PRINTED: &str = " printed ";
 
+/// Where the checkpoint has the user's requests.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Requests {
+    /// It quotes them beside the digest.
+    #[default]
+    Quoted,
+    /// It has only what the digest says of them.
+    OnlyHere,
+}
+
 /// A digest of the nodes that do not stay, in about `budget` tokens. It folds in earlier checkpoints.
-pub(crate) fn write(cx: Context, stays: &[bool], budget: Estimate) -> String {
+pub(crate) fn write(cx: Context, stays: &[bool], budget: Estimate, requests: Requests) -> String {
     let nodes = &cx.state.surface;
-    let mut digest = Digest::default();
+    let mut digest = Digest { requests, ..Digest::default() };
     let pairing = Pairing::of(nodes);
     // A reply's calls are read once, however many results follow it.
     let mut reply: Option<(usize, Vec<ToolCall>)> = None;
@@ -97,6 +107,7 @@ struct Use<'a> {
 
 #[derive(Default)]
 struct Digest {
+    requests: Requests,
     /// The lines of a model's earlier summary.
     earlier: Vec<String>,
     /// Each section's entries by their subjects, so that a later one replaces an earlier one.
@@ -123,7 +134,8 @@ impl Digest {
         for part in node.message().parts() {
             let Part::Block(Block::Text(said)) = part else { continue };
             if node.source == Source::User && client_text::kind(&said).is_the_users() {
-                self.add(Section::Asked, brief(&said, REQUEST_CHARS), node.original);
+                let length = if self.requests == Requests::Quoted { REQUEST_CHARS } else { UNQUOTED_REQUEST_CHARS };
+                self.add(Section::Asked, brief(&said, length), node.original);
             } else if node.role() == Role::Assistant && !said.trim().is_empty() {
                 for (_, before) in std::mem::take(&mut self.sections[Section::Latest as usize]) {
                     self.add(Section::Said, text::brief(&before.text, SAID_CHARS), before.seq);
@@ -194,13 +206,22 @@ impl Digest {
             lines.push(EARLIER.into());
             lines.extend(earlier.lines().map(|line| format!("> {line}")));
         }
-        let filled = || SECTIONS.into_iter().zip(&self.sections).filter(|(_, entries)| !entries.is_empty());
+        let mut sections = SECTIONS;
+        if self.requests == Requests::OnlyHere {
+            sections[Section::Asked as usize].2 = UNQUOTED_REQUEST_PARTS;
+        }
+        let filled = || sections.into_iter().zip(&self.sections).filter(|(_, entries)| !entries.is_empty());
         let mut parts: u64 = filled().map(|((_, _, parts), _)| parts).sum();
         for ((section, heading, own_parts), entries) in filled() {
             // What one section does not use goes to those after it.
             let room = left * own_parts / parts - sizer.count(heading);
             parts -= own_parts;
-            let chosen = latest_within(section, entries, room, sizer);
+            let mut entries: Vec<&Entry> = entries.values().collect();
+            entries.sort_by_key(|entry| entry.seq);
+            let chosen = match (section, self.requests) {
+                (Section::Asked, Requests::OnlyHere) => first_and_latest_within(&entries, room, sizer),
+                _ => latest_within(&entries, room, section == Section::Latest, sizer),
+            };
             if !chosen.is_empty() {
                 left -= sizer.count(heading) + chosen.iter().map(|line| sizer.count(line) + BULLET).sum();
                 lines.push(heading.into());
@@ -211,21 +232,22 @@ impl Digest {
     }
 }
 
+/// The first request usually states the goal, so it may have up to half of the room.
+fn first_and_latest_within(entries: &[&Entry], room: Estimate, sizer: &Sizer) -> Vec<String> {
+    let (first, later) = entries.split_at(1);
+    let first = latest_within(first, if later.is_empty() { room } else { room / 2 }, true, sizer);
+    let left = room - first.iter().map(|line| sizer.count(line) + BULLET).sum();
+    [first, latest_within(later, left, true, sizer)].concat()
+}
+
 /// The latest entries that fit `room`, oldest first.
-fn latest_within(
-    section: Section,
-    entries: &IndexMap<String, Entry>,
-    mut room: Estimate,
-    sizer: &Sizer,
-) -> Vec<String> {
-    let mut entries: Vec<&Entry> = entries.values().collect();
-    entries.sort_by_key(|entry| entry.seq);
+fn latest_within(entries: &[&Entry], mut room: Estimate, may_cut: bool, sizer: &Sizer) -> Vec<String> {
     let mut lines = Vec::new();
-    for entry in entries.into_iter().rev() {
+    for entry in entries.iter().rev() {
         let seq = format!(" ({})", entry.seq);
         let text = cut::head(&entry.text, room - BULLET - sizer.count(&seq), sizer);
         let is_cut = text.len() < entry.text.len();
-        if text.is_empty() || (is_cut && section != Section::Latest) {
+        if text.is_empty() || (is_cut && !may_cut) {
             break;
         }
         let line = format!("{text}{}{seq}", if is_cut { "…" } else { "" });

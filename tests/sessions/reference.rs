@@ -130,3 +130,19 @@ async fn after_a_failed_summary_an_overflow_is_retried_only_if_something_was_pru
         assert_eq!((recovery.retry, recovery.error), (retry, Some(Error::Summary(SummaryError::Empty))));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn with_no_model_the_first_and_the_latest_requests_outlive_many_digests() {
+    let mut rig = Setup::new(Api::OpenAi).reference().no_model().start().await;
+    let goal = "Rename the parser in every crate of the workspace, keep the tests green, and never push to main.";
+    rig.chat(goal, &words(1000)).await;
+    for round in 0..4 {
+        for number in 0..6 {
+            rig.chat(format!("Request {number} of round {round}.{}", words(100)), &words(500)).await;
+        }
+        rig.compact().await;
+    }
+    let surface = rig.surface().await;
+    assert!(surface.contains(goal) && surface.contains("Request 5 of round 3."), "{surface}");
+    assert!(!surface.contains("Request 0 of round 0."), "there was room for every request");
+}

@@ -1,7 +1,6 @@
 //! The `reference` preset: the arithmetic and behaviour of DeepSeek Harness, quirks included.
 
 mod counting;
-mod digest;
 mod layout;
 mod pressure;
 
@@ -18,7 +17,10 @@ use crate::{
     model::{Error, Estimate, ProviderError, Seq, Tokens, todo},
     render::NewLayout,
     settings::PRUNE_MARKER,
-    summary::{CLOSE_TAG, OPEN_TAG},
+    summary::{
+        CLOSE_TAG, OPEN_TAG,
+        digest::{self, Requests},
+    },
     wire::{Message, text_block},
 };
 
@@ -106,7 +108,7 @@ impl Policy for Reference {
 
     /// The todo list is part of the digest, since the checkpoint does not carry it.
     fn digest(&self, cx: Context, stays: &[bool], budget: Estimate) -> String {
-        let digest = digest::write(cx, stays, budget);
+        let digest = digest::write(cx, stays, budget, Requests::OnlyHere);
         match &cx.state.todos {
             Some((_, items)) => format!("{digest}\nTodo list:\n{}", todo::to_text(items)),
             None => digest,

@@ -41,7 +41,10 @@ use crate::{
         markers::Markers,
         pairing::{self, Pairing},
     },
-    summary::{digest, instruction},
+    summary::{
+        digest::{self, Requests},
+        instruction,
+    },
 };
 
 pub(super) struct Standard;
@@ -107,7 +110,7 @@ impl Policy for Standard {
     }
 
     fn digest(&self, cx: Context, stays: &[bool], budget: Estimate) -> String {
-        digest::write(cx, stays, budget)
+        digest::write(cx, stays, budget, Requests::Quoted)
     }
 
     fn checkpoint(&self, cx: Context, stays: &[bool], blocks: &[String]) -> Item {
