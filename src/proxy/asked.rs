@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{error::Fault, exchange::Exchange, listed::Listed, scope::Scope, tenants::Tenant};
 use crate::{
     model::{MessageError, Route},
-    wire::{ClientMarks, Header, Message, ModelTool, Pieces, ToolChoice},
+    wire::{ClientMarks, Header, Message, ModelTool, PassReason, Pieces, ToolChoice},
 };
 
 /// Words by which Claude Code asks for a summary of the conversation, to go on from in its place.
@@ -34,30 +34,31 @@ pub(super) struct Asked<'a> {
 }
 
 impl<'a> Asked<'a> {
-    /// `None` if there is nothing that the proxy could fold.
+    /// Fails with the reason if there is nothing that the proxy could fold.
     pub(super) fn read(
         exchange: &'a Exchange,
         tenant: &'a Arc<Tenant>,
         body: &'a Pieces<'a>,
         redactions: usize,
-    ) -> Result<Option<Self>, Fault> {
+    ) -> Result<Self, Fault> {
         let form = body.form;
-        let Some(model) = form.model(exchange.url.path(), &body.fields).filter(|_| !form.must_pass(body)) else {
-            return Ok(None);
-        };
+        if let Some(reason) = form.must_pass(body) {
+            return Err(reason.into());
+        }
+        let model = form.model(exchange.url.path(), &body.fields).ok_or(PassReason::UnknownForm)?;
         let listed = Listed::read(body, &tenant.memo)?;
         let has_functions = form.has_functions(body);
         // Titles, routing and the like are one question, with no tools or with one that gives the answer its shape.
         let is_lone = !listed.has_reply(0) && (!has_functions || form.tool_choice(&body.fields) == ToolChoice::One);
         if is_lone || listed.messages.is_empty() {
-            return Ok(None);
+            return Err(PassReason::NothingToFold.into());
         }
         let header = header_of(body, &listed, &model)?;
         let is_taken = |tool: &ModelTool| {
             let name = format!("\"{}\"", tool.name());
             header.defines(tool.name()) || listed.leading.iter().any(|entry| entry.get().contains(&name))
         };
-        Ok(Some(Self {
+        Ok(Self {
             exchange,
             tenant,
             body,
@@ -67,7 +68,7 @@ impl<'a> Asked<'a> {
             header,
             listed,
             redactions,
-        }))
+        })
     }
 
     /// Whether the model could call the recall tools in this request.

@@ -7,6 +7,7 @@ use crate::{
     limits::Limit,
     model::{Error, MessageError, StoreError},
     provider::TransportError,
+    wire::PassReason,
 };
 
 /// Why there is no response of the provider's to give. It never holds a key or a URL.
@@ -53,6 +54,9 @@ impl ProxyError {
 /// Why a request could not be folded. It is then sent as it came.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Fault {
+    /// Nothing has failed: the request is not of a kind that is folded.
+    #[error("{}", .0.description())]
+    NotFoldable(PassReason),
     #[error(transparent)]
     Session(#[from] Error),
     #[error("the request cannot be read: {0}")]
@@ -61,6 +65,12 @@ pub(super) enum Fault {
     Encoding(#[from] std::io::Error),
     #[error("the session did not answer in time")]
     TimedOut(#[from] tokio::time::error::Elapsed),
+}
+
+impl From<PassReason> for Fault {
+    fn from(reason: PassReason) -> Self {
+        Self::NotFoldable(reason)
+    }
 }
 
 impl From<StoreError> for Fault {

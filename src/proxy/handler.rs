@@ -3,7 +3,7 @@
 use std::{borrow::Cow, sync::Arc};
 
 use bytes::Bytes;
-use http::{Method, Response, header};
+use http::{Method, Response, header, request::Parts};
 use serde_json::Value;
 
 use super::{
@@ -13,7 +13,7 @@ use super::{
     error::Fault,
     exchange::Exchange,
     outgoing,
-    outlet::{Ending, Outlet},
+    outlet::{Answer, Ending, Outlet},
     place::Placer,
     query,
     step::Step,
@@ -23,7 +23,7 @@ use crate::{
     limits::BODY_BYTES,
     model::json::{self, Object},
     provider::{ByteStream, PURPOSE},
-    wire::{Asks, Form, Pieces, forms},
+    wire::{Asks, Form, PassReason, Pieces, forms},
 };
 
 /// A request to a path that takes a conversation, cleared of redacted text.
@@ -48,24 +48,27 @@ pub(super) async fn handle(
     }
     BODY_BYTES.check(body.len())?;
     let mut exchange = Exchange::new(&head, body)?;
-    let endpoint = forms().find_map(|form| Some((form, form.asks(exchange.url.path())?)));
-    if let Some((form, asks)) = endpoint.filter(|_| exchange.method == Method::POST)
-        && let Some(tenant) = proxy.tenancy.tenant(&head, &exchange.url)
-    {
-        match scrub(&proxy, &tenant, &mut exchange).await {
-            // Another foldlog has made this request, for a summary.
-            Ok(_) if exchange.headers.contains_key(PURPOSE.0) => {}
-            Ok((json, redactions)) => {
-                let incoming = Incoming { form, asks, tenant, exchange: exchange.clone(), json, redactions };
-                if let Some(answer) = serve_in_task(proxy.clone(), incoming).await {
-                    return answer;
-                }
-            }
-            Err(fault) => proxy.tally.note_failure("a request went upstream as it came", &fault),
+    match fold(&proxy, &head, &mut exchange).await {
+        Ok(answer) => answer,
+        Err(fault) => {
+            proxy.tally.note_passed(&fault);
+            exchange.send(&*proxy.transport).await
         }
     }
-    metrics::counter!("foldlog_proxy_passed_total").increment(1);
-    exchange.send(&*proxy.transport).await
+}
+
+/// Serves a request that has a conversation in it, or says why the request is to pass through.
+async fn fold(proxy: &Arc<Shared>, head: &Parts, exchange: &mut Exchange) -> Result<Answer, Fault> {
+    let path = exchange.url.path();
+    let endpoint = forms().find_map(|form| Some((form, form.asks(path)?))).filter(|_| exchange.method == Method::POST);
+    let (form, asks) = endpoint.ok_or_else(|| PassReason::of_path(path))?;
+    let tenant = proxy.tenancy.tenant(head, &exchange.url).ok_or(PassReason::NoTenant)?;
+    let (json, redactions) = scrub(proxy, &tenant, exchange).await?;
+    // Another foldlog has made this request, for a summary.
+    if exchange.headers.contains_key(PURPOSE.0) {
+        return Err(PassReason::NothingToFold.into());
+    }
+    serve_in_task(proxy.clone(), Incoming { form, asks, tenant, exchange: exchange.clone(), json, redactions }).await
 }
 
 /// An error of the proxy's own, as the client's provider would write it.
@@ -94,30 +97,32 @@ async fn scrub(proxy: &Shared, tenant: &str, exchange: &mut Exchange) -> Result<
     Ok((scrubbed, redactions))
 }
 
-/// `None` if the request is to pass through, which it also does after a failure or a panic.
-async fn serve_in_task(proxy: Arc<Shared>, incoming: Incoming) -> Option<Result<Response<ByteStream>, ProxyError>> {
+/// Fails if the request is to pass through, which it also does after a panic.
+async fn serve_in_task(proxy: Arc<Shared>, incoming: Incoming) -> Result<Answer, Fault> {
     let (mut outlet, answer) = Outlet::new();
-    tokio::spawn(async move {
-        match serve(&proxy, &incoming, &mut outlet).await {
-            Ok(Some(ending)) => outlet.end(ending).await,
-            Ok(None) => {}
-            Err(fault) => proxy.tally.note_failure("a request went upstream as it came", &fault),
+    let task = tokio::spawn(async move {
+        if let Some(ending) = serve(&proxy, &incoming, &mut outlet).await? {
+            outlet.end(ending).await;
         }
+        Ok(())
     });
-    answer.await
+    match answer.await {
+        Some(answer) => Ok(answer),
+        None => Err(task.await.ok().and_then(Result::err).unwrap_or(PassReason::Failure.into())),
+    }
 }
 
+/// `None` if the client has hung up.
 async fn serve(proxy: &Arc<Shared>, incoming: &Incoming, outlet: &mut Outlet) -> Result<Option<Ending>, Fault> {
     let Incoming { form, asks, exchange, .. } = incoming;
-    let Ok(json) = str::from_utf8(&incoming.json).map(|json| json.trim_start_matches('\u{feff}')) else {
-        return Ok(None);
-    };
+    let json = str::from_utf8(&incoming.json).map_err(|_| PassReason::UnknownForm)?.trim_start_matches('\u{feff}');
     let outer = form.wrapper().filter(|_| *asks == Asks::Count).and_then(|name| Some((name, json::fields(json)?)));
     let wrapped = outer.as_ref().and_then(|(name, outer)| outer.get(*name));
     // What is not a conversation of this form is for the provider to judge.
-    let Ok(Some(body)) = Pieces::of(wrapped.map_or(json, |inner| inner.get()), [*form]) else { return Ok(None) };
+    let body = Pieces::of(wrapped.map_or(json, |inner| inner.get()), [*form]).ok().flatten();
+    let body = body.ok_or(PassReason::UnknownForm)?;
     let tenant = proxy.tenants.get(proxy, incoming.tenant.clone())?;
-    let Some(asked) = Asked::read(exchange, &tenant, &body, incoming.redactions)? else { return Ok(None) };
+    let asked = Asked::read(exchange, &tenant, &body, incoming.redactions)?;
 
     if *asks == Asks::Step {
         let hang_up = outlet.hang_up();
@@ -126,7 +131,7 @@ async fn serve(proxy: &Arc<Shared>, incoming: &Incoming, outlet: &mut Outlet) ->
         claim.release(&asked).await;
         return Ok(ending);
     }
-    let Some(mut fields) = query::folded(proxy, &asked).await? else { return Ok(None) };
+    let mut fields = query::folded(proxy, &asked).await?.ok_or(PassReason::NothingToFold)?;
     if let Some((name, outer)) = outer.as_ref().filter(|_| wrapped.is_some()) {
         fields = Object::of(outer.clone()).with(name, &fields);
     }

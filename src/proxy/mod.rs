@@ -67,6 +67,7 @@ use self::{
     tenants::Tenants,
     tuning::{LARGE_SYNCS_PER_CORE, SUMMARY_WAIT, SWEEP_EVERY},
 };
+pub use crate::wire::PassReason;
 use crate::{
     actors::{self, Runtime},
     provider::{ByteStream, Network, Transport},

@@ -8,7 +8,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::{ProxyError, tuning::QUEUED_CHUNKS};
 use crate::provider::{ByteStream, TransportError};
 
-type Answer = Result<Response<ByteStream>, ProxyError>;
+pub(super) type Answer = Result<Response<ByteStream>, ProxyError>;
 
 /// What the client has yet to get. It is sent once the reply is logged, so that the next request finds it.
 pub(super) enum Ending {

@@ -1,7 +1,8 @@
 //! What the proxy has done, as metrics and as totals.
 
-use std::{fmt::Display, sync::Mutex};
+use std::{collections::BTreeMap, fmt::Display, sync::Mutex};
 
+use super::{PassReason, error::Fault};
 use crate::{
     lock::lock,
     model::{SessionId, Tariff, Usage},
@@ -25,6 +26,8 @@ pub struct Totals {
     pub unfolded_cost: f64,
     /// The tokens of the largest request, and its session.
     pub largest: Option<(u64, SessionId)>,
+    /// How many requests were passed through as they came, by reason. See [`PassReason::is_missed_fold`].
+    pub passed: BTreeMap<PassReason, u64>,
     /// How often a session or the store has failed.
     pub failures: u64,
     /// What came of the last failure, and its cause.
@@ -62,6 +65,23 @@ impl Tally {
     pub(super) fn add_summary(&self, tariff: &Tariff, usage: Usage) {
         self.add_hidden_call(tariff, usage);
         lock(&self.0).summaries += 1;
+    }
+
+    /// Counts a request that is passed through because of `fault`.
+    pub(super) fn note_passed(&self, fault: &Fault) {
+        let reason = if let Fault::NotFoldable(reason) = fault {
+            *reason
+        } else {
+            self.note_failure("a request went upstream as it came", fault);
+            PassReason::Failure
+        };
+        metrics::counter!("foldlog_proxy_passed_total", "reason" => reason.name()).increment(1);
+        let mut totals = lock(&self.0);
+        let count = totals.passed.entry(reason).or_default();
+        *count += 1;
+        if let Some(cure) = reason.cure().filter(|_| *count == 1) {
+            tracing::warn!("a request was not folded: {}. To have it folded, {cure}.", reason.description());
+        }
     }
 
     /// `outcome` is what came of the failure.

@@ -21,6 +21,7 @@ mod message;
 mod model_tool;
 mod opening;
 mod part;
+mod pass_reason;
 mod relay;
 mod reply;
 mod request;
@@ -61,6 +62,6 @@ pub(crate) use self::{
 #[cfg(feature = "http")]
 pub(crate) use self::{cache::mark_repeated_prefix, fields::is_credential};
 pub use self::{
-    fingerprint::Fingerprint, header::Header, message::Message, model_tool::ModelTool, reply::Reply, request::Request,
-    stream::Delta,
+    fingerprint::Fingerprint, header::Header, message::Message, model_tool::ModelTool, pass_reason::PassReason,
+    reply::Reply, request::Request, stream::Delta,
 };

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Message, Pieces, Splice};
+use super::{Message, PassReason, Pieces, Splice};
 use crate::model::{
     Route,
     json::{Object, Raw},
@@ -53,8 +53,8 @@ pub(crate) trait Served: Sync {
         None
     }
 
-    /// Whether a request leans on state that the provider keeps, or asks for more than one reply.
-    fn must_pass(&self, body: &Pieces) -> bool;
+    /// Why a request cannot be folded, if it leans on state that the provider keeps or asks for more than one reply.
+    fn must_pass(&self, body: &Pieces) -> Option<PassReason>;
 
     /// Whether the client offers tools that it runs itself.
     fn has_functions(&self, body: &Pieces) -> bool;

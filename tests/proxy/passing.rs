@@ -54,6 +54,7 @@ async fn what_cannot_be_folded_passes_untouched() {
         ("/v1/messages", format!(r#"{{"model": "m",  "messages": {hello}}}"#)),
         ("/v1/messages", format!(r#"{{{forced}, "messages": {hello}}}"#)),
         ("/v1/messages", "{not JSON".into()),
+        ("/model/m/converse", format!(r#"{{"messages": {hello}}}"#)),
         ("/v1/messages", format!(r#"{{{own}, "thread": {{"type": "create"}}, "messages": {hello}}}"#)),
         ("/v1/messages", format!(r#"{{{own}, "context_management": {compacting}, "messages": {hello}}}"#)),
         ("/v1/chat/completions", format!(r#"{{{tools}, "messages": [7]}}"#)),
@@ -67,6 +68,20 @@ async fn what_cannot_be_folded_passes_untouched() {
         assert_eq!((&*model.last().uri, model.last().body), (path, body));
     }
     assert_eq!(proxy.metric("passed").await as usize, model.seen().len());
+    let metrics = http().get(format!("{}/foldlog/metrics", proxy.url)).send().await.unwrap().text().await.unwrap();
+    for (reason, count) in [
+        ("other_path", 1),
+        ("nothing_to_fold", 2),
+        ("unknown_form", 2),
+        ("thread", 1),
+        ("provider_compaction", 1),
+        ("failure", 1),
+        ("several_replies", 1),
+        ("previous_response", 1),
+        ("item_reference", 1),
+    ] {
+        assert!(metrics.contains(&format!("passed_total{{reason=\"{reason}\"}} {count}\n")), "{reason}: {metrics}");
+    }
 }
 
 #[tokio::test]

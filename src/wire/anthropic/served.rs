@@ -9,7 +9,7 @@ use crate::{
         json::{self, Object, Raw},
     },
     wire::{
-        Asks, Message, Pieces, Splice,
+        Asks, Message, PassReason, Pieces, Splice,
         served::{LateTools, Served, is_server_error},
     },
 };
@@ -33,9 +33,9 @@ impl Served for Anthropic {
     }
 
     /// In a thread, the provider has the earlier messages. If it compacts them itself, it reads only those since.
-    fn must_pass(&self, body: &Pieces) -> bool {
+    fn must_pass(&self, body: &Pieces) -> Option<PassReason> {
         let compacts = body.fields.get("context_management").is_some_and(|edits| edits.get().contains("\"compact_"));
-        compacts || body.fields.get("thread").is_some()
+        body.fields.get("thread").map(|_| PassReason::Thread).or(compacts.then_some(PassReason::ProviderCompaction))
     }
 
     /// Of Anthropic's own tools, which have no schema, the client runs those for a shell, files and a screen.

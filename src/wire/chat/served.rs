@@ -6,7 +6,7 @@ use super::{Chat, splice::Chunks};
 use crate::{
     model::{CapField, Route, json::Object},
     wire::{
-        Asks, Pieces, Splice,
+        Asks, PassReason, Pieces, Splice,
         served::{Served, is_server_error},
     },
 };
@@ -24,8 +24,9 @@ impl Served for Chat {
     }
 
     /// `functions` is the form that came before `tools`, and cannot be mixed with it.
-    fn must_pass(&self, body: &Pieces) -> bool {
-        body.fields.value("n").as_u64() > Some(1) || body.fields.get("functions").is_some()
+    fn must_pass(&self, body: &Pieces) -> Option<PassReason> {
+        let several = (body.fields.value("n").as_u64() > Some(1)).then_some(PassReason::SeveralReplies);
+        several.or(body.fields.get("functions").map(|_| PassReason::LegacyFunctions))
     }
 
     fn has_functions(&self, body: &Pieces) -> bool {

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     model::json::{self, Object},
     wire::{
-        Asks, Pieces, Splice, ToolChoice,
+        Asks, PassReason, Pieces, Splice, ToolChoice,
         served::{Served, is_server_error},
     },
 };
@@ -43,10 +43,11 @@ impl Served for Gemini {
         Some("generateContentRequest")
     }
 
-    fn must_pass(&self, body: &Pieces) -> bool {
+    fn must_pass(&self, body: &Pieces) -> Option<PassReason> {
         let config = inner(&body.fields, CONFIG);
-        field(&body.fields, "cachedContent").is_some()
-            || config.value(&key_in(&config, "candidateCount")).as_u64() > Some(1)
+        let asks_for_several = config.value(&key_in(&config, "candidateCount")).as_u64() > Some(1);
+        let cached = field(&body.fields, "cachedContent").map(|_| PassReason::CachedContent);
+        cached.or(asks_for_several.then_some(PassReason::SeveralReplies))
     }
 
     fn has_functions(&self, body: &Pieces) -> bool {

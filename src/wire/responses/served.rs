@@ -7,7 +7,7 @@ use super::{Responses, splice::Events};
 use crate::{
     model::json::{Object, Raw},
     wire::{
-        Asks, Message, Pieces, Splice,
+        Asks, Message, PassReason, Pieces, Splice,
         chat::Chat,
         served::{LateTools, Served},
     },
@@ -15,7 +15,11 @@ use crate::{
 
 const CAP: &str = "max_output_tokens";
 /// With any of these, a part of the prompt or the reply is at the provider.
-const STATE_FIELDS: [&str; 3] = ["previous_response_id", "conversation", "prompt"];
+const STATE_FIELDS: [(&str, PassReason); 3] = [
+    ("previous_response_id", PassReason::PreviousResponse),
+    ("conversation", PassReason::StoredConversation),
+    ("prompt", PassReason::StoredPrompt),
+];
 /// An `item_reference` is only a type and an id, so no longer entry need be read to find one.
 const LONGEST_REFERENCE: usize = 200;
 /// The tools that the provider runs, by how their types begin.
@@ -58,12 +62,21 @@ impl Served for Responses {
     }
 
     /// Tool definitions are logged, so a request with a key in one passes too.
-    fn must_pass(&self, body: &Pieces) -> bool {
+    fn must_pass(&self, body: &Pieces) -> Option<PassReason> {
         let short = body.entries.iter().filter(|entry| entry.get().len() <= LONGEST_REFERENCE);
-        STATE_FIELDS.iter().any(|name| body.fields.get(name).is_some())
-            || body.fields.is_true("background")
-            || short.map(outline).any(|item| item.r#type == "item_reference")
-            || body.tools.iter().map(outline).any(|tool| tool.authorization.or(tool.headers).is_some())
+        if let Some((_, reason)) = STATE_FIELDS.iter().find(|(name, _)| body.fields.get(name).is_some()) {
+            Some(*reason)
+        } else if body.fields.is_true("background") {
+            Some(PassReason::Background)
+        } else if short.map(outline).any(|item| item.r#type == "item_reference") {
+            Some(PassReason::ItemReference)
+        } else {
+            body.tools
+                .iter()
+                .map(outline)
+                .find_map(|tool| tool.authorization.or(tool.headers))
+                .map(|_| PassReason::KeyInTool)
+        }
     }
 
     fn has_functions(&self, body: &Pieces) -> bool {
