@@ -78,7 +78,7 @@ pub use self::{
     },
     model::{LongPrompt, Measure, Tariff, ThinkingRule},
     policy::span::Preview,
-    replay::{Driver, Forecast, Forecaster, Transcript, TranscriptEntry, TranscriptError},
+    replay::{BilledCalls, Driver, Forecast, Forecaster, Transcript, TranscriptEntry, TranscriptError},
     settings::{ModelFacts, ModelPolicy, Preset, Prices, Pruner, Settings},
     tools::recall::{Found, Hit, Page},
     wire::{Fingerprint, Header, Message, ModelTool, Request},

@@ -5,7 +5,6 @@ use std::io::{self, Read};
 use bytes::Bytes;
 use flate2::read::MultiGzDecoder;
 use http::header;
-use ruzstd::decoding::StreamingDecoder;
 
 use super::exchange::Exchange;
 use crate::limits::BODY_BYTES;
@@ -18,7 +17,7 @@ pub(super) async fn decoded(exchange: &Exchange) -> io::Result<Bytes> {
     let decode = move || match &encoding[..] {
         b"identity" => Ok(body),
         b"gzip" => read_all(MultiGzDecoder::new(&body[..])),
-        b"zstd" => read_all(StreamingDecoder::new(&body[..]).map_err(io::Error::other)?),
+        b"zstd" => read_all(zstd::Decoder::new(&body[..])?),
         _ => Err(io::Error::other("only gzip and zstd are known")),
     };
     tokio::task::spawn_blocking(decode).await?

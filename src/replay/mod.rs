@@ -9,4 +9,4 @@ mod transcript;
 
 pub use self::driver::Driver;
 pub use self::forecast::{Forecast, Forecaster};
-pub use self::transcript::{Transcript, TranscriptEntry, TranscriptError};
+pub use self::transcript::{BilledCalls, Transcript, TranscriptEntry, TranscriptError};

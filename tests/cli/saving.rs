@@ -125,7 +125,8 @@ fn a_folder_gets_an_estimate_for_each_log_and_for_all() {
     std::fs::create_dir_all(folder.path("logs/deep")).unwrap();
     folder.run("replay logs").fails(1, "no *.jsonl file in it is a log with usage");
     folder.write("logs/a.jsonl", long_log().text);
-    folder.write("logs/deep/b.jsonl", long_log().text);
+    // The same work in another century, so that neither log is taken for a copy of the other.
+    folder.write("logs/deep/b.jsonl", long_log().text.replace(r#""timestamp":"20"#, r#""timestamp":"21"#));
     folder.write("logs/broken.jsonl", "{");
     folder.write("logs/notes.txt", "not a log");
 

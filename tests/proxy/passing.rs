@@ -163,7 +163,7 @@ async fn a_compressed_request_is_folded() {
     let body = agent.body().to_string();
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     gzip.write_all(body.as_bytes()).unwrap();
-    let zstd = ruzstd::encoding::compress_to_vec(body.as_bytes(), ruzstd::encoding::CompressionLevel::Fastest);
+    let zstd = zstd::encode_all(body.as_bytes(), 1).unwrap();
     for (encoding, bytes, is_folded) in
         [("gzip", gzip.finish().unwrap(), true), ("zstd", zstd, true), ("zstd", b"damaged".into(), false)]
     {

@@ -1,6 +1,9 @@
 //! The command line. Scripts are written against it, so a name changes only with an upgrade step.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use clap::{
     Args, Parser,
@@ -39,9 +42,11 @@ Examples:
     #[command(after_help = "Example:\n  foldlog serve --upstream https://api.anthropic.com")]
     Serve(crate::proxy::args::Options),
     /// Feed a recorded conversation through the runtime, step by step, and report. For an agent's log, or
-    /// a folder of them, estimate the saving
+    /// a folder of them, estimate the saving. With no file, do that for the logs of Claude Code, Codex,
+    /// Gemini CLI and pi
     #[command(after_help = "\
 Examples:
+  foldlog replay
   foldlog replay ~/.claude/projects
   foldlog replay chat.json --window 32000 --html report.html
   foldlog replay chat.json --window 32000 --compare
@@ -53,6 +58,7 @@ Examples:
 Examples:
   foldlog compact chat.json > smaller.json
   foldlog compact - --base-url http://127.0.0.1:8080/v1 --model local < chat.json")]
+    #[command(mut_arg("transcript", |transcript| transcript.required(true)))]
     Compact(Conversation),
     /// List the sessions in a store, with their bills and sizes
     #[command(after_help = "Example:\n  foldlog sessions --store log.db --limit 20 --after chat")]
@@ -114,7 +120,7 @@ impl Command {
             return Err(clap::Error::raw(ErrorKind::ArgumentConflict, problem));
         }
         if let Self::Replay(replay) = &self
-            && replay.conversation.transcript.is_dir()
+            && replay.conversation.file().is_none()
             && let Some(flag) = replay.flag_for_one_log()
         {
             return Err(clap::Error::raw(ErrorKind::ArgumentConflict, format!("{flag} takes one log, not a folder\n")));
@@ -130,8 +136,8 @@ impl Command {
 #[derive(Args)]
 pub struct Conversation {
     /// A request body or an array of messages for any of the APIs, or a session of Claude Code, Codex,
-    /// DeepSeek Harness, Gemini CLI, opencode or pi; - is standard input
-    pub transcript: PathBuf,
+    /// DeepSeek Harness, Gemini CLI, opencode or pi, plain or packed with zstd; - is standard input
+    pub transcript: Option<PathBuf>,
     /// The model's context window, in tokens [default: 128000, or for a log with usage its model's]
     #[arg(long, value_name = "N", value_parser = tokens())]
     pub window: Option<u64>,
@@ -157,6 +163,13 @@ pub struct Conversation {
     /// The API that the URL speaks, which --send and compact translate to [default: the transcript's]
     #[arg(long, help_heading = "Model", ignore_case = true, value_parser = one_of(APIS))]
     pub api: Option<Api>,
+}
+
+impl Conversation {
+    /// The transcript's path, unless a folder or nothing was named.
+    pub fn file(&self) -> Option<&Path> {
+        self.transcript.as_deref().filter(|path| !path.is_dir())
+    }
 }
 
 #[derive(Args)]

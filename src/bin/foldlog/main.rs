@@ -15,6 +15,7 @@ mod forget;
 mod history;
 mod inspect;
 mod launch;
+mod log_files;
 mod page;
 mod proxy;
 mod replay;

@@ -24,15 +24,12 @@ use crate::{
 };
 
 pub async fn run(args: Replay) -> Result<()> {
-    if args.conversation.transcript.is_dir() {
-        return saving::of_folder(&args);
-    }
+    let Some(file) = args.conversation.file() else { return saving::of_folder(&args) };
     let purpose = if args.send { Purpose::Send } else { Purpose::Replay };
     let setup = Setup::read(&args.conversation, args.system.as_deref(), purpose)?;
-    let id = args.session.clone().unwrap_or_else(|| named_after(&args.conversation.transcript));
+    let id = args.session.clone().unwrap_or_else(|| named_after(file));
     if let Some(path) = &args.html {
-        let inputs =
-            [Some(&*args.conversation.transcript), args.conversation.config.as_deref(), args.system.as_deref()];
+        let inputs = [Some(file), args.conversation.config.as_deref(), args.system.as_deref()];
         page::check_destination(path, inputs.into_iter().flatten().chain(args.store.as_deref().map(Path::new)))?;
     }
     let player =

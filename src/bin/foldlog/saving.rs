@@ -1,9 +1,7 @@
 //! What a log was billed, beside what it would have cost through foldlog.
 
-use std::path::{Path, PathBuf};
-
 use anyhow::{Context, Result, ensure};
-use foldlog::{Forecast, Forecaster, Preset};
+use foldlog::{BilledCalls, Forecast, Forecaster, Preset};
 use indicatif::{ProgressBar, ProgressFinish};
 use serde::Serialize;
 use serde_json::json;
@@ -11,12 +9,11 @@ use serde_json::json;
 use crate::{
     args::Replay,
     costs::against,
+    log_files::{self, LogFile},
     setup::{self, Purpose, Setup},
     terminal::{self, counted, thousands},
 };
 
-/// Codex keeps its logs in folders by year, month and day.
-const MOST_DEPTH: usize = 6;
 const NAME_CHARS: usize = 48;
 pub const BILLED: &str = "Billed, as recorded";
 const METHOD: &str = "\
@@ -94,22 +91,24 @@ pub fn rounded(cost: f64) -> String {
     thousands(cost.round() as u64)
 }
 
-/// `foldlog replay FOLDER`: the estimate for each log in it, and for all.
+/// `foldlog replay [FOLDER]`: the estimate for each log in it, and for all.
 pub fn of_folder(args: &Replay) -> Result<()> {
-    let folder = &args.conversation.transcript;
-    let mut paths = Vec::new();
-    find_logs(folder, MOST_DEPTH, &mut paths)?;
-    paths.sort();
+    let logs = log_files::find(args.conversation.transcript.as_deref())?;
     // A fault in the settings is no fault of each log's.
     setup::read_settings(&args.conversation)?;
 
     let mut savings = Vec::new();
     // It draws itself only on a terminal.
-    let progress = ProgressBar::new(paths.len() as u64).with_finish(ProgressFinish::AndClear);
-    for path in progress.wrap_iter(paths.iter()) {
-        let name = path.strip_prefix(folder).unwrap_or(path).display().to_string();
+    let progress = ProgressBar::new(logs.len() as u64).with_finish(ProgressFinish::AndClear);
+    let mut billed = BilledCalls::default();
+    for LogFile { path, name } in progress.wrap_iter(logs.iter()) {
         let setup = Setup::read_file(path, &args.conversation, args.system.as_deref(), Purpose::Estimate);
-        let saving = setup.and_then(|setup| Saving::of(&setup)?.context("it has no usage"));
+        let saving = setup.and_then(|mut setup| {
+            billed.mark_repeats(&mut setup.transcript);
+            let saving = Saving::of(&setup)?.context("it has no usage")?;
+            ensure!(saving.forecast.billed > 0.0, "an earlier log has all its calls");
+            Ok(saving)
+        });
         match saving {
             Ok(saving) => savings.push((name, saving)),
             Err(error) => {
@@ -117,29 +116,18 @@ pub fn of_folder(args: &Replay) -> Result<()> {
             }
         }
     }
-    ensure!(!savings.is_empty(), "{}: no *.jsonl file in it is a log with usage", folder.display());
+    let folder =
+        args.conversation.transcript.as_ref().map_or("each agent's folder".into(), |path| path.to_string_lossy());
+    ensure!(!savings.is_empty(), "{folder}: no *.jsonl file in it is a log with usage");
 
     let all = Saving::new(savings.iter().map(|(_, saving)| saving.forecast).sum());
     if args.json {
+        let passed_over = logs.len() - savings.len();
         let logs: Vec<_> = savings.iter().map(|(name, saving)| json!({"log": name, "saving": saving})).collect();
-        return terminal::json(&json!({"logs": logs, "passed_over": paths.len() - savings.len(), "saving": all}));
+        return terminal::json(&json!({"logs": logs, "passed_over": passed_over, "saving": all}));
     }
     let rows = savings.iter().map(|(name, saving)| saving.row(terminal::brief(name, NAME_CHARS)));
     terminal::table(["Log", ">Steps", ">Billed", ">Estimate", ">Ratio", ">Lookups"], rows)?;
     terminal::line("")?;
     all.print()
-}
-
-/// Adds the `*.jsonl` files in `folder`, and in those up to `depth` below it. It follows no link to a folder.
-fn find_logs(folder: &Path, depth: usize, paths: &mut Vec<PathBuf>) -> Result<()> {
-    for entry in folder.read_dir().with_context(|| folder.display().to_string())? {
-        let entry = entry?;
-        let path = entry.path();
-        if entry.file_type()?.is_dir() && depth > 0 {
-            find_logs(&path, depth - 1, paths)?;
-        } else if path.extension().is_some_and(|extension| extension == "jsonl") && path.is_file() {
-            paths.push(path);
-        }
-    }
-    Ok(())
 }

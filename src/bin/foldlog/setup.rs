@@ -1,12 +1,6 @@
 //! From flags and files to a running session: the transcript, the settings, the route and the model.
 
-use std::{
-    env,
-    fs::File,
-    io::{self, Read},
-    path::Path,
-    sync::Arc,
-};
+use std::{env, fs::File, io::Read, path::Path, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use foldlog::{
@@ -18,6 +12,7 @@ use foldlog::{
 use crate::{
     args::{APIS, Conversation, DEFAULT_WINDOW, name_of},
     clock::{Clock, Timed},
+    log_files,
     terminal::{self, thousands},
 };
 
@@ -52,7 +47,7 @@ pub struct Setup {
 impl Setup {
     /// `system` is a file that opens the system prompt.
     pub fn read(args: &Conversation, system: Option<&Path>, purpose: Purpose) -> Result<Self> {
-        Self::read_file(&args.transcript, args, system, purpose)
+        Self::read_file(args.transcript.as_deref().context("name a transcript")?, args, system, purpose)
     }
 
     /// The same, for the transcript at `path`.
@@ -61,13 +56,17 @@ impl Setup {
         // Settings that were written for the reference say themselves whether its plugin's safe points are on.
         let keeps_safe_points = settings.preset == Preset::Reference;
         settings.preset = args.preset.unwrap_or(settings.preset);
-        let mut transcript = read_transcript(path)?;
+        let mut transcript = log_files::read(path)?;
         if let Some(path) = system {
             transcript =
                 transcript.with_system(read_text(path).with_context(|| format!("--system {}", path.display()))?);
         }
         for (what, count) in transcript.left_out().filter(|_| purpose != Purpose::Estimate) {
             terminal::aside(format!("note: left out {what}: {}", thousands(count as u64)));
+        }
+        // Of a folder's many logs, only damage is worth a note.
+        for (what, count) in transcript.lost().filter(|_| purpose == Purpose::Estimate) {
+            terminal::aside(format!("note: {}: left out {what}: {}", path.display(), thousands(count as u64)));
         }
 
         let api = args.api.or(transcript.api()).unwrap_or_default();
@@ -224,22 +223,6 @@ fn header(transcript: &Transcript, route: Route, purpose: Purpose) -> Result<Hea
         }
     }
     Ok(header)
-}
-
-fn read_transcript(path: &Path) -> Result<Transcript> {
-    let from_stdin = path == Path::new("-");
-    let read = || -> Result<Transcript> {
-        let (most, mut bytes) = (limits::TRANSCRIPT_BYTES.max as u64 + 1, Vec::new());
-        if from_stdin {
-            io::stdin().take(most).read_to_end(&mut bytes)?;
-        } else {
-            let file = File::open(path)?;
-            limits::TRANSCRIPT_BYTES.check(file.metadata()?.len().try_into()?)?;
-            file.take(most).read_to_end(&mut bytes)?;
-        }
-        Ok(Transcript::parse(&bytes)?)
-    };
-    read().with_context(|| if from_stdin { "standard input".into() } else { path.display().to_string() })
 }
 
 fn read_text(path: &Path) -> Result<String> {

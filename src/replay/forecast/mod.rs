@@ -125,12 +125,17 @@ impl Forecaster {
             provider.borrow_mut().pass(entry.time_ms);
             let mut usage = None;
             if is_step(entry) {
+                let sums_before = provider.borrow().forecast;
                 let request = driver.pre_step().ok();
                 let mut provider = provider.borrow_mut();
                 usage = request.as_ref().and_then(|request| provider.answer(request));
                 let answered = request.as_ref().zip(usage);
                 self.count_step(&mut provider.forecast, &tariff, answered, needs.next());
                 provider.forecast.billed += entry.usage.map_or(0.0, |usage| tariff.prompt_cost(usage));
+                // A step that a fork has copied shapes the context, and costs nothing a second time.
+                if entry.is_billed_elsewhere {
+                    provider.forecast = sums_before;
+                }
             }
             let usage = usage.map(|usage| Usage { completion_tokens: self.texts.of(&entry.message).size.0, ..usage });
             driver.take(entry, usage)?;

@@ -3,7 +3,7 @@
 use serde_json::value::RawValue;
 
 use super::{
-    Form, Transcript, TranscriptError, foreign, form,
+    Form, Transcript, TranscriptError, foreign,
     source::{Source, counted},
 };
 use crate::{
@@ -22,12 +22,12 @@ const NO_LIST: &str = "it has no list of messages";
 
 pub(super) fn read(source: Source, value: &RawValue, fields: Object) -> Result<Transcript, TranscriptError> {
     let found = LISTS.into_iter().find_map(|key| Some((key, counted(fields.get(key)?))));
-    let (key, list) = found.ok_or_else(|| form::unknown(source, value, NO_LIST))?;
+    let (key, list) = found.ok_or_else(|| source.unknown_form(value, NO_LIST))?;
     let list = list?;
     let listed = json::array(list);
     // Data sets have a text called `input` too.
     if listed.is_none() && key != "messages" && fields.get("model").is_none() {
-        return Err(form::unknown(source, value, NO_LIST));
+        return Err(source.unknown_form(value, NO_LIST));
     }
     let listed = listed.unwrap_or_default();
     foreign::check(source, &listed)?;
@@ -35,7 +35,7 @@ pub(super) fn read(source: Source, value: &RawValue, fields: Object) -> Result<T
         Some(index) => source.fault_in_message(index, at, cause),
         None => source.fault(at, cause),
     })?;
-    let body = body.ok_or_else(|| form::unknown(source, value, NO_LIST))?;
+    let body = body.ok_or_else(|| source.unknown_form(value, NO_LIST))?;
 
     let form = Form::Body { fields: json::raw(&fields.clone().with(key, &())), list: key };
     let mut transcript = Transcript::new(form, body.api);
@@ -51,7 +51,7 @@ pub(super) fn read(source: Source, value: &RawValue, fields: Object) -> Result<T
 }
 
 pub(super) fn read_array(source: Source, value: &RawValue) -> Result<Transcript, TranscriptError> {
-    let listed = json::array(value).ok_or_else(|| form::unknown(source, value, NO_LIST))?;
+    let listed = json::array(value).ok_or_else(|| source.unknown_form(value, NO_LIST))?;
     foreign::check(source, &listed)?;
     let parse = |(index, json): (usize, &&RawValue)| {
         Message::parse(json.get()).map_err(|error| source.fault_in_message(index, json, error))

@@ -4,10 +4,13 @@ use serde_json::value::RawValue;
 
 use super::{
     Form, Transcript, TranscriptError, fields,
-    left_out::{LeftOut, OWN_SUMMARIES, TAKEN_BACK},
+    left_out::{LeftOut, MISSING_PARENTS, OWN_SUMMARIES, TAKEN_BACK},
+    packed,
     source::{Cause, Source},
+    torn,
 };
 use crate::{
+    limits,
     model::{
         Api, Role, Usage,
         json::{self, Object},
@@ -30,13 +33,27 @@ const INJECTED: &[&str] = &[
     "<user_shell_command>",
 ];
 
-pub(super) fn read(source: Source) -> Result<Transcript, TranscriptError> {
-    let mut log = Log::default();
+/// A longer line of forks of forks is taken to be a loop.
+const MOST_ANCESTORS: usize = 256;
+
+/// Gives the bytes of the log that has this id.
+pub(super) type ParentLog<'a> = &'a dyn Fn(&str) -> Option<Vec<u8>>;
+
+pub(super) fn read(source: Source, parent_log: ParentLog) -> Result<Transcript, TranscriptError> {
+    let mut left_out = LeftOut::default();
+    let inherited = inherited_texts(source, parent_log, &mut left_out)?;
+    let mut log = Log { left_out, ..Log::default() };
+    for text in inherited.iter().rev() {
+        let read =
+            Source::new(text).and_then(|parent| parent.records(|kind, record, place| log.add(kind, record, place)));
+        read.map_err(in_parent)?;
+    }
     source.records(|kind, record, place| log.add(kind, record, place))?;
 
     let mut transcript = Transcript::new(Form::Log, Some(Api::Responses));
     transcript.model = log.model;
     transcript.left_out = log.left_out;
+    transcript.has_retimed_copies = log.is_fork;
     // Recent versions log the instructions a second time, as the message that they are sent in.
     let is_item = |text: &str| log.items.iter().any(|item| item.is(Role::System) && item.message.text() == text);
     transcript.system.extend(log.instructions.filter(|text| !is_item(text)).map(Message::system));
@@ -57,6 +74,48 @@ pub(super) fn read(source: Source) -> Result<Transcript, TranscriptError> {
     Ok(transcript)
 }
 
+/// The parts of earlier logs that a fork goes on from and does not repeat, its parent's first.
+fn inherited_texts(
+    fork: Source,
+    parent_log: ParentLog,
+    left_out: &mut LeftOut,
+) -> Result<Vec<Vec<u8>>, TranscriptError> {
+    let mut texts: Vec<Vec<u8>> = Vec::new();
+    let mut ids = Vec::new();
+    let mut base = history_base(fork);
+    while let Some((id, length)) = base {
+        let is_loop = ids.contains(&id) || ids.len() == MOST_ANCESTORS;
+        let Some(file) = parent_log(&id).filter(|_| !is_loop) else {
+            left_out.add(MISSING_PARENTS, 1);
+            break;
+        };
+        let whole = packed::unpack(&file).map_err(in_parent)?;
+        // The fork is at the end of a line, which may have moved if the file was saved anew.
+        let line_end = whole.iter().skip(length.saturating_sub(1)).position(|byte| *byte == b'\n');
+        let shared = &whole[..line_end.map_or(whole.len(), |beyond| length + beyond)];
+        let mended = torn::mend(shared).inspect(|mended| mended.add_note(left_out));
+        let text = mended.map_or_else(|| shared.to_vec(), |mended| mended.text);
+        base = history_base(Source::new(&text).map_err(in_parent)?);
+        texts.push(text);
+        ids.push(id);
+        limits::TRANSCRIPT_BYTES.check(texts.iter().map(Vec::len).sum())?;
+    }
+    Ok(texts)
+}
+
+/// The id of the log that this log goes on from, and how many of that log's bytes come before the fork.
+fn history_base(log: Source) -> Option<(String, usize)> {
+    let base = Object::parse(fields::inside(log.values().next()?.ok()?, &["payload", "history_base"])?)?;
+    Some((base.string("thread_id")?, fields::number_at(&base, &["end_byte_offset"])?.try_into().ok()?))
+}
+
+fn in_parent(mut error: TranscriptError) -> TranscriptError {
+    if let TranscriptError::Invalid { cause, .. } = &mut error {
+        cause.push_str(" (in the log that this one was forked from)");
+    }
+    error
+}
+
 #[derive(Default)]
 struct Log<'a> {
     items: Vec<Item<'a>>,
@@ -67,6 +126,7 @@ struct Log<'a> {
     /// The latest running total of usage. Codex repeats a count when only its rate limits have changed.
     total: Option<String>,
     has_reply: bool,
+    is_fork: bool,
     instructions: Option<String>,
     model: Option<String>,
     left_out: LeftOut,
@@ -97,10 +157,13 @@ impl<'a> Log<'a> {
             "event_msg" => self.add_event(&payload()?)?,
             "token_usage_record" => self.add_usage(payload()?.get("usage")),
             "turn_context" => self.model = payload()?.string("model").or(self.model.take()),
-            "session_meta" if self.instructions.is_none() => {
-                self.instructions = fields::string_at(&payload()?, &["base_instructions", "text"]);
+            "session_meta" => {
+                let meta = payload()?;
+                self.is_fork |= meta.get("forked_from_id").is_some();
+                self.instructions =
+                    self.instructions.take().or(fields::string_at(&meta, &["base_instructions", "text"]));
             }
-            "session_meta" | "world_state" => {}
+            "world_state" => {}
             _ => self.left_out.unknown("records", kind),
         }
         Ok(())

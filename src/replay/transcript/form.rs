@@ -8,23 +8,19 @@ use super::{
 };
 use crate::{limits, model::json::Object};
 
-const KNOWN_FORMS: &str = "The known forms are a request body or an array of messages for OpenAI chat, OpenAI \
-                           Responses, Anthropic or Gemini, and a session of Claude Code, Codex, DeepSeek Harness, \
-                           Gemini CLI, opencode or pi";
-
-pub(super) fn read(source: Source) -> Result<Transcript, TranscriptError> {
+pub(super) fn read(source: Source, parent_log: codex::ParentLog) -> Result<Transcript, TranscriptError> {
     let mut values = source.values();
     let first = counted(values.next().ok_or(TranscriptError::Empty)??)?;
     let object = Object::parse(first);
     match &object {
         Some(object) if gemini_cli::opens_session(object) => return gemini_cli::read(source),
         Some(object) if object.string("type").is_some() && object.get("messages").is_none() => {
-            return read_log(source, first);
+            return read_log(source, first, parent_log);
         }
         _ => {}
     }
     if let Some(more) = values.next().transpose()? {
-        return Err(unknown(source, more, "more JSON follows the first value, which does not open a log"));
+        return Err(source.unknown_form(more, "more JSON follows the first value, which does not open a log"));
     }
     match object {
         Some(object) if opencode::is_export(&object) => opencode::read(source, &object),
@@ -34,13 +30,15 @@ pub(super) fn read(source: Source) -> Result<Transcript, TranscriptError> {
 }
 
 /// Logs open with all sorts of bookkeeping, so the first record that only one agent writes decides.
-fn read_log(source: Source, first: &RawValue) -> Result<Transcript, TranscriptError> {
+fn read_log(source: Source, first: &RawValue, parent_log: codex::ParentLog) -> Result<Transcript, TranscriptError> {
     let opening = Object::parse(first).and_then(|record| record.string("type")).unwrap_or_default();
     for (value, count) in source.values().zip(1..) {
         limits::TRANSCRIPT_ENTRIES.check(count)?;
         let record = Object::parse(counted(value?)?).unwrap_or_default();
         match record.string("type").unwrap_or_default().as_str() {
-            "session_meta" | "response_item" if record.get("payload").is_some() => return codex::read(source),
+            "session_meta" | "response_item" if record.get("payload").is_some() => {
+                return codex::read(source, parent_log);
+            }
             // Agents that copied Claude Code's records keep Gemini's parts in them.
             "user" | "assistant" if fields::at(&record, &["message", "parts"]).is_some() => break,
             "user" | "assistant" => return claude_code::read(source),
@@ -52,10 +50,6 @@ fn read_log(source: Source, first: &RawValue) -> Result<Transcript, TranscriptEr
     if opening == "session" && source.values().nth(1).is_none() {
         return Err(TranscriptError::Empty);
     }
-    Err(unknown(source, first, &format!("a log that opens with `{opening:.40}`, and has no message of a known kind")))
-}
-
-/// The error for a file in another form. `seen` says what gave it away at `place`.
-pub(super) fn unknown(source: Source, place: &RawValue, seen: &str) -> TranscriptError {
-    source.fault(place, format!("not a transcript: its form is unknown ({seen}). {KNOWN_FORMS}"))
+    Err(source
+        .unknown_form(first, &format!("a log that opens with `{opening:.40}`, and has no message of a known kind")))
 }

@@ -5,6 +5,8 @@ use indexmap::IndexMap;
 pub(super) const OWN_SUMMARIES: &str = "the agent's own summaries";
 pub(super) const TAKEN_BACK: &str = "messages that were taken back";
 pub(super) const FAILED_REPLIES: &str = "replies that failed";
+pub(super) const TORN_LINES: &str = "torn lines";
+pub(super) const MISSING_PARENTS: &str = "earlier histories whose log was not found";
 
 /// A log of made-up kinds must not make a report as long as itself.
 const MOST_KINDS: usize = 32;

@@ -1,5 +1,6 @@
 //! Recorded conversations, in the forms that agents and their logs save them in.
 
+mod billed;
 mod blocks;
 mod body;
 mod claude_code;
@@ -11,15 +12,18 @@ mod gemini_cli;
 mod harness;
 mod left_out;
 mod opencode;
+mod packed;
 mod pi;
 mod source;
+mod torn;
 mod tree;
 
 use std::fmt;
 
+pub use self::billed::BilledCalls;
 use self::{left_out::LeftOut, source::Source};
 use crate::{
-    limits::{self, Limit},
+    limits::Limit,
     model::{
         Api, Role, Route, Usage,
         json::{self, Object, Raw, Text},
@@ -52,6 +56,8 @@ pub struct Transcript {
     messages: Vec<TranscriptEntry>,
     form: Form,
     left_out: LeftOut,
+    /// Whether it is a fork's log whose copies of its parent's calls may have the time of the fork.
+    has_retimed_copies: bool,
 }
 
 /// One message of a [`Transcript`].
@@ -69,6 +75,8 @@ pub struct TranscriptEntry {
     pub time_ms: Option<u64>,
     /// For a reply, what its provider reported when it was recorded.
     pub usage: Option<Usage>,
+    /// Whether another log has the same call, so that a bill for both must leave this one out. See [`BilledCalls`].
+    pub is_billed_elsewhere: bool,
 }
 
 #[derive(Clone)]
@@ -109,13 +117,30 @@ pub enum TranscriptError {
 }
 
 impl Transcript {
-    /// Reads UTF-8 text in any of the forms, which is told from the content.
+    /// Reads UTF-8 text in any of the forms, which is told from the content. The text may be packed with zstd.
     ///
     /// A log gives the conversation as it happened: its own checkpoints, rewrites, rewound branches and side
-    /// chains are [left out](Self::left_out).
+    /// chains are [left out](Self::left_out). So is a line that a crash has torn.
     pub fn parse(bytes: &[u8]) -> Result<Self, TranscriptError> {
-        limits::TRANSCRIPT_BYTES.check(bytes.len())?;
-        let transcript = form::read(Source::new(bytes)?)?;
+        Self::parse_with_parents(bytes, |_| None)
+    }
+
+    /// The same for a log that may hold only what followed a fork, as Codex's can. `parent_log` is given the id
+    /// with which the name of the parent's file ends, and returns that file's bytes if it finds the file.
+    pub fn parse_with_parents(
+        bytes: &[u8],
+        parent_log: impl Fn(&str) -> Option<Vec<u8>>,
+    ) -> Result<Self, TranscriptError> {
+        let text = packed::unpack(bytes)?;
+        let transcript = match Source::new(&text).and_then(|source| form::read(source, &parent_log)) {
+            Err(error @ TranscriptError::Invalid { .. }) => {
+                let mended = torn::mend(&text).ok_or(error)?;
+                let mut transcript = form::read(Source::new(&mended.text)?, &parent_log)?;
+                mended.add_note(&mut transcript.left_out);
+                transcript
+            }
+            read => read?,
+        };
         if transcript.messages.is_empty() { Err(TranscriptError::Empty) } else { Ok(transcript) }
     }
 
@@ -132,6 +157,11 @@ impl Transcript {
     /// What the file holds and the transcript does not, in words, each with how many there are.
     pub fn left_out(&self) -> impl Iterator<Item = (&str, usize)> {
         self.left_out.iter()
+    }
+
+    /// The part of [`left_out`](Self::left_out) that could not be read: torn lines, and a fork's missing parent.
+    pub fn lost(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.left_out().filter(|(what, _)| what.starts_with(left_out::TORN_LINES) || *what == left_out::MISSING_PARENTS)
     }
 
     /// Puts `text` at the start of the system prompt that [`header`](Self::header) gives. Most logs lack theirs.
@@ -188,13 +218,21 @@ impl Transcript {
             messages: Vec::new(),
             form,
             left_out,
+            has_retimed_copies: false,
         }
     }
 
     fn push(&mut self, message: Message, injected: bool) -> &mut TranscriptEntry {
         let index = self.messages.len();
         let injected = injected || message.role() == Role::System;
-        self.messages.push(TranscriptEntry { index, message, injected, time_ms: None, usage: None });
+        self.messages.push(TranscriptEntry {
+            index,
+            message,
+            injected,
+            time_ms: None,
+            usage: None,
+            is_billed_elsewhere: false,
+        });
         &mut self.messages[index]
     }
 

@@ -11,20 +11,15 @@ use serde_json::{Deserializer, value::RawValue};
 use super::TranscriptError;
 use crate::{limits, model::json::Object};
 
-/// Files that sessions are kept in, by their first bytes, and how to get a transcript out of each.
-const CONTAINERS: [(&[u8], &str); 2] = [
-    (b"\x1f\x8b", "not a transcript but a gzip file; unpack it first"),
-    (b"SQLite format 3\0", "not a transcript but a database; if it is opencode's, `opencode export` prints a session"),
-];
+const KNOWN_FORMS: &str = "The known forms are a request body or an array of messages for OpenAI chat, OpenAI \
+                           Responses, Anthropic or Gemini, and a session of Claude Code, Codex, DeepSeek Harness, \
+                           Gemini CLI, opencode or pi";
 
 #[derive(Clone, Copy)]
 pub(super) struct Source<'a>(&'a str);
 
 impl<'a> Source<'a> {
     pub(super) fn new(bytes: &'a [u8]) -> Result<Self, TranscriptError> {
-        if let Some((_, cause)) = CONTAINERS.iter().find(|(magic, _)| bytes.starts_with(magic)) {
-            return Err(fault_after(&[], None, cause));
-        }
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
         str::from_utf8(bytes).map(Self).map_err(|error| {
             let cause = error.error_len().map_or(CUT_OFF, |_| "not UTF-8 text; save the file as UTF-8");
@@ -57,6 +52,11 @@ impl<'a> Source<'a> {
     /// An error at `value`, which is borrowed from this text.
     pub(super) fn fault(self, value: &RawValue, cause: impl Display) -> TranscriptError {
         fault_after(self.before(value), None, cause)
+    }
+
+    /// The error for a file in another form. `seen` says what gave it away at `place`.
+    pub(super) fn unknown_form(self, place: &RawValue, seen: &str) -> TranscriptError {
+        self.fault(place, format!("not a transcript: its form is unknown ({seen}). {KNOWN_FORMS}"))
     }
 
     pub(super) fn fault_in_message(self, index: usize, value: &RawValue, cause: impl Display) -> TranscriptError {

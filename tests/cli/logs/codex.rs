@@ -2,7 +2,7 @@ use serde_json::json;
 
 use super::*;
 
-fn record(kind: &str, payload: Value) -> Value {
+pub fn record(kind: &str, payload: Value) -> Value {
     json!({ "timestamp": TIME, "type": kind, "payload": payload })
 }
 
@@ -10,20 +10,20 @@ fn item(payload: Value) -> Value {
     record("response_item", payload)
 }
 
-fn said(role: &str, text: &str) -> Value {
+pub fn said(role: &str, text: &str) -> Value {
     let kind = if role == "assistant" { "output_text" } else { "input_text" };
     item(json!({ "type": "message", "role": role, "content": [{ "type": kind, "text": text }] }))
 }
 
-fn call(id: &str) -> Value {
+pub fn call(id: &str) -> Value {
     item(json!({ "type": "function_call", "call_id": id, "name": "run", "arguments": "{}" }))
 }
 
-fn output(id: &str) -> Value {
+pub fn output(id: &str) -> Value {
     item(json!({ "type": "function_call_output", "call_id": id, "output": "done" }))
 }
 
-fn count(total: u64, prompt: u64) -> Value {
+pub fn count(total: u64, prompt: u64) -> Value {
     let last = json!({ "input_tokens": prompt, "cached_input_tokens": 60, "output_tokens": 7 });
     let info = json!({ "total_token_usage": { "input_tokens": total }, "last_token_usage": last });
     record("event_msg", json!({ "type": "token_count", "info": info }))

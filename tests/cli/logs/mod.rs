@@ -2,6 +2,7 @@
 
 mod claude_code;
 mod codex;
+mod files;
 mod gemini_cli;
 mod opencode;
 mod pi;
