@@ -8,10 +8,12 @@ mod http;
 mod model;
 mod summarizer;
 
+#[cfg(feature = "aws")]
+pub use self::http::AwsSigner;
 #[cfg(feature = "http")]
 pub use self::http::{ByteStream, Client, HttpSummarizer, Network, Transport, TransportError};
 #[cfg(feature = "proxy")]
-pub(crate) use self::http::{Credentials, PURPOSE, read_whole};
+pub(crate) use self::http::{Credentials, PURPOSE, SESSION_TOKEN, Signature, read_whole, reframed, unframed};
 pub use self::{
     assembler::{StreamAssembler, StreamError},
     model::{ConfigError, Model, ReplyBytes, SendError},

@@ -71,6 +71,12 @@ impl<'a> Asked<'a> {
         })
     }
 
+    /// The features that it asks Anthropic for, as one text. Bedrock takes them in the body.
+    pub(super) fn betas(&self) -> String {
+        let in_headers = self.exchange.headers.get_all("anthropic-beta").iter().filter_map(|betas| betas.to_str().ok());
+        in_headers.chain(self.body.fields.get("anthropic_beta").map(|betas| betas.get())).collect::<Vec<_>>().join(",")
+    }
+
     /// Whether the model could call the recall tools in this request.
     pub(super) fn can_recall(&self) -> bool {
         self.takes_tools && self.body.form.tool_choice(&self.body.fields) == ToolChoice::Any && !self.is_for_summary()

@@ -15,7 +15,7 @@ use crate::{
 #[non_exhaustive]
 pub enum ProxyError {
     /// The request's URI names no upstream.
-    #[error("no upstream has this path")]
+    #[error("no upstream has this path; a cloud or a local server must be named as the upstream")]
     NoUpstream,
     /// The client asked for a websocket.
     #[error("websockets are not served; use HTTP")]

@@ -64,12 +64,6 @@ impl Exchange {
         self
     }
 
-    /// The features that its headers ask Anthropic for.
-    pub(super) fn betas(&self) -> String {
-        let betas = self.headers.get_all("anthropic-beta").iter().filter_map(|betas| betas.to_str().ok());
-        betas.collect::<Vec<_>>().join(",")
-    }
-
     /// Sends it, and gives the answer as it comes.
     pub(super) async fn send(self, transport: &dyn Transport) -> Result<Response<ByteStream>, ProxyError> {
         let mut request = http::Request::new(self.body);

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     limits::BODY_BYTES,
     model::json::{self, Object},
-    provider::{ByteStream, PURPOSE},
+    provider::{ByteStream, PURPOSE, Signature, reframed},
     wire::{Asks, Form, PassReason, Pieces, forms},
 };
 
@@ -49,7 +49,7 @@ pub(super) async fn handle(
     BODY_BYTES.check(body.len())?;
     let mut exchange = Exchange::new(&head, body)?;
     match fold(&proxy, &head, &mut exchange).await {
-        Ok(answer) => answer,
+        Ok(answer) => answer.map(reframed),
         Err(fault) => {
             proxy.tally.note_passed(&fault);
             exchange.send(&*proxy.transport).await
@@ -62,6 +62,9 @@ async fn fold(proxy: &Arc<Shared>, head: &Parts, exchange: &mut Exchange) -> Res
     let path = exchange.url.path();
     let endpoint = forms().find_map(|form| Some((form, form.asks(path)?))).filter(|_| exchange.method == Method::POST);
     let (form, asks) = endpoint.ok_or_else(|| PassReason::of_path(path))?;
+    if Signature::of(&exchange.headers).is_some() && !proxy.transport.signs_for_aws() {
+        return Err(PassReason::AwsSignature.into());
+    }
     let tenant = proxy.tenancy.tenant(head, &exchange.url).ok_or(PassReason::NoTenant)?;
     let (json, redactions) = scrub(proxy, &tenant, exchange).await?;
     // Another foldlog has made this request, for a summary.

@@ -24,6 +24,7 @@ mod encoding;
 mod error;
 mod exchange;
 mod handler;
+mod holder;
 mod index;
 mod listed;
 mod opening;

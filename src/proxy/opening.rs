@@ -7,7 +7,7 @@ use crate::wire::{Header, ModelTool, Relay};
 pub(super) fn header(proxy: &Shared, asked: &Asked, lessons: &Lessons, last: Option<&Header>) -> Header {
     let offers_tools = asked.takes_tools && !lessons.refuses_tools;
     let mut header = asked.header.clone().model_tools(if offers_tools { ModelTool::RECALL } else { &[] });
-    let betas = asked.exchange.betas();
+    let betas = asked.betas();
     let settings = proxy.runtime.settings(&asked.tenant.name);
     let configured = proxy.window.or(settings.policy_for(&header.route).and_then(|policy| policy.window));
     let stated = configured.into_iter().chain(lessons.stated_window).min();

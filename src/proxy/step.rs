@@ -18,7 +18,7 @@ use super::{
 use crate::{
     engine::{Arrival, Shown},
     model::{Error, ProviderError, Tariff, ToolCall, Usage},
-    provider::Credentials,
+    provider::{Credentials, unframed},
     wire::{Message, ModelTool, Pieces, Reply, Stage},
 };
 
@@ -116,7 +116,7 @@ impl<'a> Step<'a> {
             true => Stage::Call,
             false => Stage::Ending,
         };
-        match self.relay.read(answer).await {
+        match self.relay.read(unframed(answer)).await {
             (Outcome::Reply(reply), rest) => self.after_reply(&call, reply, rest).await,
             (Outcome::Refused(refusal), rest) => self.after_refusal(call, refusal, rest).await,
             (Outcome::Unread(usage), rest) => {

@@ -6,7 +6,8 @@ use http::{HeaderName, header, request::Parts};
 use reqwest::Url;
 use sha2::{Digest, Sha256};
 
-use crate::provider::Credentials;
+use super::holder;
+use crate::provider::{Credentials, SESSION_TOKEN};
 
 /// The tenant of all requests that have no credential.
 const ANONYMOUS: &str = "anonymous";
@@ -22,6 +23,9 @@ pub struct Tenancy {
 
 impl Tenancy {
     /// Each credential is a tenant, which is named by a hash of it.
+    ///
+    /// A cloud's token keeps its tenant when it is renewed. Entra's goes by the principal that it names, Google's by
+    /// the project in the path, and an AWS signature by its access key. All temporary AWS keys are one tenant.
     pub fn credential() -> Self {
         Self { rule: Arc::new(by_credential), is_by_credential: true }
     }
@@ -60,8 +64,12 @@ impl fmt::Debug for Tenancy {
 }
 
 fn by_credential(head: &Parts, url: &Url) -> Option<String> {
-    let all = Credentials::of(&head.headers, url).0.into_iter();
-    let (cookies, keys): (Vec<_>, Vec<_>) = all.partition(|(name, _)| name == header::COOKIE.as_str());
+    let mut all = Credentials::of(&head.headers, url).0;
+    if let Some(holder) = holder::of(&head.headers, url) {
+        all.retain(|(name, _)| name != header::AUTHORIZATION.as_str() && name != SESSION_TOKEN);
+        all.push((header::AUTHORIZATION.to_string(), holder.into()));
+    }
+    let (cookies, keys): (Vec<_>, Vec<_>) = all.into_iter().partition(|(name, _)| name == header::COOKIE.as_str());
     // Cookies change too often to count beside a key.
     let mut values: Vec<_> = if keys.is_empty() { cookies } else { keys }.into_iter().map(|(_, value)| value).collect();
     if values.is_empty() {

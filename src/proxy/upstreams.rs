@@ -5,6 +5,7 @@ use reqwest::Url;
 
 use crate::{
     model::Api,
+    provider::Signature,
     wire::{form, guess_form},
 };
 
@@ -37,7 +38,7 @@ impl Mount {
 #[derive(Clone)]
 #[non_exhaustive]
 pub enum Upstreams {
-    /// Each goes to the vendor of its wire form.
+    /// Each goes to the vendor of its wire form. One that is meant for a cloud or for Ollama goes nowhere.
     Vendors,
     /// Each goes to the first mount that has its path.
     Mounted(Vec<Mount>),
@@ -57,6 +58,7 @@ impl Upstreams {
     /// `None` for a path that is outside every mount, or that would lead out of its base.
     pub(super) fn url(&self, uri: &Uri, headers: &HeaderMap) -> Option<Url> {
         let (mut url, rest, is_default) = match self {
+            Self::Vendors if is_for_another_host(uri.path(), headers) => return None,
             Self::Vendors => (Url::parse(vendor_for(uri.path(), headers)).ok()?, uri.path(), true),
             Self::Mounted(mounts) => mounts.iter().find_map(|mount| {
                 let rest = uri.path().strip_prefix(&mount.path)?;
@@ -70,6 +72,18 @@ impl Upstreams {
         let is_within = url.path().strip_prefix(&base).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
         is_within.then(|| if is_default { for_login(url, headers) } else { url })
     }
+}
+
+/// Whether a request shows that its key and its text are for a host that no vendor's origin stands for.
+fn is_for_another_host(path: &str, headers: &HeaderMap) -> bool {
+    /// Bedrock's, Azure's, Foundry's and Ollama's.
+    const STARTS: [&str; 5] = ["/model/", "/inference-profiles", "/openai/", "/anthropic/", "/api/chat"];
+    /// Vertex's.
+    const PARTS: [&str; 2] = ["/locations/", "/publishers/"];
+    STARTS.iter().any(|start| path.starts_with(start))
+        || PARTS.iter().any(|part| path.contains(part))
+        || headers.contains_key("api-key")
+        || Signature::of(headers).is_some()
 }
 
 fn vendor_for(path: &str, headers: &HeaderMap) -> &'static str {
@@ -104,6 +118,23 @@ mod tests {
         ] {
             let headers = HeaderMap::from_iter([(header.parse().unwrap(), "x".parse().unwrap())]);
             assert_eq!(vendor_for(path, &headers), Upstreams::vendor(api), "{path}");
+        }
+    }
+
+    #[test]
+    fn a_clouds_key_goes_to_no_vendor() {
+        let signature = "AWS4-HMAC-SHA256 Credential=AKID/20260101/us-east-1/bedrock/aws4_request, Signature=0";
+        for (path, name, value) in [
+            ("/model/m/invoke", "authorization", "Bearer x"),
+            ("/v1/projects/p/locations/l/publishers/anthropic/models/m:rawPredict", "authorization", "Bearer x"),
+            ("/v1beta1/publishers/google/models/m:generateContent", "x-goog-api-key", "x"),
+            ("/openai/deployments/d/chat/completions", "authorization", "Bearer x"),
+            ("/anthropic/v1/messages", "x-api-key", "x"),
+            ("/v1/responses", "api-key", "x"),
+            ("/v1/messages", "authorization", signature),
+        ] {
+            let headers = HeaderMap::from_iter([(name.parse().unwrap(), value.parse().unwrap())]);
+            assert_eq!(Upstreams::Vendors.url(&path.parse().unwrap(), &headers), None, "{path}");
         }
     }
 

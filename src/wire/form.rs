@@ -225,6 +225,16 @@ pub(crate) trait Form: Served {
     /// The endpoint under a base URL whose path is `base`, with no slash at its end.
     fn endpoint(&self, base: &str, model: &str, stream: bool) -> Endpoint;
 
+    /// The header that carries the key under a base URL with this path, and what goes before the key in it.
+    fn key_header(&self, _base: &str) -> (&'static str, &'static str) {
+        self.rules().key_header
+    }
+
+    /// What to change in the body if this path of a base URL is a cloud's. A null removes a field.
+    fn cloud_fields(&self, _base: &str) -> Map<String, Value> {
+        Map::new()
+    }
+
     /// The fields that some servers of this form do not know, and that a request can do without.
     fn refusable_fields(&self, _route: &Route, _stream: bool) -> Vec<&'static str> {
         Vec::new()

@@ -30,6 +30,8 @@ pub enum PassReason {
     LegacyFunctions,
     /// A tool's definition holds a key, and definitions are logged.
     KeyInTool,
+    /// The request has an AWS signature, which a fold would break, and the proxy's transport does not sign.
+    AwsSignature,
     /// The path or the body is not one of the four wire forms.
     UnknownForm,
     /// The [`Tenancy`](crate::proxy::Tenancy) gave the request no tenant.
@@ -67,6 +69,7 @@ impl PassReason {
             Self::SeveralReplies => "more than one reply is asked for",
             Self::LegacyFunctions => "tools are offered in the old field `functions`",
             Self::KeyInTool => "a tool's definition holds a key, which must not be logged",
+            Self::AwsSignature => "an AWS signature covers the host and the body, so it does not hold behind a proxy",
             Self::UnknownForm => "the conversation is in a form that foldlog does not read",
             Self::NoTenant => "no tenant was found, as for a request from a web page that has no key",
             Self::Failure => "foldlog failed to read the request or to open its session",
@@ -75,7 +78,7 @@ impl PassReason {
         }
     }
 
-    /// What to change in the client so that such requests are folded, if a change would do that.
+    /// What to change so that such requests are folded, if a change would do that.
     pub fn cure(self) -> Option<&'static str> {
         Some(match self {
             Self::ItemReference => "set `store: false` (in Vercel's AI SDK, under `providerOptions.openai`)",
@@ -89,6 +92,7 @@ impl PassReason {
             Self::SeveralReplies => "set `n` or `candidateCount` to 1",
             Self::LegacyFunctions => "offer the functions in `tools`",
             Self::KeyInTool => "leave `authorization` and `headers` out of the tool's definition",
+            Self::AwsSignature => "start `foldlog serve` with `--sign-aws`, or use a Bedrock API key",
             Self::UnknownForm => "use the server's OpenAI, Anthropic or Gemini endpoint, such as Ollama's `/v1`",
             Self::NoTenant => "send an API key",
             Self::Failure | Self::NothingToFold | Self::OtherPath => return None,

@@ -16,7 +16,9 @@ use http::{
 use reqwest::Url;
 use serde_json::{Map, Value};
 
-use super::{ByteStream, Network, Transport, credentials::Credentials, endpoint, transport::read_whole};
+use super::{
+    ByteStream, Network, Transport, credentials::Credentials, endpoint, event_stream::unframed, transport::read_whole,
+};
 use crate::{
     limits,
     lock::lock,
@@ -61,6 +63,9 @@ pub struct Client {
 impl Client {
     /// A client for a base URL such as `https://api.openai.com/v1`, `https://api.anthropic.com` or
     /// `https://generativelanguage.googleapis.com`. The endpoint's whole URL works too, and a query is kept.
+    ///
+    /// For Claude on Vertex the URL ends with `/publishers/anthropic/models`, and for Bedrock's InvokeModel with
+    /// `/model`. Each request's own model is added to it.
     pub fn new(api: Api, base_url: &str) -> Result<Self, ConfigError> {
         let url = endpoint::base(base_url)?;
         let network = Network::default();
@@ -76,9 +81,15 @@ impl Client {
         Self { api, url, fields: Map::new(), transport, headers, timeout: DEFAULT_TIMEOUT, refused: Arc::default() }
     }
 
+    /// Sends by this transport, which may sign each request or give it a token that is renewed.
+    #[must_use]
+    pub fn transport(self, transport: impl Transport) -> Self {
+        Self { transport: Arc::new(transport), ..self }
+    }
+
     /// Sets the API key. White space around it is dropped, and an empty key is not sent.
     pub fn key(self, key: &str) -> Result<Self, ConfigError> {
-        let (name, scheme) = form(self.api).rules().key_header;
+        let (name, scheme) = form(self.api).key_header(endpoint::path(&self.url));
         match key.trim() {
             "" => Ok(self),
             key => self.header(name, &format!("{scheme}{key}")),
@@ -144,7 +155,7 @@ impl Client {
                 if refused.len() > known {
                     lock(&self.refused).insert(route.model.clone(), refused);
                 }
-                return Ok(response);
+                return Ok(unframed(response));
             }
             let answered = response.headers().clone();
             // The status is worth having even if the body is lost.
@@ -167,6 +178,7 @@ impl Client {
 
     fn fields_for(&self, request: &Request, stream: bool, refused: &[&str]) -> Map<String, Value> {
         let mut fields = form(self.api).transport_fields(request, stream, refused);
+        fields.extend(form(self.api).cloud_fields(endpoint::path(&self.url)));
         // The host's own fields win, except that they cannot say whether to stream.
         let streams = fields.shift_remove("stream").unwrap_or_default();
         fields.extend(self.fields.clone());

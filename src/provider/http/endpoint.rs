@@ -12,9 +12,14 @@ pub(super) fn base(base_url: &str) -> Result<Url, ConfigError> {
     Ok(url)
 }
 
+/// The path of a base URL, with no slash at its end.
+pub(super) fn path(base: &Url) -> &str {
+    base.path().trim_end_matches('/')
+}
+
 /// Where a request by this route is posted. The query of `base` is kept.
 pub(super) fn url(base: &Url, route: &Route, stream: bool) -> Url {
-    let endpoint = form(route.api).endpoint(base.path().trim_end_matches('/'), &route.model, stream);
+    let endpoint = form(route.api).endpoint(path(base), &route.model, stream);
     let mut url = base.clone();
     url.set_path(&endpoint.path);
     if let Some((name, value)) = endpoint.query

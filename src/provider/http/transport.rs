@@ -25,6 +25,11 @@ pub trait Transport: Send + Sync + 'static {
     /// Sends a request, whose URI is absolute, and returns once the response's head has come. Any status is a
     /// success. It must not follow a redirect, which would take the key elsewhere.
     async fn send(&self, request: http::Request<Bytes>) -> Result<http::Response<ByteStream>, TransportError>;
+
+    /// Whether it signs anew a request that has an AWS signature. If not, a proxy leaves such a request as it is.
+    fn signs_for_aws(&self) -> bool {
+        false
+    }
 }
 
 /// A connection could not be made, or broke.

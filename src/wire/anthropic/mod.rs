@@ -1,13 +1,15 @@
 //! Anthropic's messages.
 
 mod bonds;
+mod clouds;
 mod served;
 mod splice;
 mod stream;
 
-use serde_json::{json, value::RawValue};
+use serde_json::{Map, Value, json, value::RawValue};
 
 pub(super) use self::bonds::{Bonds, SYSTEM_FIELDS};
+use self::clouds::CloudPath;
 use super::{
     Answer, Block, Endpoint, Form, Header, Message, Part, Reply, Request, Rules,
     blocks::{self, text_block},
@@ -52,7 +54,7 @@ const RULES: Rules = Rules {
 const DATE_DIGITS: usize = 8;
 
 const TOOLSET: &str = "toolset_name";
-/// The ends of a path that is a whole endpoint: Anthropic's, Google Cloud's and Bedrock's.
+/// The ends of a path that is a whole endpoint: Anthropic's, and those of gateways that are named after the clouds'.
 const WHOLE_PATHS: [&str; 4] = ["/messages", ":rawPredict", ":streamRawPredict", "/invoke"];
 
 pub(super) struct Anthropic;
@@ -207,13 +209,24 @@ impl Form for Anthropic {
     }
 
     /// Anthropic's base URLs do not end with the version, and users give them both ways.
-    fn endpoint(&self, base: &str, _model: &str, _stream: bool) -> Endpoint {
+    fn endpoint(&self, base: &str, model: &str, stream: bool) -> Endpoint {
+        if let Some(cloud) = CloudPath::parse(base) {
+            return Endpoint { path: cloud.to(model, stream), query: None };
+        }
         let rest = match base {
             _ if WHOLE_PATHS.iter().any(|end| base.ends_with(end)) => "",
             _ if base.ends_with("/v1") => "/messages",
             _ => "/v1/messages",
         };
         Endpoint { path: format!("{base}{rest}"), query: None }
+    }
+
+    fn key_header(&self, base: &str) -> (&'static str, &'static str) {
+        if CloudPath::parse(base).is_some() { ("authorization", "Bearer ") } else { RULES.key_header }
+    }
+
+    fn cloud_fields(&self, base: &str) -> Map<String, Value> {
+        CloudPath::parse(base).map(|cloud| cloud.fields()).unwrap_or_default()
     }
 
     fn read_reply(&self, body: &Object) -> Result<Reply, MessageError> {

@@ -2,10 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::{Anthropic, splice::Events};
+use super::{
+    Anthropic,
+    clouds::{COUNTER, CloudPath, VERSION_FIELD},
+    splice::Events,
+};
 use crate::{
     model::{
-        Route, ThinkingRule,
+        Route, ThinkingRule, catalogue,
         json::{self, Object, Raw},
     },
     wire::{
@@ -17,6 +21,7 @@ use crate::{
 /// Anthropic refuses a smaller budget for thinking.
 const LEAST_BUDGET: u64 = 1024;
 const TOO_LARGE: u16 = 413;
+const TOO_MANY_REQUESTS: u16 = 429;
 const LATE_TOOLS_BETA: &str = "mid-conversation-tool-changes";
 
 impl Served for Anthropic {
@@ -26,10 +31,21 @@ impl Served for Anthropic {
 
     /// OpenAI's threads have messages too.
     fn asks(&self, path: &str) -> Option<Asks> {
+        if let Some(cloud) = CloudPath::parse(path) {
+            return Some(if cloud.model? == COUNTER { Asks::Count } else { Asks::Step });
+        }
         if path.ends_with("/messages/count_tokens") {
             return Some(Asks::Count);
         }
         (path.ends_with("/messages") && !path.contains("/threads/")).then_some(Asks::Step)
+    }
+
+    /// Bedrock serves other vendors' models at the same paths, in forms of their own.
+    fn model(&self, path: &str, fields: &Object) -> Option<String> {
+        match CloudPath::parse(path).and_then(|cloud| cloud.model) {
+            Some(model) if model != COUNTER => fields.get(VERSION_FIELD).and(Some(model)),
+            _ => fields.string("model"),
+        }
     }
 
     /// In a thread, the provider has the earlier messages. If it compacts them itself, it reads only those since.
@@ -51,7 +67,9 @@ impl Served for Anthropic {
     /// Old thinking is kept across an edit for the sake of a model that thinks on. Otherwise it can only be refused.
     fn adapt(&self, route: &mut Route, fields: &Object) {
         let thinking = fields.value("thinking");
-        if route.model.contains("claude") && (thinking.is_null() || thinking["type"] == "disabled") {
+        // A name that the catalogue does not know, such as a deployment's or an ARN, has the same rule by default.
+        let is_claude = catalogue::find(&route.model).is_some_and(|found| found.model.name.starts_with("claude"));
+        if is_claude && (thinking.is_null() || thinking["type"] == "disabled") {
             route.thinking = Some(ThinkingRule::Bound);
         }
     }
@@ -97,6 +115,7 @@ impl Served for Anthropic {
     fn error(&self, status: u16, message: &str) -> Value {
         let kind = match status {
             TOO_LARGE => "request_too_large",
+            TOO_MANY_REQUESTS => "rate_limit_error",
             _ if is_server_error(status) => "api_error",
             _ => "invalid_request_error",
         };

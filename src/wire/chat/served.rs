@@ -23,6 +23,12 @@ impl Served for Chat {
         path.ends_with("/chat/completions").then_some(Asks::Step)
     }
 
+    /// Azure has a deployment's name in the path, and needs no model.
+    fn model(&self, path: &str, fields: &Object) -> Option<String> {
+        let deployment = || Some(path.rsplit_once("/deployments/")?.1.split_once('/')?.0.into());
+        fields.string("model").or_else(deployment)
+    }
+
     /// `functions` is the form that came before `tools`, and cannot be mixed with it.
     fn must_pass(&self, body: &Pieces) -> Option<PassReason> {
         let several = (body.fields.value("n").as_u64() > Some(1)).then_some(PassReason::SeveralReplies);

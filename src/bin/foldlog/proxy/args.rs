@@ -29,6 +29,10 @@ pub struct Options {
     /// A header in which a trusted gateway names the tenant [default: each key is a tenant]
     #[arg(long, value_name = "NAME")]
     pub tenant_header: Option<HeaderName>,
+    /// Sign anew, with your own AWS credentials, each request that comes signed for Bedrock. Whoever can reach the
+    /// proxy can then use your models. run always does
+    #[arg(long)]
+    pub sign_aws: bool,
 }
 
 #[derive(Args)]

@@ -13,6 +13,7 @@ use anyhow::{Context, Result};
 use axum::{Router, serve::ListenerExt};
 use foldlog::{
     CancellationToken, Runtime, Settings,
+    provider::{AwsSigner, Network},
     proxy::{Proxy, Tenancy},
 };
 use tokio::net::{TcpListener, TcpSocket};
@@ -43,7 +44,8 @@ impl Server {
         let runtime = Proxy::runtime().store(storage::open(&options.store).await?).settings(settings.clone());
         let runtime = runtime.start().await?;
         let tenancy = options.tenant_header.clone().map_or(tenancy, Tenancy::header);
-        let proxy = Proxy::builder(runtime.clone()).window(options.window).tenancy(tenancy).build();
+        let proxy = Proxy::builder(runtime.clone()).window(options.window).tenancy(tenancy);
+        let proxy = if options.sign_aws { proxy.transport(AwsSigner::new(Network::default())) } else { proxy }.build();
         Ok(Self { proxy, runtime, settings })
     }
 

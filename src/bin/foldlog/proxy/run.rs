@@ -11,7 +11,8 @@ use crate::{
     terminal::{self, counted, thousands},
 };
 
-pub async fn run(Run { options, command }: Run) -> Result<ExitCode> {
+pub async fn run(Run { mut options, command }: Run) -> Result<ExitCode> {
+    options.sign_aws = true;
     let listener = Listener::bind(options.listen.as_deref().unwrap_or("127.0.0.1:0")).await?;
     let mut mounts = Mounts::new(listener.address, options.upstream().map_err(anyhow::Error::msg)?)?;
     let agent = agents::point(&command, &mut mounts)?;
@@ -47,6 +48,10 @@ fn report(totals: &Totals) -> Vec<String> {
     if totals.unfolded_cost > 0.0 {
         let saving = 100.0 * (1.0 - totals.cost / totals.unfolded_cost);
         lines.push(format!("estimated saving on input, against sending all of it: {}%", saving.round() as i64));
+    }
+    for (reason, count) in totals.passed.iter().filter(|(reason, _)| reason.is_missed_fold()) {
+        let cure = reason.cure().map_or(String::new(), |cure| format!("; to have them folded, {cure}"));
+        lines.push(format!("{} not folded: {}{cure}", counted(*count, "request"), reason.description()));
     }
     if let Some(last) = &totals.last_failure {
         lines.push(format!("warning: {}; the last: {last}", counted(totals.failures, "failure")));
