@@ -2,6 +2,9 @@
 //!
 //! `cargo bench --bench overhead` is the `reference` preset in memory, with SQLite for `replay`.
 //! `cargo bench --bench overhead -- default` is the default preset on SQLite throughout.
+//!
+//! Further words choose among the parts `heap`, `step`, `compaction`, `sync` and `replay`. Numbers are the lengths,
+//! in messages, at which steps and compactions are timed: `-- default step compaction 1000`.
 
 mod workload;
 
@@ -18,6 +21,7 @@ use futures_util::{StreamExt, TryStreamExt, future::try_join_all};
 use serde_json::{Value, json, value::RawValue};
 use workload::{Agent, Canned, Outcome, header, message, quantile_ms, resident_bytes, text};
 
+const PARTS: [&str; 5] = ["heap", "step", "compaction", "sync", "replay"];
 const SIZES: [usize; 3] = [100, 1000, 10_000];
 const NO_PRESSURE: u64 = 1_000_000_000;
 /// DeepSeek Harness logs this many events for a turn of ten messages, since it also marks steps and calls.
@@ -25,24 +29,36 @@ const REFERENCE_EVENTS_PER_TURN: usize = 26;
 
 #[tokio::main]
 async fn main() -> Outcome<()> {
-    let preset = if std::env::args().any(|word| word == "default") { Preset::Default } else { Preset::Reference };
-    let bench = Bench { preset, folder: tempfile::tempdir()? };
+    let words: Vec<String> = std::env::args().collect();
+    let is_named = |name: &&str| words.iter().any(|word| word == name);
+    let preset = if is_named(&"default") { Preset::Default } else { Preset::Reference };
+    let parts = or_all(PARTS.into_iter().filter(is_named).collect(), &PARTS);
+    let sizes = or_all(words.iter().filter_map(|word| word.parse().ok()).collect(), &SIZES);
+    let bench = Bench { preset, sizes, folder: tempfile::tempdir()? };
     let report = tokio::spawn(async move {
-        Outcome::Ok(json!({
-            "preset": preset,
-            "heap": bench.heap(1000, 200).await?,
-            "step": bench.steps().await?,
-            "compaction": bench.compactions().await?,
-            "sync": bench.sync(10_000).await?,
-            "replay": bench.replays().await?,
-        }))
+        let mut report = json!({ "preset": preset });
+        for part in parts {
+            report[part] = match part {
+                "heap" => bench.heap(1000, 200).await?,
+                "step" => bench.steps().await?.into(),
+                "compaction" => bench.compactions().await?.into(),
+                "sync" => bench.sync(10_000).await?,
+                _ => bench.replays().await?.into(),
+            };
+        }
+        Outcome::Ok(report)
     });
     println!("{:#}", report.await??);
     Ok(())
 }
 
+fn or_all<T: Clone>(chosen: Vec<T>, all: &[T]) -> Vec<T> {
+    if chosen.is_empty() { all.to_vec() } else { chosen }
+}
+
 struct Bench {
     preset: Preset,
+    sizes: Vec<usize>,
     folder: tempfile::TempDir,
 }
 
@@ -101,7 +117,7 @@ impl Bench {
     /// A step is two appends, the check of pressure and the request.
     async fn steps(&self) -> Outcome<Vec<Value>> {
         let mut rows = Vec::new();
-        for messages in SIZES {
+        for &messages in &self.sizes {
             let (runtime, mut times) = (self.runtime(&format!("step{messages}"), true).await?, Vec::new());
             for round in rounds(messages) {
                 let mut agent = Self::filled(&runtime, round, messages).await?;
@@ -124,7 +140,7 @@ impl Bench {
     /// The step before which the window is exactly full.
     async fn compactions(&self) -> Outcome<Vec<Value>> {
         let mut rows = Vec::new();
-        for (messages, pruner) in SIZES.into_iter().flat_map(|messages| [(messages, false), (messages, true)]) {
+        for (messages, pruner) in self.sizes.iter().flat_map(|&messages| [(messages, false), (messages, true)]) {
             let runtime = self.runtime(&format!("compaction{messages}{pruner}"), pruner).await?;
             let (mut times, mut fields) = (Vec::new(), Value::Null);
             for round in rounds(messages) {

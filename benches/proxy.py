@@ -3,15 +3,19 @@
 
     .ci/postgres benches/proxy.py [--peers FOLDER] [RUN...]
 
-    latency    time added before the first byte, at 1 MB of history
+    latency    time added before the first content, at 1 MB of history
+    large      CPU for a first request of 60 MB, against one of 10 MB
+    chats      CPU for a short chat after many others, and for a request that rewinds one session again and again
+    bodies     peak memory for large bodies of several shapes
     streams    1,000 streams at once
     kills      two proxies on the PostgreSQL in FOLDLOG_POSTGRES, one of them killed again and again
 
-With no RUN, all are made. FOLDER has the programs `litellm` and `headroom`.
+With no RUN, all are made. FOLDER has any of the programs `cliff` (CliffCompaction), `litellm` and `headroom`.
 """
 
 import argparse
 import asyncio
+import gzip
 import itertools
 import json
 import os
@@ -38,6 +42,7 @@ WORDS = ["the", "river", "stone", "garden", "light", "north", "table", "paper", 
 TOOL = {"name": "read", "description": "Reads a file.", "input_schema": {"type": "object", "properties": {}}}
 FILE_BYTES = 4000
 BYTES_PER_TOKEN = 4
+MEGABYTE = 1_000_000
 # The peers are to call nothing but the mock.
 QUIET = {
     "DO_NOT_TRACK": "1",
@@ -125,26 +130,31 @@ class Mock:
         writer.write(chunk(end + event("message_stop")) + chunk(b""))
 
 
-class Agent:
-    """Sends its whole history at each step. It starts with `size` bytes of files read."""
+def encode(messages: list[Json], **fields: object) -> bytes:
+    request = {"model": MODEL, "max_tokens": 1000, "stream": True, "tools": [TOOL], "messages": messages, **fields}
+    return json.dumps(request, separators=(",", ":")).encode()
 
-    def __init__(self, size: int = 0, key: str = KEY) -> None:
+
+def exchange(call: Json, result: str) -> list[Json]:
+    answer = {"type": "tool_result", "tool_use_id": call["id"], "content": result}
+    return [{"role": "assistant", "content": [call]}, {"role": "user", "content": [answer]}]
+
+
+def new_call(**arguments: object) -> Json:
+    return {"type": "tool_use", "id": f"toolu_{random.getrandbits(64):x}", "name": "read", "input": arguments}
+
+
+class Client:
+    """Keeps one connection to each port."""
+
+    def __init__(self, key: str = KEY) -> None:
         self.key = key
-        self.history: list[Json] = [{"role": "user", "content": "Read the files."}]
         self.connections: dict[int, Connection] = {}
-        for _ in range(size // FILE_BYTES):
-            self.add({"type": "tool_use", "id": f"toolu_{random.getrandbits(64):x}", "name": "read", "input": {}})
 
-    def add(self, call: Json) -> None:
-        result = {"type": "tool_result", "tool_use_id": call["id"], "content": file_text()}
-        self.history += [{"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
-
-    async def step(self, port: int) -> float:
-        """Takes a step, and returns the milliseconds until the first byte of the reply's body."""
-        request = {"model": MODEL, "max_tokens": 1000, "stream": True, "tools": [TOOL], "messages": self.history}
-        body = json.dumps(request, separators=(",", ":")).encode()
+    async def post(self, port: int, body: bytes, headers: str = "") -> tuple[float, Json]:
+        """Returns the milliseconds until the reply's first block of content, and that block."""
         head = (
-            f"POST /v1/messages HTTP/1.1\r\nhost: 127.0.0.1:{port}\r\nx-api-key: {self.key}\r\n"
+            f"POST /v1/messages HTTP/1.1\r\nhost: 127.0.0.1:{port}\r\nx-api-key: {self.key}\r\n{headers}"
             f"anthropic-version: 2023-06-01\r\ncontent-type: application/json\r\ncontent-length: {len(body)}\r\n\r\n"
         )
         message = head.encode() + body
@@ -154,15 +164,32 @@ class Agent:
         reader, writer = connection
         start = time.perf_counter()
         writer.write(message)
-        status, headers = await read_head(reader)
-        parts = [(time.perf_counter(), part) async for part in read_body(reader, headers)]
+        status, reply_headers = await read_head(reader)
+        parts = [(time.perf_counter(), part) async for part in read_body(reader, reply_headers)]
         reply = b"".join(part for _, part in parts)
         if " 200 " not in status or b"message_stop" not in reply:
             raise RuntimeError(f"{status}: {reply[:300]!r}")
-        events = [json.loads(line[5:]) for line in reply.split(b"\n") if line.startswith(b"data:")]
-        self.add(next(one["content_block"] for one in events if "content_block" in one))
         self.connections[port] = connection
-        return 1000 * (parts[0][0] - start)
+        events = [json.loads(line[5:]) for line in reply.split(b"\n") if line.startswith(b"data:")]
+        first_content = next(arrival for arrival, part in parts if b"content_block" in part)
+        return 1000 * (first_content - start), next(one["content_block"] for one in events if "content_block" in one)
+
+
+class Agent(Client):
+    """Sends its whole history at each step. It starts with `size` bytes of files read."""
+
+    def __init__(self, size: int = 0, key: str = KEY, read_file: Callable[[], str] = file_text) -> None:
+        super().__init__(key)
+        self.read_file = read_file
+        self.history: list[Json] = [{"role": "user", "content": f"Read the files of task {random.getrandbits(64)}."}]
+        for _ in range(size // FILE_BYTES):
+            self.history += exchange(new_call(), read_file())
+
+    async def step(self, port: int) -> float:
+        """Takes a step, and returns the milliseconds until the reply's first content."""
+        taken, call = await self.post(port, encode(self.history))
+        self.history += exchange(call, self.read_file())
+        return taken
 
 
 class Server:
@@ -199,6 +226,19 @@ class Server:
         lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
         return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) // 1024
 
+    def cpu_milliseconds(self) -> float:
+        """The time on a core so far, also that of threads which have ended."""
+        process_clock = (~self.process.pid << 3) | 2  # As Linux's clock_getcpuclockid(3) gives it.
+        return 1000 * time.clock_gettime(process_clock)
+
+    async def settle(self) -> float:
+        """Waits until it is idle, and returns its CPU time."""
+        while True:
+            before = self.cpu_milliseconds()
+            await asyncio.sleep(0.2)
+            if self.cpu_milliseconds() - before < 5:
+                return self.cpu_milliseconds()
+
     @classmethod
     def stop_all(cls) -> None:
         while cls.started:
@@ -219,15 +259,25 @@ def peers(folder: str, mock: Mock) -> dict[str, Server]:
     listen = ["--host", "127.0.0.1", "--port", "{port}"]
     upstreams = [f"--{vendor}-api-url={mock.url}" for vendor in ("anthropic", "openai", "gemini")]
     quiet = ["--no-telemetry", "--no-subscription-tracking", "--no-rate-limit"]
-    return {
+    cliff_upstreams = [f"--{vendor}-upstream={mock.url}" for vendor in ("anthropic", "openai")]
+    known = {
+        "CliffCompaction": Server(f"{folder}/cliff", "serve", *listen, *cliff_upstreams),
         "LiteLLM": Server(f"{folder}/litellm", *listen, "--config", "litellm.yaml"),
         "Headroom": Server(f"{folder}/headroom", "proxy", *listen, *upstreams, *quiet),
     }
+    return {name: server for name, server in known.items() if Path(server.command[0]).exists()}
+
+
+def files_in(folder: str) -> Callable[[], str]:
+    """Reads the source files of a folder a piece at a time, and starts again at their end."""
+    paths = sorted(path for path in Path(folder).rglob("*") if path.suffix in (".rs", ".py", ".md"))
+    text = "".join(path.read_text(errors="replace") for path in paths)
+    return itertools.cycle(text[start : start + FILE_BYTES] for start in range(0, len(text), FILE_BYTES)).__next__
 
 
 async def latency(args: argparse.Namespace) -> None:
-    warm_up, rounds = 3, 40
-    # No model ends its reply in the instant that it begins it.
+    warm_up, rounds, later_agents = 3, 40, 5
+    # No model has content in the instant that it begins its reply.
     mock = await Mock(lambda: asyncio.sleep(0.01)).start()
     Path("unfolded.toml").write_text("auto = false")
     ours = {
@@ -237,22 +287,123 @@ async def latency(args: argparse.Namespace) -> None:
     }
     servers = ours | (peers(args.peers, mock) if args.peers else {})
     ports = {"direct": mock.port} | {name: (await server.start()).port for name, server in servers.items()}
-    agents = {name: Agent(1_000_000) for name in ports}
-    times: dict[str, list[float]] = {name: [] for name in ports}
+    for server in servers.values():
+        await server.settle()
+    readers = {name: files_in(args.text) if args.text else file_text for name in ports}
     sent = {}
-    for _ in range(warm_up + rounds):
-        for name, port in ports.items():
+
+    async def in_turns(steps: int) -> dict[str, list[float]]:
+        agents = {name: Agent(MEGABYTE, read_file=readers[name]) for name in ports}
+        times: dict[str, list[float]] = {name: [] for name in ports}
+        for _, (name, port) in itertools.product(range(steps), ports.items()):
             times[name].append(await agents[name].step(port))
             sent[name] = mock.last_bytes
             # What a proxy does after its reply is not to slow the next one down.
-            await asyncio.sleep(0.2)
+            await asyncio.sleep(0.05)
+        return times
+
+    times = await in_turns(warm_up + rounds)
+    last_sent = dict(sent)
+    later_firsts = [await in_turns(1) for _ in range(later_agents)]
     direct = statistics.median(times.pop("direct")[warm_up:])
-    print(f"direct: {direct:.1f} ms to the first byte")
+    print(f"direct: {direct:.1f} ms to the first content. Each proxy adds, in ms:")
+    print(f"{'':26}{'step':>8}{'p90':>8}{'first request':>15}{'of a later agent':>18}{'bytes sent on':>15}")
+    rows = {}
     for name, taken in times.items():
-        added = [one - direct for one in taken[warm_up:]]
-        median, p90 = statistics.median(added), statistics.quantiles(added, n=10)[-1]
-        print(f"{name}: adds {median:.1f} ms, p90 {p90:.1f}; first request {taken[0]:.0f} ms; sends {sent[name]:,} B")
+        steps = [one - direct for one in taken[warm_up:]]
+        later_first = statistics.median(firsts[name][0] for firsts in later_firsts) - direct
+        step, p90, first = statistics.median(steps), statistics.quantiles(steps, n=10)[-1], taken[0] - direct
+        print(f"{name:26}{step:8.1f}{p90:8.1f}{first:15.1f}{later_first:18.1f}{last_sent[name]:15,}")
+        rows[name] = (step, first, later_first)
+    if cliff := rows.get("CliffCompaction"):
+        ratios = [own / theirs for own, theirs in zip(rows["foldlog"], cliff, strict=True)]
+        print("foldlog over CliffCompaction: step {:.2f}, first request {:.2f}, of a later agent {:.2f}".format(*ratios))
     assert not any(server.failures() for server in ours.values())
+
+
+async def warm_proxy(args: argparse.Namespace, mock: Mock) -> Server:
+    """A proxy on a new SQLite file, which has loaded all that it loads once."""
+    proxy = await foldlog(args, mock, f"{secrets.token_hex(4)}.db").start()
+    await Agent(MEGABYTE).step(proxy.port)
+    await proxy.settle()
+    return proxy
+
+
+async def large(args: argparse.Namespace) -> None:
+    mock = await Mock(lambda: asyncio.sleep(0)).start()
+    used = []
+    for megabytes in 10, 60:
+        proxy = await warm_proxy(args, mock)
+        before = proxy.cpu_milliseconds()
+        await Agent(megabytes * MEGABYTE * 95 // 100).step(proxy.port)
+        used.append(await proxy.settle() - before)
+        print(f"{megabytes} MB: {used[-1]:.0f} ms of CPU; sends {mock.last_bytes:,} B")
+        assert not proxy.failures(), proxy.failures()[0]
+    print(f"ratio: {used[1] / used[0]:.1f}")
+
+
+async def chats(args: argparse.Namespace) -> None:
+    mock = await Mock(lambda: asyncio.sleep(0)).start()
+    sample, clients = 300, [Client() for _ in range(4)]
+    examples: list[Json] = [{"role": "user", "content": "Sort: it is broken."}, {"role": "assistant", "content": "bug"}]
+    conversation = f"session-id: {secrets.token_hex(16)}\r\n"
+
+    async def chat(client: Client, port: int) -> None:
+        words = [f"Question {random.getrandbits(64)}", "An answer.", "And then?"]
+        roles = "user", "assistant", "user"
+        await client.post(port, encode([{"role": role, "content": text} for role, text in zip(roles, words, strict=True)]))
+
+    async def ticket(client: Client, port: int) -> None:
+        question = {"role": "user", "content": f"Sort: ticket {random.getrandbits(64)}"}
+        await client.post(port, encode([*examples, question]), conversation)
+
+    for ask, counts, senders in (chat, (4000, args.chats), clients), (ticket, (1000,), clients[:1]):
+        busy, made = await warm_proxy(args, mock), 0
+        for count in counts:
+            while made < count:
+                await asyncio.gather(*(ask(client, busy.port) for client in senders))
+                made += len(senders)
+            # The two are measured in turns, so that other work on the machine weighs on both.
+            new = await warm_proxy(args, mock)
+            before = new.cpu_milliseconds(), busy.cpu_milliseconds()
+            for proxy in [new, busy] * sample:
+                await ask(clients[0], proxy.port)
+            few, many = (new.cpu_milliseconds() - before[0]) / sample, (busy.cpu_milliseconds() - before[1]) / sample
+            print(f"a {ask.__name__}: {few:.2f} ms of CPU at first, {many:.2f} ms after {made:,}", end="; ")
+            print(f"ratio {many / few:.2f}; peak memory {busy.peak_megabytes()} MB")
+        assert not busy.failures(), busy.failures()[0]
+
+
+async def bodies(args: argparse.Namespace) -> None:
+    size = args.body_megabytes * MEGABYTE
+    mock = await Mock(lambda: asyncio.sleep(0)).start()
+    ask: list[Json] = [{"role": "user", "content": "Read the files."}]
+    short, last = ask + exchange(new_call(), "Done."), exchange(new_call(), "Done.")
+    said: list[Json] = [{"role": role, "content": "Yes."} for role in ("assistant", "user")]
+
+    def text() -> str:
+        return file_text() * (size * 95 // 100 // FILE_BYTES)
+
+    shapes: dict[str, Callable[[], bytes]] = {
+        "an agent's history": lambda: encode(Agent(size * 95 // 100).history),
+        "one old result": lambda: encode(ask + exchange(new_call(), text()) + last),
+        "one unread result": lambda: encode(ask + exchange(new_call(), text())),
+        "one message of the user's": lambda: encode([{"role": "user", "content": text()}, *last]),
+        "one word": lambda: encode(ask + exchange(new_call(), "a" * size)),
+        "a field of text": lambda: encode(short, x=text()),
+        "a field of numbers": lambda: encode(short, x=[0] * (size // 2)),
+        "a call of numbers": lambda: encode(ask + exchange(new_call(x=[0] * (size // 2)), "Done.")),
+        "tiny messages": lambda: encode(ask + said * (size // 72)),
+        "short messages": lambda: encode(ask + [{**one, "content": file_text()[:600]} for one in said] * (size // 1300)),
+    }
+    for name, make in shapes.items():
+        proxy, body = await warm_proxy(args, mock), make()
+        memory, cpu = proxy.peak_megabytes(), proxy.cpu_milliseconds()
+        await Client().post(proxy.port, gzip.compress(body, 1), "content-encoding: gzip\r\n")
+        cpu, added = await proxy.settle() - cpu, proxy.peak_megabytes() - memory
+        print(f"{name}, {len(body) >> 20} MB: adds {added} MB to {memory}, {(added << 20) / len(body):.1f} times", end="")
+        print(f" its size; {cpu:.0f} ms of CPU; sends {mock.last_bytes:,} B")
+        Server.stop_all()
 
 
 async def streams(args: argparse.Namespace) -> None:
@@ -304,12 +455,15 @@ async def kills(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    runs = {run.__name__: run for run in (latency, streams, kills)}
+    runs = {run.__name__: run for run in (latency, large, chats, bodies, streams, kills)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("runs", nargs="*", default=list(runs), metavar="RUN")
     parser.add_argument("--foldlog", default="target/release/foldlog", type=os.path.abspath)
     parser.add_argument("--peers", type=os.path.abspath, metavar="FOLDER")
     parser.add_argument("--stream-bytes", default=100_000, type=int, help="the history of each of the 1,000 streams")
+    parser.add_argument("--chats", default=100_000, type=int, help="how many short chats come before the last sample")
+    parser.add_argument("--body-megabytes", default=60, type=int, help="the size of each of the large bodies")
+    parser.add_argument("--text", type=os.path.abspath, metavar="FOLDER", help="real files for the agents of latency")
     args = parser.parse_args()
     if unknown := set(args.runs) - set(runs):
         parser.error(f"no such run: {', '.join(unknown)}")
