@@ -329,6 +329,15 @@ impl Runtime {
         }))
     }
 
+    /// Starts to load the tokenizer, which the first message would otherwise wait for.
+    pub(crate) fn load_tokenizer(&self) {
+        let sizer = self.directory.environment.sizers.of(None);
+        if !sizer.may_block() {
+            // Tokio would wait for a blocking task of its own before a short program could end.
+            let _ = std::thread::Builder::new().spawn(move || sizer.count("Any text loads it."));
+        }
+    }
+
     /// The settings of a tenant's sessions.
     pub(crate) fn settings(&self, tenant: &str) -> Arc<Settings> {
         self.directory.environment.sizers.of(Some(tenant)).settings

@@ -140,7 +140,7 @@ impl Item {
     pub(crate) fn lines(&self, part: usize) -> &[Line] {
         let is_whole = |detail: &&Detail| detail.tools.get(part).is_some_and(|part| !part.masked);
         let Some(detail) = self.detail.as_deref().filter(is_whole) else { return &[] };
-        let find = || self.message.tool_parts().map(|part| files::lines_in(&part.to_plain_text())).collect();
+        let find = || self.message.tool_parts().map(|part: Part| files::lines_in(&part.into_plain_text())).collect();
         detail.lines.0.get_or_init(find).get(part).map_or(&[], |lines| lines)
     }
 

@@ -1,12 +1,12 @@
 //! The nodes that a model is sent, with running totals.
 
-use std::{collections::HashSet, ops::Deref, sync::Arc};
+use std::{ops::Deref, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Item, Rewrite, Source, Summarized};
 use crate::{
-    model::{Estimate, Role, Seq, ThinkingRule},
+    model::{Estimate, Role, Seq, ThinkingRule, hash::FastSet},
     wire::{Message, Piece},
 };
 
@@ -99,7 +99,7 @@ struct Totals {
     /// Without stand-ins for `pending`.
     repairs: Repairs,
     /// The calls of the latest reply that have no result yet.
-    pending: HashSet<Box<str>>,
+    pending: FastSet<Box<str>>,
     /// Whether a user message would need a reply put before it.
     needs_bridge: bool,
     /// How many nodes have valid thinking.

@@ -116,7 +116,7 @@ impl Calibration {
             }
             Remedy::Recounted { estimate, reported } => {
                 let (estimate, reported) = (Estimate(estimate), Tokens(reported));
-                let has_media = |node: &&Node| node.message().load().media > 0;
+                let has_media = |node: &&Node| node.message().has_media();
                 let mut suspects: Vec<_> = self.unmeasured(state).filter(has_media).collect();
                 if suspects.is_empty() {
                     suspects = state.surface.iter().filter(|node| node.message().load().files > 0).collect();

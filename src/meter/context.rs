@@ -3,7 +3,7 @@
 use super::{Meter, Sizer, lifetime};
 use crate::{
     log::State,
-    model::{Estimate, Tariff, Tokens, known},
+    model::{Estimate, Share, Tariff, Tokens, known, tuning::words::UNKNOWN_WINDOW},
     settings::{ResolvedSettings, Settings},
 };
 
@@ -47,6 +47,11 @@ impl<'a> Context<'a> {
     /// The window, or zero while it is unknown.
     pub(crate) fn window_or_zero(self) -> Tokens {
         self.meter.window().unwrap_or_default()
+    }
+
+    /// A share of the window or, while the window is unknown, of a usual one.
+    pub(crate) fn share_of_window(self, share: Share) -> Estimate {
+        self.meter.unscale(share.of(self.meter.window().unwrap_or(UNKNOWN_WINDOW)))
     }
 
     /// What the surface may take in a prompt of at most `tokens`.

@@ -115,7 +115,7 @@ fn operands(usage: &regex::Regex, command: &str) -> Vec<String> {
 
 /// A string, or the strings of a list.
 fn strings(value: &RawValue) -> Vec<String> {
-    json::array(value).unwrap_or_else(|| vec![value]).into_iter().filter_map(json::string).collect()
+    json::one_or_many(value).into_iter().filter_map(json::string).collect()
 }
 
 #[cfg(test)]

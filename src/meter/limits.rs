@@ -76,7 +76,7 @@ impl Limits {
     }
 
     pub(crate) fn refuses_media_of(&self, node: &Node) -> bool {
-        self.refused_media.contains(&node.original) && node.message().load().media > 0
+        self.refused_media.contains(&node.original) && node.message().has_media()
     }
 
     fn forget_refusals(&mut self) {

@@ -1,10 +1,8 @@
 //! Files as they appear in a conversation: their paths, their lines, and what a call does with them.
 
-use std::collections::HashMap;
-
 use serde::{Deserialize, Serialize};
 
-use super::{secrets, text::pattern};
+use super::{hash::FastMap, secrets, text::pattern};
 
 /// A longer string is not taken for a path.
 pub(crate) const PATH_BYTES: usize = 300;
@@ -58,7 +56,9 @@ pub(crate) fn file_paths_in(text: &str) -> impl Iterator<Item = &str> {
 
 fn matches_in(text: &str) -> impl Iterator<Item = regex::Match<'_>> {
     let path = pattern!(r"(?-u)[~/]?(?:[\w@.+-]+/)+[\w@.+-]*[\w-]\.[[:alpha:]][[:alnum:]]{0,7}\b");
-    path.find_iter(text).filter(|path| path.len() <= PATH_BYTES)
+    // The pattern is slow, and only a text with a slash can hold a path.
+    let found = text.contains('/').then(|| path.find_iter(text));
+    found.into_iter().flatten().filter(|path| path.len() <= PATH_BYTES)
 }
 
 /// A path's last folder and name.
@@ -71,9 +71,9 @@ pub(crate) fn ending(path: &str) -> &str {
 #[derive(Default)]
 pub(crate) struct FileIds {
     /// Each path that was given a number.
-    whole: HashMap<String, usize>,
+    whole: FastMap<String, usize>,
     /// The ends of those paths, from two components on.
-    ends: HashMap<String, usize>,
+    ends: FastMap<String, usize>,
 }
 
 impl FileIds {

@@ -2,11 +2,11 @@
 
 use std::{borrow::Cow, fmt};
 
-use indexmap::IndexMap;
 use serde::{Deserializer, Serialize, de::Visitor};
 use serde_json::value::RawValue;
 
-use crate::{limits, model::MessageError};
+use super::{MessageError, hash::OrderedMap};
+use crate::limits;
 
 pub(crate) type Raw = Box<RawValue>;
 
@@ -32,7 +32,7 @@ pub(crate) fn compact_to_embed(json: &str) -> Result<Raw, MessageError> {
 fn compact_at(json: &str, level: usize) -> Result<Raw, MessageError> {
     limits::MESSAGE_BYTES.check(json.len())?;
     let valid: &RawValue = serde_json::from_str(json)?;
-    let (compacted, depth) = scan(valid.get());
+    let Scan { compacted, depth } = scan(valid.get());
     limits::JSON_DEPTH.check(level + depth)?;
     match compacted {
         Cow::Borrowed(_) => Ok(valid.to_owned()),
@@ -42,23 +42,24 @@ fn compact_at(json: &str, level: usize) -> Result<Raw, MessageError> {
 
 /// Valid JSON without the white space between its tokens.
 pub(crate) fn without_spaces(json: &str) -> Cow<'_, str> {
-    scan(json).0
+    scan(json).compacted
 }
 
-/// Valid JSON without the white space between its tokens, and how deeply it is nested.
-fn scan(json: &str) -> (Cow<'_, str>, usize) {
+struct Scan<'a> {
+    /// The JSON without the white space between its tokens.
+    compacted: Cow<'a, str>,
+    /// How deeply it is nested.
+    depth: usize,
+}
+
+/// `json` must be valid.
+fn scan(json: &str) -> Scan<'_> {
     let mut kept = String::new();
     let mut kept_up_to = 0;
     let mut depth = 0;
     let mut deepest = 0;
-    let mut bytes = json.bytes().enumerate();
-    while let Some((at, byte)) = bytes.next() {
+    for (at, byte) in outside_strings(json) {
         match byte {
-            b'"' => {
-                while let Some((_, b'\\')) = bytes.find(|(_, byte)| matches!(byte, b'"' | b'\\')) {
-                    bytes.next();
-                }
-            }
             b'{' | b'[' => {
                 depth += 1;
                 deepest = deepest.max(depth);
@@ -72,7 +73,32 @@ fn scan(json: &str) -> (Cow<'_, str>, usize) {
         }
     }
     let compacted = if kept_up_to == 0 { json.into() } else { (kept + &json[kept_up_to..]).into() };
-    (compacted, deepest)
+    Scan { compacted, depth: deepest }
+}
+
+/// Whether the arrays and objects in `json` have more than about `most` entries in all. It sets no memory aside.
+#[cfg(feature = "proxy")]
+pub(crate) fn has_more_entries(json: &str, most: usize) -> bool {
+    const BEFORE_ENTRY: [u8; 3] = *b",[{";
+    // Counting those in strings too is far quicker, and nearly always settles it.
+    BEFORE_ENTRY.iter().map(|sign| memchr::memchr_iter(*sign, json.as_bytes()).count()).sum::<usize>() > most
+        && outside_strings(json).filter(|(_, byte)| BEFORE_ENTRY.contains(byte)).nth(most).is_some()
+}
+
+/// The bytes of `json` with their positions. Of a string it has only the opening quote.
+fn outside_strings(json: &str) -> impl Iterator<Item = (usize, u8)> {
+    let bytes = json.as_bytes();
+    let is_escaped = |quote: usize| bytes[..quote].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1;
+    let mut next = 0;
+    std::iter::from_fn(move || {
+        let (at, byte) = (next, *bytes.get(next)?);
+        next += 1;
+        if byte == b'"' {
+            let mut quotes = memchr::memchr_iter(b'"', &bytes[next..]).map(|offset| at + 1 + offset);
+            next = quotes.find(|quote| !is_escaped(*quote)).map_or(bytes.len(), |closing| closing + 1);
+        }
+        Some((at, byte))
+    })
 }
 
 /// The text of a JSON string. Half a surrogate pair, which programs that cut text by UTF-16 units
@@ -99,19 +125,25 @@ pub(crate) fn string_or_json(value: &RawValue) -> String {
 }
 
 /// The fields of one JSON object, each a slice of its text.
-pub(crate) type Fields<'a> = IndexMap<String, &'a RawValue>;
+pub(crate) type Fields<'a> = OrderedMap<String, &'a RawValue>;
 
 pub(crate) fn fields(json: &str) -> Option<Fields<'_>> {
     serde_json::from_str(json).ok()
 }
 
 pub(crate) fn array(value: &RawValue) -> Option<Vec<&RawValue>> {
-    serde_json::from_str(value.get()).ok()
+    // The parser would spend time on describing any other value.
+    value.get().starts_with('[').then(|| serde_json::from_str(value.get()).ok())?
+}
+
+/// The entries of an array, or any other value alone.
+pub(crate) fn one_or_many(value: &RawValue) -> Vec<&RawValue> {
+    array(value).unwrap_or_else(|| vec![value])
 }
 
 /// The fields of one JSON object, in order and unparsed.
 #[derive(Clone, Default, Serialize)]
-pub(crate) struct Object<'a>(IndexMap<String, Cow<'a, RawValue>>);
+pub(crate) struct Object<'a>(OrderedMap<String, Cow<'a, RawValue>>);
 
 impl<'a> Object<'a> {
     pub(crate) fn parse(value: &'a RawValue) -> Option<Self> {

@@ -6,6 +6,7 @@ pub(crate) mod catalogue;
 pub(crate) mod client_text;
 mod error;
 pub(crate) mod files;
+pub(crate) mod hash;
 mod id;
 mod input_error;
 pub(crate) mod job;

@@ -11,8 +11,10 @@ const MOST_BYTES: usize = 64;
 
 /// The long compound identifiers and the hashes in a text, in order.
 pub(crate) fn names_in(text: &str) -> impl Iterator<Item = &str> {
-    let words = text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
-    words.filter(|word| word.len() <= MOST_BYTES && (is_compound(word) || is_hash(word)))
+    // Going by bytes is faster than by characters, and the bytes of a word are all ASCII.
+    let words = text.as_bytes().split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_');
+    let of_fit_length = words.filter(|word| (LEAST_HASH_BYTES..=MOST_BYTES).contains(&word.len()));
+    of_fit_length.filter_map(|word| str::from_utf8(word).ok()).filter(|word| is_compound(word) || is_hash(word))
 }
 
 /// Such as `parse_header_line` or `ParseHeaderLine`.
@@ -22,8 +24,7 @@ fn is_compound(word: &str) -> bool {
 }
 
 fn is_hash(word: &str) -> bool {
-    word.len() >= LEAST_HASH_BYTES
-        && word.bytes().all(|byte| byte.is_ascii_hexdigit())
+    word.bytes().all(|byte| byte.is_ascii_hexdigit())
         && word.bytes().any(|byte| byte.is_ascii_digit())
         && word.bytes().any(|byte| byte.is_ascii_lowercase())
 }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{error::Fault, exchange::Exchange, listed::Listed, scope::Scope, tenants::Tenant};
+use super::{error::Fault, exchange::Exchange, listed::Listed, scope::Scope, tenants::Tenant, tuning::*};
 use crate::{
-    model::{MessageError, Route},
+    model::{MessageError, Route, json},
     wire::{ClientMarks, Header, Message, ModelTool, PassReason, Pieces, ToolChoice},
 };
 
@@ -42,6 +42,9 @@ impl<'a> Asked<'a> {
         redactions: usize,
     ) -> Result<Self, Fault> {
         let form = body.form;
+        if !is_of_usual_shape(body) {
+            return Err(PassReason::OddShape.into());
+        }
         if let Some(reason) = form.must_pass(body) {
             return Err(reason.into());
         }
@@ -97,6 +100,18 @@ impl<'a> Asked<'a> {
     }
 }
 
+/// Whether a body has so many tiny values that even splitting it would take many times its size in memory.
+pub(super) fn is_too_dense(json: &str) -> bool {
+    json::has_more_entries(json, FREE_VALUES + json.len() / BYTES_PER_VALUE)
+}
+
+/// Whether a session could hold a body in a few times its size. No real conversation is near these limits.
+fn is_of_usual_shape(body: &Pieces) -> bool {
+    body.opening_bytes() <= MOST_OPENING_BYTES
+        && body.fields.keys().count() <= MOST_FIELDS
+        && body.entries.len() + body.tools.len() <= FREE_MESSAGES + body.bytes / BYTES_PER_MESSAGE
+}
+
 fn header_of(body: &Pieces, listed: &Listed, model: &str) -> Result<Header, MessageError> {
     let opening = body.read_opening().map_err(|error| error.cause)?;
     let rules = body.form.rules();
@@ -105,9 +120,8 @@ fn header_of(body: &Pieces, listed: &Listed, model: &str) -> Result<Header, Mess
     let leading = listed.leading.iter().map(|entry| Message::parse(entry.get()));
     header.system = opening.system.map(Ok).into_iter().chain(leading).collect::<Result<_, _>>()?;
     header.tools = opening.tools;
-    for (name, value) in
-        opening.fields.into_iter().filter(|(name, _)| ![&PRIVATE[..], &PASSING].concat().contains(&name.as_str()))
-    {
+    let is_logged = |name: &str| !PRIVATE.contains(&name) && !PASSING.contains(&name);
+    for (name, value) in opening.fields.into_iter().filter(|(name, _)| is_logged(name)) {
         header.set_field(&name, value)?;
     }
     Ok(header)

@@ -1,31 +1,42 @@
 //! Compressed requests, such as Codex sends with a ChatGPT login.
 
-use std::io::{self, Read};
+use std::io::{self, Cursor, Read};
 
 use bytes::Bytes;
-use flate2::read::MultiGzDecoder;
+use flate2::bufread::MultiGzDecoder;
 use http::header;
 
-use super::exchange::Exchange;
-use crate::limits::BODY_BYTES;
+use super::{
+    budget::BodyBudget,
+    error::{Fault, ProxyError},
+    exchange::Exchange,
+    tuning::DECODED_AT_ONCE,
+};
 
 /// The body as it was before any compression.
-pub(super) async fn decoded(exchange: &Exchange) -> io::Result<Bytes> {
+pub(super) async fn decoded(exchange: &Exchange, budget: &BodyBudget) -> Result<Bytes, Fault> {
     let body = exchange.body.clone();
     let Some(encoding) = exchange.headers.get(header::CONTENT_ENCODING) else { return Ok(body) };
-    let encoding = encoding.as_bytes().to_ascii_lowercase();
-    let decode = move || match &encoding[..] {
-        b"identity" => Ok(body),
-        b"gzip" => read_all(MultiGzDecoder::new(&body[..])),
-        b"zstd" => read_all(zstd::Decoder::new(&body[..])?),
-        _ => Err(io::Error::other("only gzip and zstd are known")),
+    let mut decoder: Box<dyn Read + Send> = match &encoding.as_bytes().to_ascii_lowercase()[..] {
+        b"identity" => return Ok(body),
+        b"gzip" => Box::new(MultiGzDecoder::new(Cursor::new(body))),
+        b"zstd" => Box::new(zstd::Decoder::with_buffer(Cursor::new(body))?),
+        _ => return Err(io::Error::other("only gzip and zstd are known").into()),
     };
-    tokio::task::spawn_blocking(decode).await?
-}
-
-fn read_all(decoder: impl Read) -> io::Result<Bytes> {
-    let mut body = Vec::new();
-    decoder.take(BODY_BYTES.max as u64 + 1).read_to_end(&mut body)?;
-    BODY_BYTES.check(body.len()).map_err(io::Error::other)?;
-    Ok(body.into())
+    let mut decoded = budget.new_body(0);
+    loop {
+        let decode_more = move || {
+            let mut more = Vec::new();
+            decoder.by_ref().take(DECODED_AT_ONCE as u64).read_to_end(&mut more).map(|_| (decoder, more))
+        };
+        let more;
+        (decoder, more) = tokio::task::spawn_blocking(decode_more).await.map_err(io::Error::from)??;
+        decoded.push(&more).await.map_err(|error| match error {
+            ProxyError::Busy => Fault::Busy,
+            too_large => io::Error::other(too_large).into(),
+        })?;
+        if more.len() < DECODED_AT_ONCE {
+            return Ok(decoded.finish());
+        }
+    }
 }

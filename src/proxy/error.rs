@@ -23,6 +23,12 @@ pub enum ProxyError {
     /// The request is too large.
     #[error(transparent)]
     Limit(#[from] Limit),
+    /// The bodies of other requests have taken all the memory that is set aside for them.
+    #[error("too many large requests are under way; ask again")]
+    Busy,
+    /// The client did not send its body in time, or has gone.
+    #[error("the request's body did not arrive in time")]
+    SlowSender,
     /// The upstream could not be reached, or its answer broke off.
     #[error("the connection to the upstream failed: {0}")]
     Upstream(#[from] TransportError),
@@ -44,6 +50,8 @@ impl ProxyError {
             Self::NoUpstream => StatusCode::NOT_FOUND,
             Self::Websocket => StatusCode::UPGRADE_REQUIRED,
             Self::Limit(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::Busy => StatusCode::SERVICE_UNAVAILABLE,
+            Self::SlowSender => StatusCode::REQUEST_TIMEOUT,
             Self::Upstream(_) | Self::EndlessRecall | Self::CopiedPlaceholder | Self::BrokenOff => {
                 StatusCode::BAD_GATEWAY
             }
@@ -63,6 +71,9 @@ pub(super) enum Fault {
     Unreadable(#[from] MessageError),
     #[error("its body cannot be decompressed: {0}")]
     Encoding(#[from] std::io::Error),
+    /// This one is refused, since a body that is sent unread may hold redacted text.
+    #[error("there is no room to decompress its body")]
+    Busy,
     #[error("the session did not answer in time")]
     TimedOut(#[from] tokio::time::error::Elapsed),
 }

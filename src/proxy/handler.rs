@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{
     ProxyError, Shared,
-    asked::Asked,
+    asked::{self, Asked},
     encoding,
     error::Fault,
     exchange::Exchange,
@@ -50,6 +50,7 @@ pub(super) async fn handle(
     let mut exchange = Exchange::new(&head, body)?;
     match fold(&proxy, &head, &mut exchange).await {
         Ok(answer) => answer.map(reframed),
+        Err(Fault::Busy) => Err(ProxyError::Busy),
         Err(fault) => {
             proxy.tally.note_passed(&fault);
             exchange.send(&*proxy.transport).await
@@ -81,7 +82,7 @@ pub(super) fn error_body(form: &dyn Form, error: &ProxyError) -> Value {
 
 /// Takes redacted text out of a request. Gives its body, decompressed, and how many texts were looked for.
 async fn scrub(proxy: &Shared, tenant: &str, exchange: &mut Exchange) -> Result<(Bytes, usize), Fault> {
-    let body = encoding::decoded(exchange).await?;
+    let body = encoding::decoded(exchange, &proxy.bodies).await?;
     storage::refresh(proxy).await;
     let redactions = proxy.storage.forgotten.redactions();
     let scrubber = proxy.storage.forgotten.scrubber(Some(tenant));
@@ -119,6 +120,9 @@ async fn serve_in_task(proxy: Arc<Shared>, incoming: Incoming) -> Result<Answer,
 async fn serve(proxy: &Arc<Shared>, incoming: &Incoming, outlet: &mut Outlet) -> Result<Option<Ending>, Fault> {
     let Incoming { form, asks, exchange, .. } = incoming;
     let json = str::from_utf8(&incoming.json).map_err(|_| PassReason::UnknownForm)?.trim_start_matches('\u{feff}');
+    if asked::is_too_dense(json) {
+        return Err(PassReason::OddShape.into());
+    }
     let outer = form.wrapper().filter(|_| *asks == Asks::Count).and_then(|name| Some((name, json::fields(json)?)));
     let wrapped = outer.as_ref().and_then(|(name, outer)| outer.get(*name));
     // What is not a conversation of this form is for the provider to judge.

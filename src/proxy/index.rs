@@ -30,7 +30,8 @@ pub(super) struct Index {
 
 struct Entry {
     conversation: Arc<Conversation>,
-    keys: HashMap<Key, u64>,
+    /// Its keys in the order of its history, each with when it was gained.
+    keys: Vec<(Key, u64)>,
 }
 
 impl Index {
@@ -44,7 +45,7 @@ impl Index {
 
     /// Adds a conversation that no history finds yet, unless its session has one.
     pub(super) fn add(&mut self, conversation: &Arc<Conversation>) -> bool {
-        let entry = || Entry { conversation: conversation.clone(), keys: HashMap::new() };
+        let entry = || Entry { conversation: conversation.clone(), keys: Vec::new() };
         Arc::ptr_eq(&self.by_id.entry(conversation.id.clone()).or_insert_with(entry).conversation, conversation)
     }
 
@@ -59,16 +60,16 @@ impl Index {
         let chain = conversation.scope.chain(history);
         let replies = history.iter().zip(&chain).filter(|(message, _)| message.is_reply());
         let of_replies = replies.flat_map(|(reply, link)| proofs(conversation.scope, reply).chain([Key::Reply(*link)]));
-        let wanted: HashSet<Key> = of_replies.chain(chain.last().copied().map(Key::End)).collect();
-        for gone in keys.extract_if(|key, _| !wanted.contains(key)) {
+        let mut wanted = of_replies.chain(chain.last().copied().map(Key::End)).peekable();
+        // A history changes at its end as a rule, so most of its keys stay as they are.
+        let unchanged = keys.iter().take_while(|(key, _)| wanted.next_if_eq(key).is_some()).count();
+        for gone in keys.drain(unchanged..) {
             self.by_key.remove(&gone);
         }
-        self.updates += 1;
         for key in wanted {
-            keys.entry(key).or_insert_with(|| {
-                self.by_key.insert((key, self.updates), conversation.clone());
-                self.updates
-            });
+            self.updates += 1;
+            keys.push((key, self.updates));
+            self.by_key.insert((key, self.updates), conversation.clone());
         }
     }
 

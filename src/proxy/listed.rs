@@ -1,15 +1,15 @@
 //! From a request's list to a history. Most of a request is the last one again, and is only hashed.
 
-use std::{collections::HashMap, mem, ops::Range, sync::Mutex};
+use std::{mem, ops::Range, sync::Mutex};
 
 use serde_json::value::RawValue;
-use xxhash_rust::xxh3::Xxh3Default;
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::tuning::REMEMBERED_MESSAGES;
 use crate::{
     engine::History,
     lock::lock,
-    model::{MessageError, Role},
+    model::{MessageError, Role, hash::FastMap},
     wire::{Fingerprint, Joining, Message, Pieces, runs},
 };
 
@@ -20,34 +20,51 @@ pub(super) struct Memo(Mutex<Generations>);
 /// When `recent` is full it becomes `older`, so what is no longer sent is forgotten.
 #[derive(Default)]
 struct Generations {
-    recent: HashMap<u128, Read>,
-    older: HashMap<u128, Read>,
+    recent: FastMap<u128, (Fingerprint, Joining)>,
+    older: FastMap<u128, (Fingerprint, Joining)>,
 }
 
-type Read = (Fingerprint, Joining);
+/// What was read of one message.
+#[derive(Clone)]
+struct Read {
+    fingerprint: Fingerprint,
+    joining: Joining,
+    /// The message itself, if this request is the first to have it.
+    parsed: Option<Message>,
+}
 
 impl Memo {
     fn read(&self, entries: &[&RawValue]) -> Result<Read, MessageError> {
-        let mut hash = Xxh3Default::new();
-        entries.iter().for_each(|entry| hash.update(entry.get().as_bytes()));
-        let key = hash.digest128();
+        let key = key_of(entries);
+        let remembered = |&(fingerprint, joining): &_| Read { fingerprint, joining, parsed: None };
         let older = {
             let known = lock(&self.0);
-            if let Some(read) = known.recent.get(&key) {
-                return Ok(*read);
+            if let Some(recent) = known.recent.get(&key) {
+                return Ok(remembered(recent));
             }
-            known.older.get(&key).copied()
+            known.older.get(&key).map(remembered)
         };
         let read = match older {
             Some(read) => read,
-            None => parse(entries).map(|message| (message.fingerprint(), Joining::of(&message)))?,
+            None => {
+                let message = parse(entries)?;
+                Read { fingerprint: message.fingerprint(), joining: Joining::of(&message), parsed: Some(message) }
+            }
         };
         let mut known = lock(&self.0);
         if known.recent.len() >= REMEMBERED_MESSAGES {
             known.older = mem::take(&mut known.recent);
         }
-        known.recent.insert(key, read);
+        known.recent.insert(key, (read.fingerprint, read.joining));
         Ok(read)
+    }
+}
+
+fn key_of(entries: &[&RawValue]) -> u128 {
+    let hash = |entry: &RawValue| xxh3_128(entry.get().as_bytes());
+    match entries {
+        [only] => hash(only),
+        items => xxh3_128(&items.iter().flat_map(|item| hash(item).to_le_bytes()).collect::<Vec<_>>()),
     }
 }
 
@@ -59,21 +76,23 @@ pub(super) struct Listed<'a> {
     pub(super) messages: Vec<&'a [&'a RawValue]>,
     /// Those messages, as fingerprints alone.
     pub(super) outline: History,
+    /// Each of those messages that had to be parsed for its fingerprint, so that it is not parsed again.
+    parsed: Vec<Option<Message>>,
 }
 
 impl<'a> Listed<'a> {
     pub(super) fn read(body: &'a Pieces<'a>, memo: &Memo) -> Result<Self, MessageError> {
         let each = body.entries.chunks(1).map(|entry| memo.read(entry)).collect::<Result<Vec<_>, _>>()?;
-        let opening = each.iter().take_while(|(entry, _)| entry.role() == Role::System).count();
+        let opening = each.iter().take_while(|entry| entry.fingerprint.role() == Role::System).count();
         let ((leading, rest), each) = (body.entries.split_at(opening), &each[opening..]);
-        let runs = runs(&each.iter().map(|(_, joining)| *joining).collect::<Vec<_>>());
-        let fingerprint = |run: &Range<usize>| match run.len() {
-            1 => Ok(each[run.start].0),
-            _ => memo.read(&rest[run.clone()]).map(|(fingerprint, _)| fingerprint),
+        let runs = runs(&each.iter().map(|entry| entry.joining).collect::<Vec<_>>());
+        let read_run = |run: &Range<usize>| {
+            let read = if run.len() == 1 { each[run.start].clone() } else { memo.read(&rest[run.clone()])? };
+            Ok((read.fingerprint, read.parsed))
         };
-        let fingerprints = runs.iter().map(fingerprint).collect::<Result<Vec<_>, _>>()?;
+        let (fingerprints, parsed): (Vec<_>, _) = runs.iter().map(read_run).collect::<Result<_, MessageError>>()?;
         let messages = runs.into_iter().map(|run| &rest[run]).collect();
-        Ok(Self { leading, messages, outline: History::continuing(&fingerprints, Vec::new()) })
+        Ok(Self { leading, messages, outline: History::continuing(&fingerprints, Vec::new()), parsed })
     }
 
     pub(super) fn fingerprints(&self) -> &[Fingerprint] {
@@ -87,7 +106,8 @@ impl<'a> Listed<'a> {
 
     /// The history, with the messages from this index on given in full.
     pub(super) fn history(&self, from: usize) -> Result<History, MessageError> {
-        let rest = self.messages[from..].iter().map(|entries| parse(entries)).collect::<Result<_, _>>()?;
+        let message = |index: usize| self.parsed[index].clone().map_or_else(|| parse(self.messages[index]), Ok);
+        let rest = (from..self.messages.len()).map(message).collect::<Result<_, _>>()?;
         Ok(History::continuing(&self.fingerprints()[..from], rest))
     }
 

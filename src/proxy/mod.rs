@@ -18,6 +18,7 @@
 pub mod adapters;
 mod asked;
 mod attempts;
+mod budget;
 mod claim;
 mod conversation;
 mod encoding;
@@ -56,17 +57,18 @@ use bytes::Bytes;
 pub use reqwest::Url;
 use tokio::sync::Semaphore;
 
+use self::{
+    budget::BodyBudget,
+    storage::Storage,
+    tally::Tally,
+    tenants::Tenants,
+    tuning::{BODY_MEMORY, LARGE_SYNCS_PER_CORE, SUMMARY_WAIT, SWEEP_EVERY},
+};
 pub use self::{
     error::ProxyError,
     tally::Totals,
     tenancy::Tenancy,
     upstreams::{Mount, Upstreams},
-};
-use self::{
-    storage::Storage,
-    tally::Tally,
-    tenants::Tenants,
-    tuning::{LARGE_SYNCS_PER_CORE, SUMMARY_WAIT, SWEEP_EVERY},
 };
 pub use crate::wire::PassReason;
 use crate::{
@@ -89,6 +91,7 @@ struct Shared {
     tally: Arc<Tally>,
     /// Turns at a sync that has much to count.
     large_syncs: Semaphore,
+    bodies: BodyBudget,
 }
 
 /// Sets a [`Proxy`] up.
@@ -98,6 +101,7 @@ pub struct Builder {
     transport: Arc<dyn Transport>,
     tenancy: Tenancy,
     window: Option<u64>,
+    body_memory: usize,
 }
 
 impl Proxy {
@@ -112,7 +116,13 @@ impl Proxy {
     /// Summaries are asked for as each client asks for its steps, with its key. Only a tenant that the host has
     /// [registered](Runtime::set_tenant) has summarizers of the host's choosing.
     pub fn builder(runtime: Runtime) -> Builder {
-        Builder { runtime, transport: Arc::new(Network::default()), tenancy: Tenancy::credential(), window: None }
+        Builder {
+            runtime,
+            transport: Arc::new(Network::default()),
+            tenancy: Tenancy::credential(),
+            window: None,
+            body_memory: BODY_MEMORY,
+        }
     }
 
     /// Serves a request whose URI is the provider's, and returns once the response's head is known. Dropping the
@@ -146,6 +156,14 @@ impl Builder {
         Self { window: tokens.into().filter(|tokens| *tokens > 0), ..self }
     }
 
+    /// Sets how many bytes the bodies of all requests under way may have together. The default is 256 MiB, and the
+    /// least is 128 MiB. Past it a request waits for up to five seconds, and then gets [`ProxyError::Busy`].
+    ///
+    /// It counts what the [router](Proxy::router) receives, and what is decompressed.
+    pub fn body_memory(self, bytes: impl Into<Option<usize>>) -> Self {
+        Self { body_memory: bytes.into().unwrap_or(BODY_MEMORY), ..self }
+    }
+
     /// Sets how tenants are told apart. By default each credential is one.
     pub fn tenancy(self, tenancy: Tenancy) -> Self {
         Self { tenancy, ..self }
@@ -162,10 +180,13 @@ impl Builder {
     ///
     /// Outside a Tokio runtime.
     pub fn build(self) -> Proxy {
-        let Self { runtime, transport, tenancy, window } = self;
+        let Self { runtime, transport, tenancy, window, body_memory } = self;
+        runtime.load_tokenizer();
+        let bodies = BodyBudget::new(body_memory);
         let large_syncs = Semaphore::new(available_parallelism().map_or(1, usize::from) * LARGE_SYNCS_PER_CORE);
         let (storage, tenants, tally) = Default::default();
-        let shared = Arc::new(Shared { runtime, transport, tenancy, window, storage, tenants, tally, large_syncs });
+        let shared =
+            Arc::new(Shared { runtime, transport, tenancy, window, storage, tenants, tally, large_syncs, bodies });
         tokio::spawn(keep_sweeping(Arc::downgrade(&shared)));
         Proxy(shared)
     }

@@ -1,6 +1,6 @@
 //! The bodies that go upstream in place of the client's. All that foldlog has not changed keeps the client's bytes.
 
-use std::{borrow::Cow, collections::HashMap};
+use std::borrow::Cow;
 
 use serde_json::value::RawValue;
 
@@ -8,6 +8,7 @@ use super::{asked::Asked, listed};
 use crate::{
     model::{
         MessageError,
+        hash::FastMap,
         json::{self, Object},
     },
     wire::{Fingerprint, Message, Neighbours, Request, names_mark, without_marks},
@@ -66,7 +67,7 @@ pub(super) fn without_thinking<'a>(asked: &Asked<'a>) -> Result<Option<Object<'a
 /// For each of `messages`, the client's entries that say the same. Equal messages are paired from the end, since
 /// it is the older ones that are folded away.
 fn clients_own<'a>(asked: &Asked<'a>, messages: &[Message]) -> Vec<Option<&'a [&'a RawValue]>> {
-    let mut unpaired: HashMap<Fingerprint, Vec<_>> = HashMap::new();
+    let mut unpaired: FastMap<Fingerprint, Vec<_>> = FastMap::default();
     for (fingerprint, entries) in asked.listed.fingerprints().iter().zip(&asked.listed.messages) {
         unpaired.entry(*fingerprint).or_default().push(*entries);
     }
@@ -87,8 +88,7 @@ fn borrowed<'a>(entries: &[&'a RawValue]) -> Entries<'a> {
 
 /// A Responses reply is several entries.
 fn entries_of(message: &Message) -> Entries<'static> {
-    let entries = json::array(message.raw()).unwrap_or_else(|| vec![message.raw()]);
-    entries.into_iter().map(|entry| Cow::Owned(entry.to_owned())).collect()
+    json::one_or_many(message.raw()).into_iter().map(|entry| Cow::Owned(entry.to_owned())).collect()
 }
 
 pub(super) fn bytes(fields: &Object) -> bytes::Bytes {

@@ -14,7 +14,7 @@ use super::{
     conversation::{Conversation, Keeping, Known},
     error::{Fault, in_time},
     storage, tenants,
-    tuning::{HANG_UP_WAIT, PLACINGS, SAVE_WAIT, SETTLE_WAIT, STOCK_OPENING},
+    tuning::{HANG_UP_WAIT, PLACINGS, SAVE_WAIT, SETTLE_WAIT, STOCK_OPENING, WORN_EVENTS, WORN_EVENTS_PER_MESSAGE},
     ways::Lessons,
 };
 use crate::{
@@ -157,7 +157,7 @@ impl Placer<'_> {
     async fn take(&self, mut claim: Claim, best: &Candidate) -> Result<Tried, Fault> {
         let view = claim.view().await?;
         let prompt = self.prompt(best, &view);
-        if prompt == Prompt::Foreign {
+        if prompt == Prompt::Foreign || (best.overlap.discarded > 0 && is_worn(&view)) {
             return Ok(Tried::Useless(prompt));
         }
         if prompt == Prompt::Varies && !varies(&view) {
@@ -245,6 +245,13 @@ impl Placer<'_> {
         let is_foreign = !is_same && (has_summary || has_unshown_text(copy) || shared < STOCK_OPENING);
         if is_foreign { Prompt::Foreign } else { Prompt::Varies }
     }
+}
+
+/// Whether a session has no folds to lose, and a log that is mostly what rewinds have discarded. A classifier that
+/// puts each new case after the same examples would otherwise rewind one ever longer log.
+fn is_worn(view: &SessionView) -> bool {
+    let state = view.state();
+    !state.is_folded && state.next > WORN_EVENTS + WORN_EVENTS_PER_MESSAGE * state.surface.len() as u64
 }
 
 fn varies(view: &SessionView) -> bool {

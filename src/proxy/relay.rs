@@ -183,7 +183,7 @@ impl<'a> Relay<'a> {
 
     fn add(&mut self, event: RawEvent, progress: &mut Progress) {
         if progress.fault.is_none() {
-            progress.fault = progress.reply.push(&event.bytes).err();
+            progress.fault = progress.reply.push_split(&event).err();
             self.usage_so_far = progress.reply.usage();
         }
         let stage = event.data.as_ref().filter(|_| !progress.is_refused()).map(|data| self.splice.stage(data));
@@ -216,7 +216,7 @@ impl<'a> Relay<'a> {
             }
         }
         // After an error it gives no reply, and none is logged as shown.
-        let _ = self.shown.push(&event.bytes);
+        let _ = self.shown.push_split(&event);
         self.ready.extend(event.bytes);
     }
 

@@ -42,8 +42,8 @@ impl Scope {
     pub(super) fn of(tenant: &str, headers: &HeaderMap, body: &Pieces) -> Self {
         let ids = CONVERSATION_HEADERS.map(|name| headers.get(name).map_or(&[][..], |id| id.as_bytes()));
         let fields = &body.fields;
-        let user =
-            [fields.value("user"), fields.value("safety_identifier"), fields.value("metadata")["user_id"].clone()];
+        let metadata = fields.object("metadata").unwrap_or_default();
+        let user = [fields.value("user"), fields.value("safety_identifier"), metadata.value("user_id")];
         let rules = body.form.rules();
         let rest = json!([tenant, rules.api, user]).to_string();
         Self {

@@ -7,7 +7,6 @@ use std::{
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use serde_json::Value;
 use tokio::{sync::OnceCell, time::Instant};
 
 use super::{
@@ -22,7 +21,7 @@ use super::{
 use crate::{
     actors,
     lock::lock,
-    model::{Summary, SummaryError, Usage},
+    model::{Summary, SummaryError, Usage, json::Object},
     provider::{Client, HttpSummarizer, Profile, Summarizer, SummaryCall, Transport},
     settings::Settings,
     wire::{Caching, Header, forms},
@@ -35,7 +34,7 @@ pub(super) struct Caller {
     /// With only the route and the fields.
     header: Header,
     /// The fields that a summary call needs and the log must not hold. A null takes one away.
-    unlogged: Vec<(&'static str, Value)>,
+    unlogged: Object<'static>,
     uses_marks: bool,
 }
 
@@ -48,7 +47,9 @@ impl Caller {
         Self {
             exchange: asked.exchange.clone().with_body(Bytes::new()).for_reading().further(),
             header: Header { fields: asked.header.fields.clone(), ..Header::new(asked.header.route.clone()) },
-            unlogged: given.chain(cap).map(|name| (name, body.fields.value(name))).collect(),
+            unlogged: given
+                .chain(cap)
+                .fold(Object::default(), |fields, name| fields.with(name, &body.fields.get(name))),
             uses_marks: asked.marks.are_used(),
         }
     }
@@ -70,7 +71,7 @@ impl Caller {
     fn client(&self, transport: Arc<dyn Transport>) -> Client {
         let Exchange { url, headers, .. } = self.exchange.clone();
         let client = Client::over(transport, self.header.route.api, url, headers);
-        self.unlogged.iter().fold(client, |client, (name, value)| client.field(name, value.clone()))
+        self.unlogged.keys().fold(client, |client, name| client.field(name, self.unlogged.value(name)))
     }
 }
 

@@ -16,7 +16,7 @@ use super::{
     listed::Memo,
     storage,
     summaries::{self, Recent},
-    tuning::UNSAVED_BYTES,
+    tuning::{CONVERSATION_BYTES, UNSAVED_BYTES},
 };
 use crate::{engine::SessionView, lock::lock, model::Error};
 
@@ -76,20 +76,23 @@ impl Tenants {
     }
 }
 
-/// Counts a new conversation of this size, and now and then drops the oldest of those that are only in memory.
+/// Counts a new conversation of this size, and now and then drops the oldest from memory.
 pub(super) fn admit(proxy: &Arc<Shared>, bytes: usize) {
     let admitted = &proxy.tenants.admitted_bytes;
-    if admitted.fetch_add(bytes, Ordering::Relaxed) < UNSAVED_BYTES / 2 {
+    if admitted.fetch_add(CONVERSATION_BYTES + bytes, Ordering::Relaxed) < UNSAVED_BYTES / 2 {
         return;
     }
     admitted.store(0, Ordering::Relaxed);
     let mut all = proxy.tenants.conversations();
     all.sort_by_cached_key(|(_, conversation)| std::cmp::Reverse(lock(&conversation.known).used));
-    let mut newer = 0;
+    let (mut newer, mut count) = (0, 0);
     for (tenant, conversation) in all {
         let unsaved = lock(&conversation.known).unsaved_bytes;
-        newer += unsaved;
-        if unsaved > 0 && newer > UNSAVED_BYTES / 2 && conversation.held.try_lock().is_ok() {
+        newer += CONVERSATION_BYTES + unsaved;
+        count += 1;
+        // Dropping a conversation that is stored frees little, so it goes only if there are too many.
+        let weight = if unsaved > 0 { newer } else { count * CONVERSATION_BYTES };
+        if weight > UNSAVED_BYTES / 2 && conversation.held.try_lock().is_ok() {
             storage::close(proxy, &tenant, &conversation);
         }
     }

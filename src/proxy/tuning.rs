@@ -42,11 +42,49 @@ pub(super) const LARGE_SYNC_BYTES: usize = 32 << 10;
 /// Enough to keep the cores busy while some wait for the store.
 pub(super) const LARGE_SYNCS_PER_CORE: usize = 3;
 
+/// What the bodies of all requests under way may take, unless the host says otherwise: four of the largest, or a
+/// few hundred full windows.
+pub(super) const BODY_MEMORY: usize = 256 << 20;
+/// How long a body waits for room in that memory. Most replies take a few seconds, and free their bodies as they end.
+pub(super) const BUDGET_WAIT: Duration = Duration::from_secs(5);
+/// A client that found no room is told to come back after this many seconds.
+pub(super) const RETRY_AFTER_SECONDS: &str = "2";
+/// For how long the rest of its body is read and thrown away first.
+pub(super) const DISCARD_WAIT: Duration = Duration::from_secs(5);
+/// How long a client may send nothing in the middle of its body.
+pub(super) const BODY_SILENCE: Duration = Duration::from_secs(30);
+/// How long it may take over a whole body. The largest then needs 2 Mbit/s.
+pub(super) const BODY_WAIT: Duration = Duration::from_secs(5 * 60);
+/// The most that is set aside for a body on the word of its `Content-Length`. It holds a full window.
+pub(super) const FIRST_BUFFER_BYTES: usize = 4 << 20;
+/// How much is decompressed before it is charged to the budget.
+pub(super) const DECODED_AT_ONCE: usize = 128 << 10;
+
+/// A JSON value takes up to 100 bytes once it is read. A body may have this many, and is otherwise sent on unread...
+pub(super) const FREE_VALUES: usize = 250_000;
+/// ...but for one more value for each so many of its bytes. Real histories have one in 100 bytes or more.
+pub(super) const BYTES_PER_VALUE: usize = 64;
+/// Likewise for messages and tools, each of which takes about 2 kB in a session. No window holds this many...
+pub(super) const FREE_MESSAGES: usize = 30_000;
+/// ...and the messages of a history that has outgrown many windows are of this size or more.
+pub(super) const BYTES_PER_MESSAGE: usize = 1 << 10;
+/// The system prompt, tools and fields are copied several times. No window holds more of them than this.
+pub(super) const MOST_OPENING_BYTES: usize = 8 << 20;
+/// No provider takes a tenth as many fields in a request.
+pub(super) const MOST_FIELDS: usize = 1000;
+
 /// For each tenant, a few megabytes: the messages of a few dozen long conversations.
 pub(super) const REMEMBERED_MESSAGES: usize = 50_000;
 /// The size of the conversations that may be in memory alone, because they are not worth storing yet or the store
 /// is down. Past it the least recently used are dropped.
 pub(super) const UNSAVED_BYTES: usize = 256 << 20;
+/// What each conversation counts for beside its text, stored or not: about what its actor and its session take.
+pub(super) const CONVERSATION_BYTES: usize = 16 << 10;
+/// A rewind may read a session's whole log. So a session with nothing folded is left for a new one once its log has
+/// this many events...
+pub(super) const WORN_EVENTS: u64 = 128;
+/// ...and this many more for each of its messages, which is twice what a message and its turn need.
+pub(super) const WORN_EVENTS_PER_MESSAGE: u64 = 8;
 /// How many of the latest conversations with a key are compared with a history. A crowd may share one template.
 pub(super) const CANDIDATES_PER_KEY: usize = 8;
 /// How many of the latest stored sessions that began as a history does are compared with it.

@@ -2,6 +2,7 @@
 
 mod cached;
 mod ids;
+mod layout;
 pub(crate) mod markers;
 pub(crate) mod notes;
 pub(crate) mod pairing;
@@ -13,11 +14,15 @@ mod unchanged;
 
 use std::{ops::Range, sync::Arc};
 
-pub(crate) use self::repair::Repaired;
 use self::{
     cached::Cuts,
     pairing::Pairing,
-    repair::{Entry, GO_ON, Target},
+    repair::{GO_ON, Target},
+    results::Entry,
+};
+pub(crate) use self::{
+    layout::{Layout, NewLayout},
+    repair::Repaired,
 };
 use crate::{
     log::{Node, State},
@@ -25,28 +30,6 @@ use crate::{
     model::{Error, Role, Seq, tuning::cache::LEAST_LASTING_OPENING},
     wire::{Caching, Header, Message, Prefixes, Request},
 };
-
-/// The messages of one request, as they are put together. Each preset has its own way.
-pub(crate) trait Layout: Send + Sync {
-    /// Adds `nodes`. Unless they are the `whole` list, it declines if one may answer an earlier call.
-    fn extend(&mut self, state: &State, nodes: &[Node], whole: bool) -> bool;
-
-    /// Adds a message that is not on the surface.
-    fn push(&mut self, state: &State, message: Message);
-
-    /// Says that a user message will be pushed after the nodes that are added next.
-    fn expect_input(&mut self) {}
-
-    fn messages(&self) -> Arc<Vec<Message>>;
-
-    /// How many messages stand for the preface and the first `nodes` nodes, if it keeps track of that.
-    fn messages_before(&self, _nodes: usize) -> Option<usize> {
-        None
-    }
-}
-
-/// Makes an empty layout.
-pub(crate) type NewLayout = fn() -> Box<dyn Layout>;
 
 /// The sizes that a request states.
 pub(crate) struct Sizes {

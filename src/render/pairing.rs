@@ -1,10 +1,8 @@
 //! Which results answer which calls, and where the surface can be cut.
 
-use std::collections::HashMap;
-
 use crate::{
     log::{Node, State},
-    model::Role,
+    model::{Role, hash::FastMap},
     wire::Message,
 };
 
@@ -27,8 +25,8 @@ pub(crate) struct Pairing {
 /// The calls that a result may answer, each list with its first call last.
 #[derive(Default)]
 struct OpenCalls<'a> {
-    by_id: HashMap<&'a str, Vec<Place>>,
-    by_name: HashMap<&'a str, Vec<Place>>,
+    by_id: FastMap<&'a str, Vec<Place>>,
+    by_name: FastMap<&'a str, Vec<Place>>,
 }
 
 impl<'a> OpenCalls<'a> {
@@ -110,8 +108,20 @@ pub(crate) fn cuts_by_id(state: &State, pairing: &Pairing) -> Vec<bool> {
         }
         cuts.push(reach <= position);
     }
-    for (call, result) in super::server_tools::spans(&state.surface) {
+    for (call, result) in server_call_spans(&state.surface) {
         cuts[call + 1..=result].fill(false);
     }
     cuts
+}
+
+/// For each call that the server runs and that is answered in a later reply, the positions of the two.
+fn server_call_spans(nodes: &[Node]) -> Vec<(usize, usize)> {
+    let mut open = FastMap::default();
+    let mut spans = Vec::new();
+    for (position, node) in nodes.iter().enumerate() {
+        let Some(bonds) = node.message().bonds() else { continue };
+        spans.extend(bonds.server_results.iter().filter_map(|id| Some((open.remove(id)?, position))));
+        open.extend(bonds.server_calls.iter().map(|id| (id, position)));
+    }
+    spans
 }

@@ -2,7 +2,15 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use super::{Layout, ids::Ids, notes, pairing::Pairing, quotes, results, server_tools, unchanged};
+use super::{
+    ids::Ids,
+    layout::Layout,
+    notes,
+    pairing::Pairing,
+    quotes,
+    results::{self, Entry},
+    server_tools, unchanged,
+};
 use crate::{
     log::{About, Node, State},
     model::{Role, Route, ThinkingRule, catalogue},
@@ -43,17 +51,6 @@ pub(super) struct Target<'a> {
     pub(super) alternate_roles: bool,
     /// Whether the provider has refused a call that had no thinking.
     pub(super) requires_thinking: bool,
-}
-
-/// A message on its way into a request.
-#[derive(Clone, Copy)]
-pub(super) struct Entry<'a> {
-    pub(super) message: &'a Message,
-    pub(super) thinking_invalid: bool,
-    /// Whether a note is to say that messages are left out after it.
-    pub(super) gap_follows: bool,
-    /// Whether a proxy's client wrote it, so that it needs only the repairs that foldlog's edits call for.
-    pub(super) is_clients: bool,
 }
 
 impl Layout for Repaired {

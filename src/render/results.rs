@@ -1,9 +1,6 @@
 //! Puts each result directly after its call, in the request's form.
 
-use super::{
-    pairing::{Pairing, Place},
-    repair::Entry,
-};
+use super::pairing::{Pairing, Place};
 use crate::{
     model::{Role, ToolCall},
     wire::{Answer, Block, Header, Message, ModelTool, Part},
@@ -13,6 +10,17 @@ const STAND_IN: &str = "[Interrupted: this call returned no result.]";
 const STRAY: &str = "[A tool result whose call is not in this conversation]";
 const MEDIA_FOLLOWS: &str = "[An image or file, which follows the results.]";
 const MEDIA_LABEL: &str = "[The images and files in the results above]";
+
+/// A message on its way into a request.
+#[derive(Clone, Copy)]
+pub(super) struct Entry<'a> {
+    pub(super) message: &'a Message,
+    pub(super) thinking_invalid: bool,
+    /// Whether a note is to say that messages are left out after it.
+    pub(super) gap_follows: bool,
+    /// Whether a proxy's client wrote it, so that it needs only the repairs that foldlog's edits call for.
+    pub(super) is_clients: bool,
+}
 
 /// The message after the reply at `position`, if it answers all of that reply and can be sent as it is.
 /// `reply` is that reply as it is sent.

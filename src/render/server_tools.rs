@@ -1,25 +1,10 @@
 //! A call that the server runs can get its result in a later reply. Until then only the client's own results
 //! may come between, and neither half is valid without the other.
 
-use std::{
-    borrow::Cow,
-    collections::{HashMap, HashSet},
-};
+use std::{borrow::Cow, collections::HashSet};
 
 use super::pairing::Pairing;
 use crate::{log::Node, model::Role};
-
-/// For each call that is answered in a later reply, the positions of the two.
-pub(super) fn spans(nodes: &[Node]) -> Vec<(usize, usize)> {
-    let mut open = HashMap::new();
-    let mut spans = Vec::new();
-    for (position, node) in nodes.iter().enumerate() {
-        let Some(bonds) = node.message().bonds() else { continue };
-        spans.extend(bonds.server_results.iter().filter_map(|id| Some((open.remove(id)?, position))));
-        open.extend(bonds.server_calls.iter().map(|id| (id, position)));
-    }
-    spans
-}
 
 /// The nodes of a request without the halves that a provider would refuse.
 pub(super) struct Sendable<'a> {

@@ -79,12 +79,14 @@ impl Settings {
             ToolKind::Skill => (SKILL_TOOLS, &self.skill_tools),
         };
         let mut names = known.iter().copied().chain(named.iter().map(String::as_str));
-        names.any(|name| letters(name).eq(letters(tool)))
+        let tool: Vec<char> = letters(tool).collect();
+        names.any(|name| letters(name).eq(tool.iter().copied()))
     }
 }
 
 /// What is compared of a name, so that `read_file`, `ReadFile` and `mcp__fs__read_file` are alike.
 fn letters(name: &str) -> impl Iterator<Item = char> {
-    let bare = name.rsplit("__").next().unwrap_or(name);
+    // Setting up a search for a string takes longer than going through a name.
+    let bare = name.as_bytes().windows(2).rposition(|pair| pair == b"__").map_or(name, |at| &name[at + 2..]);
     bare.chars().filter(|letter| !matches!(letter, '_' | '-')).flat_map(char::to_lowercase)
 }

@@ -93,6 +93,11 @@ impl<'a> Pieces<'a> {
         self.envelope.list
     }
 
+    /// The length of the JSON of all but the list of messages.
+    pub(crate) fn opening_bytes(&self) -> usize {
+        self.bytes - self.list.get().len()
+    }
+
     /// The system prompt, if that stands apart from the list.
     pub(crate) fn system(&self) -> Option<&'a RawValue> {
         self.envelope.system.as_ref().map(|(at, _)| *at)
@@ -214,8 +219,11 @@ fn fault(at: &RawValue, cause: MessageError) -> BodyError<'_> {
 /// The entries of a list, which are counted before any memory is set aside for them.
 fn entries<'a>(list: &'a RawValue, name: &str) -> Result<Vec<&'a RawValue>, BodyError<'a>> {
     let not_a_list = || fault(list, shape(format!("`{name}` must be an array")));
-    let counted: Vec<serde::de::IgnoredAny> = serde_json::from_str(list.get()).map_err(|_| not_a_list())?;
-    limits::TRANSCRIPT_ENTRIES.check(counted.len()).map_err(|limit| fault(list, limit.into()))?;
+    // A list has no more entries than commas, and those are far quicker to count.
+    if memchr::memchr_iter(b',', list.get().as_bytes()).count() >= limits::TRANSCRIPT_ENTRIES.max {
+        let counted: Vec<serde::de::IgnoredAny> = serde_json::from_str(list.get()).map_err(|_| not_a_list())?;
+        limits::TRANSCRIPT_ENTRIES.check(counted.len()).map_err(|limit| fault(list, limit.into()))?;
+    }
     json::array(list).ok_or_else(not_a_list)
 }
 

@@ -74,7 +74,7 @@ impl Fingerprint {
         let role = message.role();
         let mut walk = Walk::default();
         // A Responses reply of one item is written with a list round it or without.
-        for item in json::array(message.raw()).unwrap_or_else(|| vec![message.raw()]) {
+        for item in json::one_or_many(message.raw()) {
             walk.value(item, Within::Envelope);
         }
         let digest = walk.hash.digest128();
@@ -94,7 +94,8 @@ fn gist(reply: &Message) -> u64 {
     let mut hash = Xxh3Default::new();
     let texts = parts.iter().flat_map(Part::blocks).filter_map(Block::text);
     texts.flat_map(str::split_whitespace).for_each(|word| hash.update(word.as_bytes()));
-    for (index, call) in reply.calls().iter().enumerate() {
+    let calls = parts.iter().filter_map(|part| if let Part::Call(call) = part { Some(call) } else { None });
+    for (index, call) in calls.enumerate() {
         // Where results are paired with calls by name, a client makes up ids of its own.
         let id = reply.function_name(index).unwrap_or(&call.id);
         hash.update(format!("\0{id}\0{}", call.name).as_bytes());
@@ -157,7 +158,7 @@ impl Walk {
             match key.as_str() {
                 _ if within == Within::Data => self.value(value, within),
                 key if DATA_FIELDS.contains(&key) => self.value(value, Within::Data),
-                key if CONTENT_FIELDS.contains(&key) => self.value(lone_text(value).unwrap_or(value), within),
+                key if CONTENT_FIELDS.contains(&key) => self.content(value),
                 key => {
                     self.note_proof(key, value);
                     self.value(value, within);
@@ -165,6 +166,21 @@ impl Walk {
             }
         }
         self.add(b'}', &[]);
+    }
+
+    /// A list that is one block of text and nothing more counts as its string.
+    fn content(&mut self, content: &RawValue) {
+        let Some(blocks) = json::array(content) else { return self.value(content, Within::Envelope) };
+        let lone_block = if let [only] = blocks[..] { json::fields(only.get()) } else { None };
+        if let Some(text) = lone_block.as_ref().and_then(bare_text) {
+            return self.value(text, Within::Envelope);
+        }
+        self.add(b'[', &[]);
+        match lone_block {
+            Some(fields) => self.object(fields, Within::Envelope),
+            None => blocks.into_iter().for_each(|block| self.value(block, Within::Envelope)),
+        }
+        self.add(b']', &[]);
     }
 
     fn note_proof(&mut self, key: &str, value: &RawValue) {
@@ -181,11 +197,9 @@ fn counts(key: &str, value: &RawValue) -> bool {
     key != cache::FIELD && value.get() != "null"
 }
 
-/// The string of a list that is one block of text and nothing more.
-fn lone_text(content: &RawValue) -> Option<&RawValue> {
-    let [block] = json::array(content)?[..] else { return None };
-    let mut fields = json::fields(block.get())?;
-    fields.retain(|key, value| counts(key, value));
-    let is_text = json::string(fields.get("type")?).is_some_and(|kind| TEXT_TYPES.contains(&kind.as_str()));
-    fields.get("text").copied().filter(|_| is_text && fields.len() == 2)
+/// The string of a block that is text and nothing more.
+fn bare_text<'a>(block: &json::Fields<'a>) -> Option<&'a RawValue> {
+    let is_text = json::string(block.get("type")?).is_some_and(|kind| TEXT_TYPES.contains(&kind.as_str()));
+    let fields = block.iter().filter(|(key, value)| counts(key, value)).count();
+    block.get("text").copied().filter(|text| is_text && fields == 2 && counts("text", text))
 }

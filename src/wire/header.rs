@@ -220,7 +220,8 @@ impl Header {
             && self.route.same_model(&other.route)
             && self.system == other.system
             && self.instructions == other.instructions
-            && self.loaded_tools().iter().map(|tool| tool.get()).eq(other.loaded_tools().iter().map(|tool| tool.get()))
+            && (self.all_tools().eq(other.all_tools())
+                || self.loaded_tools().into_iter().map(Text).eq(other.loaded_tools().into_iter().map(Text)))
     }
 
     pub(crate) fn bytes(&self) -> usize {

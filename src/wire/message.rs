@@ -53,6 +53,8 @@ struct View {
     has_text: bool,
     /// Whether it has a block of an unknown type, such as a call that the server ran.
     has_opaque: bool,
+    /// Whether it has an image, a recording or a file.
+    has_media: bool,
     /// Whether it has reasoning that is bound to all that precedes it.
     signed: bool,
     /// Whether it may have a flaw that a provider refuses.
@@ -66,6 +68,7 @@ impl View {
         let suspect = mend::is_suspect(json.get(), &parts);
         let bonds = Bonds::of(json, role, written_in, &parts).map(Box::new);
         let has_opaque = parts.iter().any(|part| matches!(part, Part::Block(Block::Other(_))));
+        let has_media = parts.iter().flat_map(Part::blocks).any(Block::is_media);
         let mut ids = Vec::new();
         let mut has_text = false;
         let mut has_signed = false;
@@ -84,6 +87,7 @@ impl View {
             names: names.into(),
             has_text,
             has_opaque,
+            has_media,
             signed: has_signed,
             suspect,
             bonds,
@@ -179,7 +183,7 @@ impl Message {
 
     /// All that a reader could want from it as plain text: reasoning, text, calls and results.
     pub fn to_plain_text(&self) -> String {
-        lines_of(&self.parts())
+        lines_of(self.parts())
     }
 
     /// The parts that a model may be given as text: all but signed thinking, which a provider takes only as it gave it.
@@ -189,7 +193,7 @@ impl Message {
 
     /// The plain text of those parts.
     pub(crate) fn text_for_model(&self) -> String {
-        lines_of(&self.parts_for_model())
+        lines_of(self.parts_for_model())
     }
 
     /// What it says, by which [`Session::sync`](crate::Session::sync) compares it. The first call reads it.
@@ -246,6 +250,11 @@ impl Message {
     /// Whether it has a block of an unknown type, such as a call that the server ran.
     pub(crate) fn has_opaque(&self) -> bool {
         self.0.view.has_opaque
+    }
+
+    /// Whether it has an image, a recording or a file.
+    pub(crate) fn has_media(&self) -> bool {
+        self.0.view.has_media
     }
 
     pub(crate) fn is_signed(&self) -> bool {
@@ -317,8 +326,9 @@ impl PartialEq for Message {
 
 impl Eq for Message {}
 
-fn lines_of(parts: &[Part]) -> String {
-    parts.iter().map(Part::to_plain_text).filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n")
+fn lines_of(parts: Vec<Part>) -> String {
+    let texts = parts.into_iter().map(Part::into_plain_text).filter(|text| !text.is_empty());
+    texts.reduce(|lines, text| lines + "\n" + &text).unwrap_or_default()
 }
 
 impl fmt::Debug for Message {

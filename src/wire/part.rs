@@ -53,6 +53,16 @@ impl Part {
         }
     }
 
+    /// As [`to_plain_text`](Self::to_plain_text), with no copy of a text that is all of the part.
+    pub(crate) fn into_plain_text(mut self) -> String {
+        let blocks = match &mut self {
+            Self::Block(block) => std::slice::from_mut(block),
+            Self::Result { blocks, .. } => blocks,
+            Self::Reasoning { .. } | Self::Call(_) => &mut [],
+        };
+        if let [Block::Text(text)] = blocks { std::mem::take(text) } else { self.to_plain_text() }
+    }
+
     pub(crate) fn to_plain_text(&self) -> String {
         match self {
             Self::Reasoning { text, .. } if text.is_empty() => String::new(),

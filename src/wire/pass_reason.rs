@@ -32,6 +32,8 @@ pub enum PassReason {
     KeyInTool,
     /// The request has an AWS signature, which a fold would break, and the proxy's transport does not sign.
     AwsSignature,
+    /// The body has far more values, messages or fields than a conversation of its size.
+    OddShape,
     /// The path or the body is not one of the four wire forms.
     UnknownForm,
     /// The [`Tenancy`](crate::proxy::Tenancy) gave the request no tenant.
@@ -70,6 +72,7 @@ impl PassReason {
             Self::LegacyFunctions => "tools are offered in the old field `functions`",
             Self::KeyInTool => "a tool's definition holds a key, which must not be logged",
             Self::AwsSignature => "an AWS signature covers the host and the body, so it does not hold behind a proxy",
+            Self::OddShape => "the body has far more values, messages or fields than a conversation of its size",
             Self::UnknownForm => "the conversation is in a form that foldlog does not read",
             Self::NoTenant => "no tenant was found, as for a request from a web page that has no key",
             Self::Failure => "foldlog failed to read the request or to open its session",
@@ -95,7 +98,7 @@ impl PassReason {
             Self::AwsSignature => "start `foldlog serve` with `--sign-aws`, or use a Bedrock API key",
             Self::UnknownForm => "use the server's OpenAI, Anthropic or Gemini endpoint, such as Ollama's `/v1`",
             Self::NoTenant => "send an API key",
-            Self::Failure | Self::NothingToFold | Self::OtherPath => return None,
+            Self::OddShape | Self::Failure | Self::NothingToFold | Self::OtherPath => return None,
         })
     }
 

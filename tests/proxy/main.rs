@@ -8,6 +8,7 @@ mod embedded;
 mod folding;
 mod forgetting;
 mod harmless;
+mod load;
 mod model;
 mod pages;
 mod passing;

@@ -1,6 +1,5 @@
 //! The part of a reply that a short answer refers to. Without it, "option 2" says nothing.
 
-use super::words::share_of_window;
 use crate::{
     log::{Node, Quote, Speaker},
     meter::{Context, cut},
@@ -11,7 +10,7 @@ const ELLIPSIS: &str = "[…]";
 
 /// What the quoted replies may take together.
 pub(super) fn budget(cx: Context) -> Estimate {
-    share_of_window(cx, REPLIES).min(MOST_REPLIES)
+    cx.share_of_window(REPLIES).min(MOST_REPLIES)
 }
 
 /// The end of `reply`, where a question is asked, and the item that `answer` picks from a list.

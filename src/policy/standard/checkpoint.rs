@@ -43,7 +43,7 @@ pub(super) fn write(cx: Context, stays: &[bool], summary: &str) -> Item {
     text += &quoted(&quotes);
     _ = write!(text, "\n{OPEN_TAG}\n{}\n{CLOSE_TAG}", without_tags(bare(summary)));
     if let Some(list) = todo_list(state, stays) {
-        let list = cut::cut_middle(&list, words::share_of_window(cx, MOST_TODOS), TODOS_CUT, cx.sizer);
+        let list = cut::cut_middle(&list, cx.share_of_window(MOST_TODOS), TODOS_CUT, cx.sizer);
         _ = write!(text, "\n[The todo list at that point]\n{}", without_tags(&list));
     }
     let so_far = Message::user(&text);

@@ -1,6 +1,6 @@
 //! The default preset's sizes: a real tokenizer, scaled to the provider's usage.
 
-use super::Standard;
+use super::{Standard, tokenizer};
 use crate::{
     log::{Item, State, ToolPart},
     meter::{Calibration, Counting, Measuring, Meter, Sizer, TOKENIZER_INLINE_BYTES, file_use, guidance},
@@ -8,20 +8,9 @@ use crate::{
     wire::{Block, Header, Message, Part},
 };
 
-/// tiktoken's pattern exhausts its stack on a long run of white space, so text is counted in pieces.
-const PIECE_BYTES: usize = 16 << 10;
-
 impl Counting for Standard {
     fn count(&self, text: &str) -> u64 {
-        let tokenizer = tiktoken_rs::o200k_base_singleton();
-        let mut rest = text;
-        let mut tokens = 0;
-        while !rest.is_empty() {
-            let (piece, after) = rest.split_at(rest.floor_char_boundary(PIECE_BYTES));
-            tokens += tokenizer.count_ordinary(piece);
-            rest = after;
-        }
-        tokens as u64
+        tokenizer::count(text)
     }
 
     fn inline_bytes(&self) -> usize {

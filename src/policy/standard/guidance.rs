@@ -4,7 +4,7 @@
 
 use std::cmp::Reverse;
 
-use super::{outline::Outline, words::share_of_window};
+use super::outline::Outline;
 use crate::{
     log::{Guidance, Source, Speaker},
     model::{
@@ -36,7 +36,7 @@ pub(super) fn choose(outline: &Outline) -> Vec<Guide> {
     let skills_from = skills_apply_from(outline);
     let has_open_task = cx.state.todos.iter().flat_map(|(_, items)| items).any(|item| !item.is_completed());
     let mut has_approved_plan = false;
-    let mut left = share_of_window(cx, MOST_WINDOW).min(MOST_ROOM.of(cx.room_within(cx.meter.limit())));
+    let mut left = cx.share_of_window(MOST_WINDOW).min(MOST_ROOM.of(cx.room_within(cx.meter.limit())));
     guides.retain(|guide| {
         let applies = match guide.kind {
             Guidance::FoundTools | Guidance::Answer => true,

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::{
     guidance, notices,
     outline::Outline,
-    unfinished, words,
+    speakers, unfinished, words,
     working_set::{self, Budget},
 };
 use crate::{
@@ -59,7 +59,8 @@ fn keep_request(outline: &Outline, span: &Range<usize>, keep: Keep, stays: &mut 
         return;
     }
     // A client may open a turn with a notice of its own. The request is then an earlier message.
-    let latest_words = state.surface.iter().rposition(|node| node.source == Source::User && words::has_own_words(node));
+    let latest_words =
+        state.surface.iter().rposition(|node| node.source == Source::User && speakers::has_own_words(node));
     for position in span.clone() {
         let node = &state.surface[position];
         let is_latest = latest_words == Some(position);

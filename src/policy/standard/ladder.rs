@@ -5,6 +5,7 @@ use std::{ops::Range, sync::Arc};
 use super::{
     Standard,
     mask::Batch,
+    outline::Outline,
     shorten::{self, Shorten},
     step::{Step, least_batch},
     thinking,
@@ -17,6 +18,7 @@ use crate::{
     meter::Context,
     model::{
         Error, Estimate, Tokens,
+        hash::FastSet,
         tuning::{ladder::*, meter::LEAST_ROOM, summary::LEAST_SPAN},
     },
     policy::{
@@ -88,6 +90,18 @@ fn has_nothing_to_gain(cx: Context) -> bool {
     (!edits_are_free(cx) && cx.meter.surface() < least_batch(cx)) || thinking::is_at_stake(&cx.state.surface)
 }
 
+/// Whether an edit could pay, of a request that fits. It asks as if nothing had to be spared, so that most steps
+/// need not work out the working set.
+fn may_save(outline: &Outline) -> bool {
+    let cx = outline.cx;
+    let all_read = || Batch::before(outline, outline.unread, &FastSet::default());
+    cx.meter.is_pressed()
+        || cx.is_at_safe_point()
+        || edits_are_free(cx)
+        || cx.tariff().surcharge(cx.meter.tokens().0).is_some()
+        || all_read().worth_masking(outline, least_batch(cx)).is_some()
+}
+
 /// Whether the next step must write the cache anew in any case.
 fn edits_are_free(cx: Context) -> bool {
     checkpoint_is_new(cx.state) || cx.cache_is_cold()
@@ -121,7 +135,11 @@ impl Planner for Ladder {
         if has_nothing_to_gain(cx) {
             return Move::Send;
         }
-        let step = Step::of(cx);
+        let outline = Outline::of(cx);
+        if fits && !may_save(&outline) {
+            return Move::Send;
+        }
+        let step = Step::of(outline);
         if fits {
             return self.save(&step, summarizer).unwrap_or(Move::Send);
         }
@@ -157,51 +175,53 @@ impl Ladder {
             return Some(prune(outline.unread));
         }
 
-        let relief = RELIEF.of(least_batch(*cx));
-        let masking_relieves = pressed && batch.gain() >= step.excess() + relief;
+        let masking_relieves = pressed && batch.gain() >= step.excess() + step.relief();
         let due = if masking_relieves { Some(batch.clone()) } else { batch.worth_masking(outline, least_batch(*cx)) };
         let trigger = if cx.is_at_safe_point() {
             Some(Trigger::SafePoint)
         } else if pressed && !masking_relieves {
             Some(Trigger::Pressure)
-        } else if thinking::is_bound(&cx.state.surface) {
-            // A summary would land after the turn's first thinking.
-            None
         } else {
-            // A summary breaks the cache too, so it takes the place of a batch that would break much of it.
-            let is_deep = due.as_ref().is_some_and(|due| due.reread(outline) >= DEEP_EDIT.of(Budget::of(*cx).usual));
-            (is_deep && summarizer.model == Availability::Ready && step.summary_pays()).then_some(Trigger::Cost)
+            let is_ready = summarizer.model == Availability::Ready;
+            due.as_ref().filter(|due| is_ready && summary_is_cheaper(step, due)).map(|_| Trigger::Cost)
         };
-        if let Some(trigger) = trigger {
-            let frees = step.frees(step.tail, Keep::WorkingSet);
-            let helps = frees >= LEAST_SPAN.max(relief)
-                && (trigger != Trigger::Pressure || frees + step.gain_in_kept() > step.excess());
-            let has_summarized = self.used.summaries.0 + self.used.digests.0 > 0;
-            // A window that is only assumed is no ground to cut the user's words.
-            let is_harmless = cx.meter.window_binds() || words::all_fit(*cx, step.tail);
-            // Where what must stay is near the threshold, a summary every few steps would do only what masking does.
-            let outdoes_masking = trigger != Trigger::Pressure || frees >= step.maskable_in_leaving() + relief;
-            let is_allowed = is_harmless && !summarizer.discouraged && !cx.state.may_be_single();
-            let is_wanted = helps && outdoes_masking && is_allowed;
-            if is_wanted && !has_summarized && self.used.saving_summaries.take(1) {
-                let in_background = summarizer.model != Availability::Absent && cx.settings.background;
-                return Some(Move::Summarize(Order {
-                    trigger: self.trigger_or(trigger),
-                    span: 0..step.tail,
-                    keep: Keep::WorkingSet,
-                    forced: false,
-                    digest: false,
-                    timing: if in_background { Timing::Background } else { Timing::Now },
-                }));
-            }
-            let is_news = trigger == Trigger::Pressure && !cx.meter.calibration.told_cannot_help;
-            if !helps && is_news && step.stays_over_threshold() {
-                let threshold = cx.meter.threshold()?.0;
-                return Some(Move::Tell(Remedy::CannotHelp { tokens: cx.meter.tokens().0, threshold }));
-            }
+        if let Some(summary) = trigger.and_then(|trigger| self.saving_summary(step, trigger, summarizer)) {
+            return Some(summary);
         }
         let due = due?;
         self.used.saving_maskings.take(1).then(|| mask(due))
+    }
+
+    /// The summary that `trigger` calls for, if it is worth making. If none can relieve the pressure, the host is told.
+    fn saving_summary(&mut self, step: &Step, trigger: Trigger, summarizer: SummarizerStatus) -> Option<Move> {
+        let cx = step.cx;
+        let is_for_pressure = trigger == Trigger::Pressure;
+        let frees = step.frees(step.tail, Keep::WorkingSet);
+        let helps =
+            frees >= LEAST_SPAN.max(step.relief()) && (!is_for_pressure || frees + step.gain_in_kept() > step.excess());
+        if !helps {
+            let is_news = is_for_pressure && !cx.meter.calibration.told_cannot_help && step.stays_over_threshold();
+            let threshold = cx.meter.threshold().filter(|_| is_news)?.0;
+            return Some(Move::Tell(Remedy::CannotHelp { tokens: cx.meter.tokens().0, threshold }));
+        }
+        // Where what must stay is near the threshold, a summary every few steps would do only what masking does.
+        let outdoes_masking = !is_for_pressure || frees >= step.maskable_in_leaving() + step.relief();
+        // A window that is only assumed is no ground to cut the user's words.
+        let is_harmless = cx.meter.window_binds() || words::all_fit(cx, step.tail);
+        let is_allowed = is_harmless && !summarizer.discouraged && !cx.state.may_be_single();
+        let has_summarized = self.used.summaries.0 + self.used.digests.0 > 0;
+        if !(outdoes_masking && is_allowed && !has_summarized && self.used.saving_summaries.take(1)) {
+            return None;
+        }
+        let in_background = summarizer.model != Availability::Absent && cx.settings.background;
+        Some(Move::Summarize(Order {
+            trigger: self.trigger_or(trigger),
+            span: 0..step.tail,
+            keep: Keep::WorkingSet,
+            forced: false,
+            digest: false,
+            timing: if in_background { Timing::Background } else { Timing::Now },
+        }))
     }
 
     /// What comes before the remedies for a full window, which would not help.
@@ -291,6 +311,14 @@ impl Ladder {
     fn trigger_or(&self, trigger: Trigger) -> Trigger {
         if self.after_overflow { Trigger::Overflow } else { trigger }
     }
+}
+
+/// Whether a summary should take the place of a batch that is due and would break much of the cache, as a summary does.
+fn summary_is_cheaper(step: &Step, due: &Batch) -> bool {
+    // A summary would land after the turn's first thinking.
+    !thinking::is_bound(&step.cx.state.surface)
+        && due.reread(&step.outline) >= DEEP_EDIT.of(Budget::of(step.cx).usual)
+        && step.summary_pays()
 }
 
 fn mask(batch: Batch) -> Move {

@@ -1,18 +1,15 @@
 //! Lists, written by code, of the paths and names that an edit of the surface would otherwise lose.
 
-use std::collections::HashSet;
-
-use indexmap::IndexMap;
-
-use super::lost_names;
+use super::lost_names::LostNames;
 use crate::{
     log::Node,
     meter::{Context, Sizer},
     model::{
         Estimate, Share, Tokens,
         files::{self, FileIds},
+        hash::{FastSet, OrderedMap},
     },
-    wire::{Message, Part},
+    wire::Message,
 };
 
 #[derive(Default)]
@@ -31,45 +28,27 @@ impl Ledger {
         staying: impl Iterator<Item = &'a Message>,
         (most_paths, share_of_window): (Tokens, Share),
     ) -> Self {
-        let newest_first: Vec<&Node> = leaving.rev().collect();
-        let staying: Vec<String> = staying.map(Message::text_for_model).collect();
-        let budget = |most: Tokens| cx.meter.unscale(most.min(share_of_window.of(cx.window_or_zero())));
-        let Self { paths, text } =
-            Self::within(Self::lost_paths(&newest_first, &staying), budget(most_paths), cx.sizer);
-        let most_names = Tokens(cx.settings.tuning.names_tokens);
-        let names = lost_names::list(&newest_first, &staying, budget(most_names), cx.sizer);
-        let lists: Vec<String> = (!paths.is_empty()).then_some(text).into_iter().chain(names).collect();
-        Self { paths, text: lists.join("\n") }
-    }
-
-    /// Those that the model or the user named come before those that a tool only listed, and the latest first.
-    fn lost_paths(newest_first: &[&Node], staying: &[String]) -> Vec<String> {
-        let mut visible = FileIds::default();
-        staying.iter().flat_map(|text| files::paths_in(text)).for_each(|path| _ = visible.number(path));
-        // For each file, its latest path and its best rank. Lower is better.
-        let mut lost: IndexMap<usize, (String, usize)> = IndexMap::new();
-        let mut ids = FileIds::default();
-        let mut note = |path: &str, rank: usize| {
-            if visible.find(path).is_none() {
-                let entry = lost.entry(ids.number(path)).or_insert_with(|| (path.into(), rank));
-                entry.1 = entry.1.min(rank);
-            }
-        };
-        for node in newest_first {
+        let (mut lost_paths, mut lost_names) = (LostPaths::default(), LostNames::default());
+        for message in staying {
+            let text = message.text_for_model();
+            lost_paths.note_staying(&text);
+            lost_names.note_staying(&text);
+        }
+        for (age, node) in leaving.rev().enumerate() {
             let listed = node.item.ledger();
-            listed.iter().zip(1..).for_each(|(path, rank)| note(path, rank));
+            listed.iter().zip(1..).for_each(|(path, rank)| lost_paths.note(path, rank));
             for part in node.message().parts_for_model() {
-                let text = part.to_plain_text();
-                let named = !matches!(part, Part::Result { .. });
-                let paths: Vec<&str> = files::file_paths_in(&text).collect();
-                // The longer a listing, the less any one of its lines matters.
-                let rank = if named && listed.is_empty() { 0 } else { paths.iter().collect::<HashSet<_>>().len() };
-                paths.into_iter().for_each(|path| note(path, rank));
+                let is_result = part.is_result();
+                let text = part.into_plain_text();
+                lost_paths.note_leaving(&text, !is_result && listed.is_empty());
+                lost_names.note_leaving(&text, is_result, age);
             }
         }
-        let mut ranked: Vec<(String, usize)> = lost.into_values().collect();
-        ranked.sort_by_key(|(_, rank)| *rank);
-        ranked.into_iter().map(|(path, _)| path).collect()
+        let budget = |most: Tokens| cx.meter.unscale(most.min(share_of_window.of(cx.window_or_zero())));
+        let Self { paths, text } = Self::within(lost_paths.ranked(), budget(most_paths), cx.sizer);
+        let names = lost_names.list(budget(Tokens(cx.settings.tuning.names_tokens)), cx.sizer);
+        let lists: Vec<String> = (!paths.is_empty()).then_some(text).into_iter().chain(names).collect();
+        Self { paths, text: lists.join("\n") }
     }
 
     fn within(mut paths: Vec<String>, budget: Estimate, sizer: &Sizer) -> Self {
@@ -96,9 +75,45 @@ impl Ledger {
     }
 }
 
+/// The files that only the leaving texts name. It is given the staying texts first, and then the others, newest first.
+#[derive(Default)]
+struct LostPaths {
+    visible: FileIds,
+    ids: FileIds,
+    /// For each file, its latest path and its best rank. Lower is better.
+    lost: OrderedMap<usize, (String, usize)>,
+}
+
+impl LostPaths {
+    fn note_staying(&mut self, text: &str) {
+        files::paths_in(text).for_each(|path| _ = self.visible.number(path));
+    }
+
+    /// `is_named` says that the model or the user wrote the text, and not a tool that lists paths.
+    fn note_leaving(&mut self, text: &str, is_named: bool) {
+        // The longer a listing, the less any one of its lines matters.
+        let paths: Vec<&str> = files::file_paths_in(text).collect();
+        let rank = if is_named { 0 } else { paths.iter().collect::<FastSet<_>>().len() };
+        paths.into_iter().for_each(|path| self.note(path, rank));
+    }
+
+    fn note(&mut self, path: &str, rank: usize) {
+        if self.visible.find(path).is_none() {
+            let entry = self.lost.entry(self.ids.number(path)).or_insert_with(|| (path.into(), rank));
+            entry.1 = entry.1.min(rank);
+        }
+    }
+
+    /// Paths that the model or the user named come before paths that a tool only listed, and the latest first.
+    fn ranked(mut self) -> Vec<String> {
+        self.lost.sort_by(|_, one, _, other| one.1.cmp(&other.1));
+        self.lost.into_values().map(|(path, _)| path).collect()
+    }
+}
+
 /// The absolute folder whose omission saves the most text.
 fn common_folder(paths: &[String]) -> &str {
-    let mut savings: IndexMap<&str, usize> = IndexMap::new();
+    let mut savings: OrderedMap<&str, usize> = OrderedMap::default();
     for path in paths.iter().filter(|path| path.starts_with(['/', '~'])) {
         let above = &path[..path.len() - files::ending(path).len()];
         for (slash, _) in above.match_indices('/').skip(1) {

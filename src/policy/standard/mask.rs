@@ -2,13 +2,13 @@
 //!
 //! Any edit breaks the provider's cache from that point on, so masking is done in batches.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use super::{arguments, outline::Outline, placeholders, thinking};
 use crate::{
     log::{Item, Rewrite},
     meter::Context,
-    model::{Estimate, Role, tuning::mask::*},
+    model::{Estimate, Role, hash::FastSet, tuning::mask::*},
     policy::rewrite::Rewriter,
     render::pairing::Place,
 };
@@ -19,17 +19,21 @@ pub(super) struct Batch(Vec<(Place, Estimate)>);
 
 impl Batch {
     /// All that can be masked before `end`, but for `spared`.
-    pub(super) fn before(outline: &Outline, end: usize, spared: &HashSet<Place>) -> Self {
+    pub(super) fn before(outline: &Outline, end: usize, spared: &FastSet<Place>) -> Self {
         let parts_of =
             |node: usize| (0..outline.nodes()[node].item.tools().len()).map(move |part| Place { node, part });
         let places = (0..end).flat_map(parts_of).filter(|place| !spared.contains(place));
         Self(places.filter_map(|place| Some((place, gain(outline, place)?))).collect())
     }
 
+    pub(super) fn without(&self, spared: &FastSet<Place>) -> Self {
+        Self(self.0.iter().filter(|(place, _)| !spared.contains(place)).copied().collect())
+    }
+
     /// Adds `more`, in that order, until `need` is freed or none is left.
     pub(super) fn extended(mut self, outline: &Outline, more: impl Iterator<Item = Place>, need: Estimate) -> Self {
         let mut freed = self.gain();
-        let mut taken: HashSet<Place> = self.places().collect();
+        let mut taken: FastSet<Place> = self.places().collect();
         for (place, gain) in more.filter_map(|place| Some((place, gain(outline, place)?))) {
             if freed < need && taken.insert(place) {
                 freed += gain;

@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use super::{outline::Outline, words};
+use super::{outline::Outline, speakers};
 use crate::{
     log::{Node, Source},
     model::{
@@ -90,7 +90,7 @@ fn in_force(nodes: &[Node]) -> Vec<Holder> {
         // An event is history, unless it has the system's role. The checkpoint quotes rules that came with a request.
         holder.governs.retain(|topic| match topic {
             Topic::Event => node.role() == Role::System,
-            Topic::Rules => !words::has_own_words(node),
+            Topic::Rules => !speakers::has_own_words(node),
             _ => true,
         });
         holders.extend((!holder.governs.is_empty()).then_some(holder));

@@ -10,6 +10,12 @@ use crate::{
     wire::{Piece, Schemas},
 };
 
+/// A call and its result.
+pub(super) struct Use {
+    pub(super) call: Place,
+    pub(super) result: Place,
+}
+
 pub(super) struct Outline<'a> {
     pub(super) cx: Context<'a>,
     pub(super) pairing: Pairing,

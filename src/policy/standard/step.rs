@@ -1,18 +1,18 @@
 //! What each remedy would free at one step, and what it would cost.
 
-use std::{borrow::Cow, cell::OnceCell, collections::HashSet};
+use std::{borrow::Cow, cell::OnceCell};
 
 use super::{
     guidance, keep,
     mask::Batch,
-    outline::Outline,
+    outline::{Outline, Use},
     words,
-    working_set::{self, Budget, Use},
+    working_set::{self, Budget},
 };
 use crate::{
     log::Node,
     meter::Context,
-    model::{Estimate, Role, Tokens, tuning::ladder::*},
+    model::{Estimate, Role, Tokens, hash::FastSet, tuning::ladder::*},
     policy::span::{self, Keep},
     render::pairing::Place,
 };
@@ -29,8 +29,10 @@ pub(super) struct Step<'a> {
     pub(super) tail: usize,
     working_set: Vec<Use>,
     /// The calls and results that are guidance. They are never masked.
-    guidance: HashSet<Place>,
-    /// All that could be masked outside the tail, the working set and the guidance.
+    guidance: FastSet<Place>,
+    /// All that could be masked outside the tail and the guidance.
+    maskable: Batch,
+    /// The part of `maskable` that is not in the working set.
     pub(super) batch: Batch,
     /// What stays after the usual summary, which spares the tail and the working set.
     usually_stays: OnceCell<Vec<bool>>,
@@ -42,16 +44,15 @@ pub(super) fn least_batch(cx: Context) -> Estimate {
 }
 
 impl<'a> Step<'a> {
-    pub(super) fn of(cx: Context<'a>) -> Self {
-        let outline = Outline::of(cx);
+    pub(super) fn of(outline: Outline<'a>) -> Self {
+        let cx = outline.cx;
         let room = cx.room_within(cx.meter.limit());
         let retain = cx.meter.unscale(cx.resolved().retain(cx.window_or_zero()));
         let tail = outline.tail(retain.min(MOST_TAIL.of(room)));
         let working_set = working_set::choose(&outline, tail, Budget::of(cx));
-        let guidance: HashSet<_> = guidance::choose(&outline).into_iter().flat_map(|guide| guide.places).collect();
-        let mut spared = guidance.clone();
-        spared.extend(working_set.iter().flat_map(|used| [used.call, used.result]));
-        let batch = if cx.settings.masking { Batch::before(&outline, tail, &spared) } else { Batch::default() };
+        let guidance: FastSet<_> = guidance::choose(&outline).into_iter().flat_map(|guide| guide.places).collect();
+        let maskable = if cx.settings.masking { Batch::before(&outline, tail, &guidance) } else { Batch::default() };
+        let batch = maskable.without(&working_set.iter().flat_map(|used| [used.call, used.result]).collect());
         Self {
             cx,
             outline,
@@ -60,6 +61,7 @@ impl<'a> Step<'a> {
             tail,
             working_set,
             guidance,
+            maskable,
             batch,
             usually_stays: OnceCell::new(),
         }
@@ -69,6 +71,11 @@ impl<'a> Step<'a> {
     pub(super) fn excess(&self) -> Estimate {
         let meter = self.cx.meter;
         meter.threshold().map_or(Estimate::ZERO, |threshold| meter.estimate() - meter.estimate_within(threshold))
+    }
+
+    /// How far under a limit an edit must get the request, so that the next steps need none.
+    pub(super) fn relief(&self) -> Estimate {
+        RELIEF.of(least_batch(self.cx))
     }
 
     /// Whether the request would be over the threshold even without its unread results, which can be
@@ -81,7 +88,7 @@ impl<'a> Step<'a> {
     /// Whether the prompt is long enough for higher prices, and masking would end that for a while.
     pub(super) fn masking_ends_surcharge(&self) -> bool {
         let meter = self.cx.meter;
-        let after = meter.scale(meter.estimate() + RELIEF.of(least_batch(self.cx)) - self.batch.gain());
+        let after = meter.scale(meter.estimate() + self.relief() - self.batch.gain());
         self.cx.tariff().surcharge(meter.tokens().0).is_some_and(|long| after.0 <= long.above)
     }
 
@@ -119,11 +126,8 @@ impl<'a> Step<'a> {
 
     /// What masking could free among the nodes that the usual summary removes, if it spared no file either.
     pub(super) fn maskable_in_leaving(&self) -> Estimate {
-        if !self.cx.settings.masking {
-            return Estimate::ZERO;
-        }
         let stays = self.stays(self.tail, Keep::WorkingSet);
-        Batch::before(&self.outline, self.tail, &self.guidance).gain_where(|place| !stays[place.node])
+        self.maskable.gain_where(|place| !stays[place.node])
     }
 
     /// Whether what masking leaves of old tool use has cost, in cached reads, as much as a summary would.

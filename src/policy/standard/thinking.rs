@@ -1,6 +1,6 @@
 //! A turn keeps its thinking. Some providers void all thinking that follows an edit.
 
-use super::words;
+use super::speakers;
 use crate::{
     log::{Node, Surface},
     model::{Estimate, Role},
@@ -18,7 +18,7 @@ pub(super) fn is_bound(surface: &Surface) -> bool {
 pub(super) fn is_at_stake(surface: &Surface) -> bool {
     let opens_turn = |node: &Node| match node.role() {
         Role::Assistant => node.message().call_ids().is_empty() && !node.message().has_opaque(),
-        Role::User => words::has_own_words(node),
+        Role::User => speakers::has_own_words(node),
         Role::Tool | Role::System => false,
     };
     surface.has_bound_thinking()

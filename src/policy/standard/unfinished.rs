@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{outline::Outline, working_set::Use};
+use super::outline::{Outline, Use};
 use crate::{
     log::Run,
     meter::file_use,

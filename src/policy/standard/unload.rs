@@ -29,9 +29,9 @@ struct Attachment {
 /// Whether there are files, or images that cost far more than they seem to. The other remedies would
 /// give up much text to spare one of those.
 pub(super) fn has_large_media(cx: Context) -> bool {
-    cx.state.surface.iter().any(|node| {
+    cx.state.surface.iter().filter(|node| node.message().has_media()).any(|node| {
         let load = node.message().load();
-        load.media > 0 && load.media_size + cx.meter.unseen_in(node) > LARGE_MEDIA * load.media
+        load.media_size + cx.meter.unseen_in(node) > LARGE_MEDIA * load.media
     })
 }
 

@@ -4,7 +4,7 @@
 
 use std::{cmp::Reverse, collections::HashSet};
 
-use super::{answered, notices};
+use super::{answered, notices, speakers};
 use crate::{
     log::{Node, Quote, Quotes, Source, Speaker},
     meter::{Context, cut},
@@ -14,8 +14,8 @@ use crate::{
         tuning::{meter::FRAME, words::*},
     },
     policy::span,
-    render::markers::{self, Markers},
-    wire::{Part, Piece},
+    render::markers::Markers,
+    wire::Piece,
 };
 
 /// What may be quoted of the user's words.
@@ -32,10 +32,10 @@ struct Budget {
 
 impl Budget {
     fn of(cx: Context) -> Self {
-        let room = MOST_ROOM.of(cx.room_within(cx.meter.limit()).min(share_of_window(cx, Share(1, 1))));
+        let room = MOST_ROOM.of(cx.room_within(cx.meter.limit()).min(cx.share_of_window(Share(1, 1))));
         Self {
-            whole: share_of_window(cx, WHOLE).min(room),
-            all: share_of_window(cx, ALL).min(room),
+            whole: cx.share_of_window(WHOLE).min(room),
+            all: cx.share_of_window(ALL).min(room),
             room,
             overhead: FRAME,
         }
@@ -56,36 +56,6 @@ impl Budget {
         });
         indices
     }
-}
-
-pub(super) fn share_of_window(cx: Context, share: Share) -> Estimate {
-    cx.meter.unscale(share.of(cx.meter.window().unwrap_or(UNKNOWN_WINDOW)))
-}
-
-/// The texts in a node that are the user's own, or the client's in the user's name.
-pub(super) fn texts(node: &Node) -> Vec<(Speaker, String)> {
-    if !matches!(node.source, Source::User | Source::Injected) {
-        return Vec::new();
-    }
-    let is_the_users = node.source == Source::User;
-    let text_of = |part: Part| {
-        let Part::Block(block) = part else { return None };
-        let text = block.to_plain_text();
-        let speaker = match client_text::kind(text) {
-            Kind::CommandWithWords => Speaker::User,
-            Kind::Rules => Speaker::Client,
-            Kind::Words if is_the_users => Speaker::User,
-            Kind::Aside | Kind::Skill if is_the_users => Speaker::Client,
-            Kind::Words | Kind::Aside | Kind::Skill => return None,
-        };
-        let is_marker = node.rewrite.is_some() && text == markers::media_left_out(node.original);
-        (!text.trim().is_empty() && !is_marker).then(|| (speaker, text.to_owned()))
-    };
-    node.message().parts().into_iter().filter_map(text_of).collect()
-}
-
-pub(super) fn has_own_words(node: &Node) -> bool {
-    texts(node).iter().any(|(speaker, _)| *speaker == Speaker::User)
 }
 
 /// About what the quotes would take if these nodes stayed. It reads no message.
@@ -213,7 +183,7 @@ fn gather(cx: Context, stays: &[bool]) -> Quotes {
         if *stays && reply.is_none() {
             continue;
         }
-        for (speaker, text) in texts(node) {
+        for (speaker, text) in speakers::texts(node) {
             let quote =
                 Quote { seq: node.original, speaker, size: cx.sizer.count(&text), text, cut: false, stopped: false };
             if speaker == Speaker::User {

@@ -1,27 +1,22 @@
 //! The working set: the views and edits of files that the model is likeliest to need again.
 
-use std::{
-    cmp::Reverse,
-    collections::{HashMap, HashSet},
-};
+use std::cmp::Reverse;
 
-use super::{outline::Outline, thinking, unfinished};
+use super::{
+    outline::{Outline, Use},
+    thinking, unfinished,
+};
 use crate::{
     log::Node,
     meter::Context,
     model::{
         Estimate, Role, Tokens,
         files::{FileIds, Line},
+        hash::{FastMap, FastSet},
         tuning::mask::*,
     },
     render::pairing::Place,
 };
-
-/// A call and its result.
-pub(super) struct Use {
-    pub(super) call: Place,
-    pub(super) result: Place,
-}
 
 struct Ranked {
     used: Use,
@@ -97,9 +92,9 @@ fn share_of_edits(nodes: &[Node]) -> f64 {
 pub(super) fn choose(outline: &Outline, end: usize, mut budget: Budget) -> Vec<Use> {
     let nodes = outline.nodes();
     let mut ids = FileIds::default();
-    let mut last_touched = HashMap::new();
-    let mut later_lines = HashSet::new();
-    let mut just_edited = HashSet::new();
+    let mut last_touched = FastMap::default();
+    let mut later_lines = FastSet::default();
+    let mut just_edited = FastSet::default();
     let mut ranked = Vec::new();
     // The steps since, other than those that only read.
     let mut other_steps = 0;
@@ -158,7 +153,7 @@ fn size_of(outline: &Outline, used: &Use) -> Estimate {
 }
 
 /// The share of `lines`, by length, that is not in `seen`. They are then added to it.
-fn novelty(lines: &[Line], seen: &mut HashSet<Line>) -> f64 {
+fn novelty(lines: &[Line], seen: &mut FastSet<Line>) -> f64 {
     let bytes = |line: &Line| f64::from(line.bytes);
     let all: f64 = lines.iter().map(bytes).sum();
     let novel: f64 = lines.iter().filter(|line| !seen.contains(line)).map(bytes).sum();

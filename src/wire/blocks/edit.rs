@@ -54,14 +54,17 @@ fn edit_result(result: Object, change: Change) -> Object {
 
 fn edit_part(json: &RawValue, change: Change) -> Option<Raw> {
     let object = Object::parse(json)?;
+    // Reading a result would copy all the text that is about to be replaced.
+    if object.string("type").as_deref() == Some("tool_result") {
+        return Some(json::raw(&edit_result(object, change)));
+    }
     match (read::part(json).ok()?, change) {
         (Part::Block(_), change) => edit_block(json, change),
         (Part::Reasoning { .. }, _) => None,
         (Part::Call(_), Change::Text(arguments)) => {
             Some(json::raw(&object.with("input", &arguments_object(&arguments))))
         }
-        (Part::Call(_), _) => Some(json.to_owned()),
-        (Part::Result { .. }, change) => Some(json::raw(&edit_result(object, change))),
+        (Part::Call(_) | Part::Result { .. }, _) => Some(json.to_owned()),
     }
 }
 

@@ -244,7 +244,7 @@ fn is_list(message: &Message) -> bool {
 
 /// The items that a message is made of.
 pub(super) fn items(message: &Message) -> Vec<&RawValue> {
-    read::items(message.raw())
+    json::one_or_many(message.raw())
 }
 
 fn input_text(text: &str) -> Raw {

@@ -78,10 +78,6 @@ pub(super) fn has_block(message: &Object, types: &[&str]) -> bool {
     blocks.any(|block| block.string("type").is_some_and(|kind| types.contains(&kind.as_str())))
 }
 
-pub(super) fn items(json: &RawValue) -> Vec<&RawValue> {
-    json::array(json).unwrap_or_else(|| vec![json])
-}
-
 pub(super) fn read(json: &RawValue) -> Result<Parsed, MessageError> {
     let items = classified(json)?;
     let mut parts = Vec::new();
@@ -98,7 +94,7 @@ pub(super) fn calls(reply: &Message) -> Vec<Item<'_>> {
 }
 
 pub(super) fn classified(json: &RawValue) -> Result<Vec<Item<'_>>, MessageError> {
-    let mut items = items(json).into_iter().map(Item::read).collect::<Result<Vec<_>, _>>()?;
+    let mut items = json::one_or_many(json).into_iter().map(Item::read).collect::<Result<Vec<_>, _>>()?;
     // An output inside a reply is of a tool that the server ran, so its call needs no answer.
     if items.iter().any(|item| item.role() == Role::Assistant) {
         let answered = items.iter().filter_map(|item| match &item.kind {

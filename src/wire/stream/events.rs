@@ -10,7 +10,7 @@ use crate::limits;
 /// An event, or a comment between two.
 pub(crate) struct RawEvent {
     pub(crate) bytes: Vec<u8>,
-    name: String,
+    pub(super) name: String,
     /// Its data, if that is a JSON object.
     pub(crate) data: Option<Value>,
 }

@@ -47,6 +47,8 @@ pub(crate) trait Gather: Send + Sync {
 pub(crate) struct Progress {
     pub(super) finish_reason: Option<String>,
     pub(super) usage: Map<String, Value>,
+    /// What the counts in `usage` come to.
+    reported: Option<Usage>,
     /// The bytes of the strings in the message so far.
     pub(super) bytes: usize,
     /// Whether the last event has come.
@@ -56,11 +58,13 @@ pub(crate) struct Progress {
 impl Progress {
     /// Counts are cumulative, and a later event may leave out, or give as zero, some that an earlier one gave.
     pub(super) fn count(&mut self, usage: &Value) {
-        for (name, count) in usage.as_object().into_iter().flatten() {
+        let Some(counts) = usage.as_object().filter(|counts| !counts.is_empty()) else { return };
+        for (name, count) in counts {
             if !count.is_null() && (*count != 0 || !self.usage.contains_key(name)) {
                 self.usage.insert(name.clone(), count.clone());
             }
         }
+        self.reported = Usage::from_json(&Value::Object(self.usage.clone()));
     }
 
     /// The first reason counts: some gateways close every stream with a `stop` of their own.
@@ -183,6 +187,19 @@ impl StreamReader {
         self.add_frame(Frame::Event { name: String::new(), data: data.into() })
     }
 
+    /// Takes in an event that a [`Splitter`] has parsed already.
+    #[cfg(feature = "proxy")]
+    pub(crate) fn push_split(&mut self, event: &RawEvent) -> Result<(), StreamFault> {
+        let is_content = |data: &&Value| !matches!(event.name.as_str(), "error" | "ping") && !is_error(self.api, data);
+        let Some(data) = event.data.as_ref().filter(is_content).filter(|_| !self.is_over()) else {
+            return self.push(&event.bytes);
+        };
+        self.count_received(event.bytes.len())?;
+        self.has_events = true;
+        self.add_event(data.clone());
+        Ok(())
+    }
+
     /// Whether the stream has said that nothing more will come.
     pub(crate) fn is_over(&self) -> bool {
         self.is_closed || self.gather.progress().is_over
@@ -195,8 +212,7 @@ impl StreamReader {
 
     /// What the provider has reported so far.
     pub(crate) fn usage(&self) -> Option<Usage> {
-        let counts = &self.gather.progress().usage;
-        if counts.is_empty() { self.usage_before_end } else { Usage::from_json(&Value::Object(counts.clone())) }
+        self.gather.progress().reported.or(self.usage_before_end)
     }
 
     /// The reply, once the body has ended.
@@ -254,12 +270,16 @@ impl StreamReader {
             if is_error(self.api, &event) {
                 return Err(StreamFault::Provider(event.to_string()));
             }
-            if let Some(deltas) = &mut self.deltas {
-                self.gather.deltas(&event).into_iter().for_each(|delta| deltas.add(delta));
-            }
-            self.gather.add(event);
+            self.add_event(event);
         }
         Ok(())
+    }
+
+    fn add_event(&mut self, event: Value) {
+        if let Some(deltas) = &mut self.deltas {
+            self.gather.deltas(&event).into_iter().for_each(|delta| deltas.add(delta));
+        }
+        self.gather.add(event);
     }
 
     /// The value of JSON that is not an error. To skip what cannot be read would leave a hole in the reply.

@@ -33,7 +33,7 @@ impl Parser {
     pub(super) fn next(&mut self, bytes: &mut &[u8]) -> Result<Option<Frame>, Limit> {
         while !bytes.is_empty() {
             self.end_line_break(bytes);
-            let end = bytes.iter().position(|byte| matches!(byte, b'\n' | b'\r'));
+            let end = memchr::memchr2(b'\n', b'\r', bytes);
             let (text, rest) = bytes.split_at(end.unwrap_or(bytes.len()));
             let held = self.line.len() + self.other.len() + self.data.as_ref().map_or(0, String::len);
             limits::STREAM_EVENT_BYTES.check(held + text.len())?;

@@ -33,6 +33,9 @@ pub struct Options {
     /// proxy can then use your models. run always does
     #[arg(long)]
     pub sign_aws: bool,
+    /// The memory for the bodies of all requests under way. Past it, a request waits and then gets 503 [default: 256]
+    #[arg(long, value_name = "MIB", value_parser = clap::value_parser!(u32).range(128..))]
+    pub body_memory: Option<u32>,
 }
 
 #[derive(Args)]

@@ -7,14 +7,19 @@ mod run;
 mod serve;
 mod storage;
 
-use std::{net::SocketAddr, time::Duration};
+use std::{net::SocketAddr, pin::pin, time::Duration};
 
 use anyhow::{Context, Result};
-use axum::{Router, serve::ListenerExt};
+use axum::Router;
 use foldlog::{
-    CancellationToken, Runtime, Settings,
+    Runtime, Settings,
     provider::{AwsSigner, Network},
     proxy::{Proxy, Tenancy},
+};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+    server::{conn::auto, graceful::GracefulShutdown},
+    service::TowerToHyperService,
 };
 use tokio::net::{TcpListener, TcpSocket};
 
@@ -25,6 +30,11 @@ pub use self::{run::run, serve::serve, storage::default_location};
 const DRAIN_WAIT: Duration = Duration::from_secs(25);
 /// The kernel lowers this to its own limit. The default of 128 drops connections in a burst.
 const BACKLOG: u32 = 4096;
+/// How long a client may take to send a request's headers. It also ends an idle connection, so it is over the 60 to 90
+/// seconds for which balancers and HTTP clients keep theirs.
+const HEADERS_WAIT: Duration = Duration::from_secs(100);
+/// Each connection keeps a buffer of up to this size, which also bounds a request's headers. nginx takes as much.
+const CONNECTION_BUFFER_BYTES: usize = 32 << 10;
 
 struct Server {
     proxy: Proxy,
@@ -45,24 +55,30 @@ impl Server {
         let runtime = runtime.start().await?;
         let tenancy = options.tenant_header.clone().map_or(tenancy, Tenancy::header);
         let proxy = Proxy::builder(runtime.clone()).window(options.window).tenancy(tenancy);
+        let proxy = proxy.body_memory(options.body_memory.map(|mib| (mib as usize).saturating_mul(1 << 20)));
         let proxy = if options.sign_aws { proxy.transport(AwsSigner::new(Network::default())) } else { proxy }.build();
         Ok(Self { proxy, runtime, settings })
     }
 
     /// Serves until `stop`, and then lets the requests under way finish.
-    async fn serve(&self, listener: Listener, routes: Router, stop: impl Future<Output = ()>) -> Result<()> {
-        // Without this, a small event waits for the one before it to be acknowledged.
-        let socket = listener.socket.tap_io(|connection| drop(connection.set_nodelay(true)));
-        let draining = CancellationToken::new();
-        let server = axum::serve(socket, routes).with_graceful_shutdown(draining.clone().cancelled_owned());
-        let deadline = async {
-            stop.await;
-            draining.cancel();
-            tokio::time::sleep(DRAIN_WAIT).await;
-        };
-        tokio::select! {
-            served = server => served?,
-            () = deadline => tracing::warn!("requests were still under way at shutdown"),
+    async fn serve(&self, mut listener: Listener, routes: Router, stop: impl Future<Output = ()>) -> Result<()> {
+        let mut http = auto::Builder::new(TokioExecutor::new()).http1_only();
+        http.http1().timer(TokioTimer::new()).header_read_timeout(HEADERS_WAIT).max_buf_size(CONNECTION_BUFFER_BYTES);
+        let (connections, mut stop) = (GracefulShutdown::new(), pin!(stop));
+        loop {
+            let (socket, _) = tokio::select! {
+                // This waits out errors, such as having too many files open.
+                accepted = axum::serve::Listener::accept(&mut listener.socket) => accepted,
+                () = &mut stop => break,
+            };
+            // Without this, a small event waits for the one before it to be acknowledged.
+            let _ = socket.set_nodelay(true);
+            let connection = http.serve_connection(TokioIo::new(socket), TowerToHyperService::new(routes.clone()));
+            tokio::spawn(connections.watch(connection.into_owned()));
+        }
+        drop(listener);
+        if tokio::time::timeout(DRAIN_WAIT, connections.shutdown()).await.is_err() {
+            tracing::warn!("requests were still under way at shutdown");
         }
         self.proxy.shutdown().await;
         self.runtime.shutdown().await;
