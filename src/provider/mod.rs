@@ -10,8 +10,12 @@ mod summarizer;
 
 #[cfg(feature = "aws")]
 pub use self::http::AwsSigner;
+#[cfg(feature = "async-openai")]
+pub(crate) use self::http::streamed;
 #[cfg(feature = "http")]
-pub use self::http::{ByteStream, Client, HttpSummarizer, Network, Transport, TransportError};
+pub use self::http::{
+    ByteStream, Client, HttpSummarizer, Network, NetworkBuilder, NetworkError, Transport, TransportError,
+};
 #[cfg(feature = "proxy")]
 pub(crate) use self::http::{Credentials, PURPOSE, SESSION_TOKEN, Signature, read_whole, reframed, unframed};
 pub use self::{

@@ -16,14 +16,33 @@ const CHATGPT: (&str, &str) = ("https://api.openai.com/v1/", "https://chatgpt.co
 #[derive(Clone)]
 pub struct Mount {
     path: String,
-    base: Url,
+    /// `None` if each request names its own origin.
+    base: Option<Url>,
     is_default: bool,
 }
 
 impl Mount {
     /// Sends a request under `path` to `base`, with the rest of its path added.
     pub fn new(path: impl Into<String>, base: Url) -> Self {
-        Self { path: path.into().trim_end_matches('/').into(), base, is_default: false }
+        Self { path: path.into().trim_end_matches('/').into(), base: Some(base), is_default: false }
+    }
+
+    /// Sends a request for `{path}/https/example.com/rest` to `https://example.com/rest`, and likewise for `http`.
+    /// Whoever knows `path` can reach any host that the proxy can, so it must hold a secret.
+    pub fn any_origin(path: impl Into<String>) -> Self {
+        Self { path: path.into().trim_end_matches('/').into(), base: None, is_default: false }
+    }
+
+    /// If `path` is under this mount, the URL that stands behind the start of it, and the rest of it.
+    fn split<'a>(&self, path: &'a str) -> Option<(Url, &'a str)> {
+        let rest = path.strip_prefix(&self.path).filter(|rest| rest.is_empty() || rest.starts_with('/'))?;
+        if let Some(base) = &self.base {
+            return Some((base.clone(), rest));
+        }
+        let (scheme, rest) = rest.strip_prefix('/')?.split_once('/')?;
+        let (host, rest) = rest.split_at(rest.find('/')?);
+        let origin = Url::parse(&format!("{scheme}://{host}")).ok()?;
+        matches!(scheme, "http" | "https").then_some((origin, rest))
     }
 
     /// Says that the base is only the vendor's, because the user has named no other. A ChatGPT login, which
@@ -61,8 +80,8 @@ impl Upstreams {
             Self::Vendors if is_for_another_host(uri.path(), headers) => return None,
             Self::Vendors => (Url::parse(vendor_for(uri.path(), headers)).ok()?, uri.path(), true),
             Self::Mounted(mounts) => mounts.iter().find_map(|mount| {
-                let rest = uri.path().strip_prefix(&mount.path)?;
-                (rest.is_empty() || rest.starts_with('/')).then(|| (mount.base.clone(), rest, mount.is_default))
+                let (base, rest) = mount.split(uri.path())?;
+                Some((base, rest, mount.is_default))
             })?,
         };
         let base = url.path().trim_end_matches('/').to_owned();
@@ -149,13 +168,19 @@ mod tests {
 
     #[test]
     fn a_path_stays_within_its_upstream() {
-        let upstreams = Upstreams::Mounted(vec![Mount::new("/m", "http://upstream.test/base/?v=1".parse().unwrap())]);
+        let upstreams = Upstreams::Mounted(vec![
+            Mount::new("/m", "http://upstream.test/base/?v=1".parse().unwrap()),
+            Mount::any_origin("/any"),
+        ]);
         for (path, url) in [
             ("/m/v1/messages?beta=true", Some("http://upstream.test/base/v1/messages?v=1&beta=true")),
             ("http://other.test/m//other.test/x", Some("http://upstream.test/base//other.test/x?v=1")),
             ("/m/../secret", None),
             ("/m/%2e%2e/basement", None),
             ("/more", None),
+            ("/any/https/own.test:8443/v1/messages?beta=true", Some("https://own.test:8443/v1/messages?beta=true")),
+            ("/any/file/own.test/x", None),
+            ("/any/https", None),
         ] {
             let found = upstreams.url(&path.parse().unwrap(), &HeaderMap::new());
             assert_eq!(found.as_ref().map(Url::as_str), url, "{path}");

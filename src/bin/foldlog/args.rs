@@ -41,6 +41,15 @@ Examples:
     /// Serve that proxy, for any agent that can be given a base URL
     #[command(after_help = "Example:\n  foldlog serve --upstream https://api.anthropic.com")]
     Serve(crate::proxy::args::Options),
+    /// Have agents always start under `run`, in terminals and in editors
+    #[command(after_help = "Example:\n  foldlog enable claude codex --dry-run")]
+    Enable(crate::commands::enable::Switch),
+    /// Undo `enable`, and restore the files that it changed
+    #[command(after_help = "Example:\n  foldlog disable claude")]
+    Disable(crate::commands::enable::Switch),
+    /// Check the store, the settings and each agent's set-up. Exits with 1 if something needs mending
+    #[command(after_help = "Example:\n  foldlog doctor")]
+    Doctor(crate::commands::doctor::Doctor),
     /// Feed a recorded conversation through the runtime, step by step, and report. For an agent's log, or
     /// a folder of them, estimate the saving. With no file, do that for the logs of Claude Code, Codex,
     /// Gemini CLI and pi
@@ -144,7 +153,7 @@ pub struct Conversation {
     /// The cap on a reply, in tokens [default: a sixteenth of the window]
     #[arg(long, value_name = "N", value_parser = tokens())]
     pub max_output: Option<u64>,
-    /// Settings, in TOML, YAML or JSON
+    /// Settings, in TOML, YAML or JSON [default: foldlog/settings.toml in your configuration folder]
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// The policies to use [default: those of --config, or default]

@@ -7,6 +7,7 @@
 mod accounts;
 mod args;
 mod clock;
+mod commands;
 mod compact;
 mod costs;
 mod estimate;
@@ -15,6 +16,7 @@ mod forget;
 mod history;
 mod inspect;
 mod launch;
+mod launchers;
 mod log_files;
 mod page;
 mod proxy;
@@ -69,6 +71,9 @@ async fn run(command: Command) -> Result<ExitCode> {
     let done = match command {
         Command::Run(args) => return proxy::run(args).await,
         Command::Serve(args) => proxy::serve(args).await,
+        Command::Enable(args) => commands::enable::enable(args),
+        Command::Disable(args) => commands::enable::disable(args),
+        Command::Doctor(args) => return commands::doctor::run(args).await,
         Command::Replay(args) => replay::run(args).await,
         Command::Compact(args) => compact::run(args).await,
         Command::Sessions(args) => accounts::sessions(args).await,

@@ -1,6 +1,6 @@
 //! From flags and files to a running session: the transcript, the settings, the route and the model.
 
-use std::{env, fs::File, io::Read, path::Path, sync::Arc};
+use std::{env, fs::File, io::Read, path::{Path, PathBuf}, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use foldlog::{
@@ -185,8 +185,22 @@ impl Setup {
 }
 
 pub fn read_settings(args: &Conversation) -> Result<Settings> {
-    match &args.config {
-        Some(path) => Settings::from_file(path).with_context(|| path.display().to_string()),
+    load_settings(args.config.as_deref())
+}
+
+/// The file that is read when `--config` names none.
+pub fn default_settings_path() -> PathBuf {
+    dirs::config_dir().unwrap_or_default().join("foldlog").join("settings.toml")
+}
+
+/// The file of settings that is in force, if there is one.
+pub fn settings_path(named: Option<&Path>) -> Option<PathBuf> {
+    named.map(PathBuf::from).or_else(|| Some(default_settings_path()).filter(|path| path.exists()))
+}
+
+pub fn load_settings(named: Option<&Path>) -> Result<Settings> {
+    match settings_path(named) {
+        Some(path) => Settings::from_file(&path).with_context(|| path.display().to_string()),
         None => Ok(Settings::default()),
     }
 }

@@ -4,6 +4,7 @@ mod client;
 mod credentials;
 mod endpoint;
 mod event_stream;
+mod network;
 #[cfg(any(feature = "aws", feature = "proxy"))]
 mod signature;
 #[cfg(feature = "aws")]
@@ -13,10 +14,13 @@ mod transport;
 
 #[cfg(feature = "aws")]
 pub use self::signer::AwsSigner;
+#[cfg(feature = "async-openai")]
+pub(crate) use self::transport::streamed;
 pub use self::{
     client::Client,
+    network::{Network, NetworkBuilder, NetworkError},
     summarizer::HttpSummarizer,
-    transport::{ByteStream, Network, Transport, TransportError},
+    transport::{ByteStream, Transport, TransportError},
 };
 #[cfg(feature = "proxy")]
 pub(crate) use self::{

@@ -1,25 +1,17 @@
 //! The one way by which foldlog reaches a provider.
 
-use std::{
-    fmt,
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::fmt;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
-use reqwest::{Url, redirect};
-use rustls_platform_verifier::BuilderVerifierExt;
 
-use crate::{limits::Limit, net, provider::SendError};
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+use crate::{limits::Limit, provider::SendError};
 
 /// The body of a response, as it arrives.
 pub type ByteStream = BoxStream<'static, Result<Bytes, TransportError>>;
 
-/// Sends HTTP requests. [`Network`] is foldlog's own, and a host can give the proxy any other client.
+/// Sends HTTP requests. [`Network`](super::Network) is foldlog's own, and a host can give the proxy any other client.
 #[async_trait]
 pub trait Transport: Send + Sync + 'static {
     /// Sends a request, whose URI is absolute, and returns once the response's head has come. Any status is a
@@ -42,67 +34,17 @@ impl TransportError {
     pub fn new(cause: impl fmt::Display) -> Self {
         Self(cause.to_string())
     }
-
-    fn of(error: reqwest::Error) -> Self {
-        Self(net::causes(&error.without_url()))
-    }
 }
 
-/// Sends requests over the network, with the system's certificates and proxy settings. Clones share connections.
-#[derive(Clone, Debug, Default)]
-pub struct Network {
-    plain: Arc<Pool>,
-    /// Set up only when it is needed, since a local model must work in a container that has no certificates.
-    secure: Arc<Pool>,
-}
-
-type Pool = OnceLock<Result<reqwest::Client, TransportError>>;
-
-impl Network {
-    /// The connections for URLs of this one's scheme.
-    pub(super) fn pool(&self, url: &Url) -> Result<&reqwest::Client, TransportError> {
-        let is_secure = url.scheme() == "https";
-        let pool = if is_secure { &self.secure } else { &self.plain };
-        let start = || {
-            let builder =
-                reqwest::Client::builder().connect_timeout(CONNECT_TIMEOUT).redirect(redirect::Policy::none());
-            builder
-                .tls_backend_preconfigured(tls(is_secure).map_err(TransportError::new)?)
-                .build()
-                .map_err(TransportError::of)
-        };
-        pool.get_or_init(start).as_ref().map_err(Clone::clone)
-    }
-}
-
-#[async_trait]
-impl Transport for Network {
-    async fn send(&self, request: http::Request<Bytes>) -> Result<http::Response<ByteStream>, TransportError> {
-        let (head, body) = request.into_parts();
-        let url = Url::parse(&head.uri.to_string()).map_err(TransportError::new)?;
-        let mut request = self.pool(&url)?.request(head.method, url).headers(head.headers);
-        if !body.is_empty() {
-            request = request.body(body);
-        }
-        let mut answer = request.send().await.map_err(TransportError::of)?;
-        let (status, headers) = (answer.status(), std::mem::take(answer.headers_mut()));
-        let mut response = http::Response::new(answer.bytes_stream().map_err(TransportError::of).boxed());
-        (*response.status_mut(), *response.headers_mut()) = (status, headers);
-        Ok(response)
-    }
-}
-
-fn tls(trusts_system: bool) -> Result<rustls::ClientConfig, rustls::Error> {
-    let builder =
-        rustls::ClientConfig::builder_with_provider(net::crypto_provider()).with_safe_default_protocol_versions()?;
-    let builder = if trusts_system {
-        builder.with_platform_verifier()?
-    } else {
-        builder.with_root_certificates(rustls::RootCertStore::empty())
-    };
-    let mut config = builder.with_no_client_auth();
-    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-    Ok(config)
+/// A response of reqwest's as a transport gives it. `describe` is for an error in the middle of the body.
+pub(crate) fn streamed(
+    mut answer: reqwest::Response,
+    describe: impl Fn(reqwest::Error) -> TransportError + Send + 'static,
+) -> http::Response<ByteStream> {
+    let (status, headers) = (answer.status(), std::mem::take(answer.headers_mut()));
+    let mut response = http::Response::new(answer.bytes_stream().map_err(describe).boxed());
+    (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    response
 }
 
 /// Reads a body to its end, unless it is over the limit.

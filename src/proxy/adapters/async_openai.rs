@@ -14,13 +14,13 @@ use async_openai::{
 };
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, future::BoxFuture};
+use futures_util::future::BoxFuture;
 use http::{HeaderValue, Request, Response, header};
 use tower::{Layer, Service, ServiceExt};
 
 use super::{Adapter, Secrets, UsageChunk};
 use crate::{
-    provider::{ByteStream, Transport, TransportError},
+    provider::{ByteStream, Transport, TransportError, streamed},
     proxy::{ProxyError, exchange::whole, handler::error_body},
     wire::guess_form,
 };
@@ -110,10 +110,7 @@ where
         let factory = HttpRequestFactory::new(move || {
             std::future::ready(reqwest::Request::try_from(request.clone()).map_err(OpenAIError::from))
         });
-        let mut answer = self.0.clone().oneshot(factory).await.map_err(|error| secrets.hide_in(&error.into()))?;
-        let (status, headers) = (answer.status(), std::mem::take(answer.headers_mut()));
-        let mut response = Response::new(answer.bytes_stream().map_err(move |error| secrets.hide_in(&error)).boxed());
-        (*response.status_mut(), *response.headers_mut()) = (status, headers);
-        Ok(response)
+        let answer = self.0.clone().oneshot(factory).await.map_err(|error| secrets.hide_in(&error.into()))?;
+        Ok(streamed(answer, move |error| secrets.hide_in(&error)))
     }
 }

@@ -23,7 +23,7 @@ pub struct Options {
     #[arg(long, value_name = "PATH|URL", value_parser = NonEmptyStringValueParser::new())]
     #[arg(default_value_t = storage::default_location(), hide_default_value = true)]
     pub store: String,
-    /// Settings, in TOML, YAML or JSON
+    /// Settings, in TOML, YAML or JSON [default: foldlog/settings.toml in your configuration folder]
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// A header in which a trusted gateway names the tenant [default: each key is a tenant]
@@ -42,6 +42,9 @@ pub struct Options {
 pub struct Run {
     #[command(flatten)]
     pub options: Options,
+    /// If the proxy cannot be set up, say why and run the command without it
+    #[arg(long, conflicts_with = "upstream")]
+    pub optional: bool,
     /// The agent, with its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,

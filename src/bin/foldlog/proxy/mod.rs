@@ -5,7 +5,7 @@ pub mod args;
 mod pages;
 mod run;
 mod serve;
-mod storage;
+pub mod storage;
 
 use std::{net::SocketAddr, pin::pin, time::Duration};
 
@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use axum::Router;
 use foldlog::{
     Runtime, Settings,
-    provider::{AwsSigner, Network},
+    provider::Network,
     proxy::{Proxy, Tenancy},
 };
 use hyper_util::{
@@ -25,6 +25,7 @@ use tokio::net::{TcpListener, TcpSocket};
 
 use self::args::Options;
 pub use self::{run::run, serve::serve, storage::default_location};
+use crate::launch::AwsIdentity;
 
 /// Under the 30 seconds that Kubernetes gives a process to stop.
 const DRAIN_WAIT: Duration = Duration::from_secs(25);
@@ -44,11 +45,8 @@ struct Server {
 
 impl Server {
     /// `tenancy` holds unless the options name a header.
-    async fn start(options: &Options, tenancy: Tenancy) -> Result<Self> {
-        let mut settings = match &options.config {
-            Some(path) => Settings::from_file(path).with_context(|| path.display().to_string())?,
-            None => Settings::default(),
-        };
+    async fn start(options: &Options, tenancy: Tenancy, network: Network, aws: Option<AwsIdentity>) -> Result<Self> {
+        let mut settings = crate::setup::load_settings(options.config.as_deref())?;
         // A summary in the background is paid for and lost if the next step goes to another proxy.
         settings.background &= !storage::is_shared(&options.store);
         let runtime = Proxy::runtime().store(storage::open(&options.store).await?).settings(settings.clone());
@@ -56,7 +54,10 @@ impl Server {
         let tenancy = options.tenant_header.clone().map_or(tenancy, Tenancy::header);
         let proxy = Proxy::builder(runtime.clone()).window(options.window).tenancy(tenancy);
         let proxy = proxy.body_memory(options.body_memory.map(|mib| (mib as usize).saturating_mul(1 << 20)));
-        let proxy = if options.sign_aws { proxy.transport(AwsSigner::new(Network::default())) } else { proxy }.build();
+        let proxy = match aws {
+            Some(identity) => proxy.transport(identity.signer(network)).build(),
+            None => proxy.transport(network).build(),
+        };
         Ok(Self { proxy, runtime, settings })
     }
 

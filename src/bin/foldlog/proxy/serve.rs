@@ -7,7 +7,7 @@ use foldlog::proxy::{Tenancy, Upstreams};
 use tracing_subscriber::EnvFilter;
 
 use super::{Listener, Server, admin, args::Options, pages};
-use crate::terminal;
+use crate::{launch, terminal};
 
 const ADDRESS: &str = "127.0.0.1:8787";
 
@@ -30,10 +30,13 @@ pub async fn serve(options: Options) -> Result<()> {
     let stop = stop_signal()?;
     let listener = Listener::bind(options.listen.as_deref().unwrap_or(ADDRESS)).await?;
     let routes = admin::routes(listener.address.ip())?;
-    let server = Server::start(&options, Tenancy::credential()).await?;
+    let mut notes = Vec::new();
+    let (network, aws) = (launch::own_network(&mut notes)?, options.sign_aws.then(launch::AwsIdentity::default));
+    let server = Server::start(&options, Tenancy::credential(), network, aws).await?;
     terminal::aside(format!("foldlog: listening on http://{}", listener.address));
     let (pages, where_to_look) = pages::routes(&server, listener.address)?;
     terminal::aside(format!("foldlog: {where_to_look}"));
+    notes.iter().for_each(|note| terminal::aside(format!("foldlog: {note}")));
     server.serve(listener, routes.merge(pages).merge(server.proxy.router(upstreams)), stop).await
 }
 
