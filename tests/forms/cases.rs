@@ -87,7 +87,7 @@ async fn all_but_reasoning_carries_over_and_a_change_back_restores_every_byte() 
         chat.change_to(to).await;
         let request = chat.request().await;
         let text = request.to_json();
-        assert_eq!(strict::judge(to, &chat.body().await), Ok(()), "{from:?} to {to:?}");
+        assert_eq!(model::judge(to, &chat.body().await), Ok(()), "{from:?} to {to:?}");
         let media = [true, false].map(|is_image| model::media(to, is_image).to_string());
         for carried in ["Be brief.", "Look.", "Looking.", "Seen.", "read_file", "recall_read", &media[0], &media[1]] {
             // A cache mark may follow a block's own fields.
@@ -126,7 +126,7 @@ async fn free_text_stays_free_in_its_form_and_is_an_input_elsewhere() {
     let messages = ["Run.".into(), message(json!([unknown, call])), Message::tool_result(Responses, "a", "1")];
     let chat = Chat::new(model::header(Responses, WINDOW), messages).await;
     let output = json!({ "type": "custom_tool_call_output", "call_id": "a", "output": "1" });
-    assert_eq!(strict::list(&chat.body().await["input"])[1..], [unknown, call, output]);
+    assert_eq!(strict::messages(&chat.body().await)[1..], [unknown, call, output]);
     chat.change_to(Anthropic).await;
     let body = chat.body().await;
     assert_eq!(
@@ -144,8 +144,8 @@ async fn a_reply_that_is_logged_an_item_at_a_time_keeps_its_bonds() {
     let cut_off = message(json!([{ "type": "reasoning", "id": "rs_r2_0", "summary": [] }]));
     let messages = ["Go.".into()].into_iter().chain(items.iter().cloned().map(message)).chain(results).chain([cut_off]);
     let body = Chat::new(bare(Responses), messages).await.body().await;
-    assert_eq!(strict::judge(Responses, &body), Ok(()));
-    assert_eq!(strict::list(&body["input"])[1..3], items[..2]);
+    assert_eq!(model::judge(Responses, &body), Ok(()));
+    assert_eq!(strict::messages(&body)[1..3], items[..2]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -160,9 +160,9 @@ async fn gemini_calls_with_no_id_pair_by_name_and_order() {
         message(json!({ "role": "user", "parts": [response("read", "first read"), with_id] })),
     ];
     let body = Chat::new(bare(Gemini), messages).await.body().await;
-    assert_eq!(strict::judge(Gemini, &body), Ok(()));
+    assert_eq!(model::judge(Gemini, &body), Ok(()));
     let expected = [response("read", "first read"), response("list", "listed"), response("read", "second read")];
-    assert_eq!(strict::list(&body["contents"][2]["parts"]), expected);
+    assert_eq!(body["contents"][2]["parts"], json!(expected));
 }
 
 #[tokio::test(start_paused = true)]

@@ -6,6 +6,7 @@ mod common;
 mod model;
 mod property;
 mod streams;
+#[path = "../common/strict.rs"]
 mod strict;
 
 use foldlog::Api;

@@ -9,6 +9,11 @@ pub fn message(json: Value) -> Message {
     Message::from_value(&json).unwrap()
 }
 
+/// Whether a provider of this form accepts the request.
+pub fn judge(api: Api, body: &Value) -> Result<(), String> {
+    strict::check(api, body, true).and_then(|()| strict::check_vocabulary(api, body))
+}
+
 pub fn route(api: Api, window: u64) -> Route {
     Route::new(api, "mock", "model").window(window)
 }
@@ -133,7 +138,7 @@ impl Says {
     fn anthropic(&self, body: &Value) -> Value {
         let mut content = Vec::new();
         if self.reasons {
-            let signature = strict::sign(body, strict::list(&body["messages"]).len());
+            let signature = strict::signature_after(body, &thought(Api::Anthropic));
             content.push(json!({ "type": "thinking", "thinking": thought(Api::Anthropic), "signature": signature }));
         }
         content.extend(self.text.iter().map(|text| json!({ "type": "text", "text": text })));
@@ -145,11 +150,11 @@ impl Says {
     }
 
     fn responses(&self) -> Value {
-        let id = |prefix, n| format!("{prefix}_{}{}_{n}", if self.reasons { "r" } else { "" }, self.serial);
+        let id = |prefix, n| strict::item_id(prefix, self.serial, self.reasons, n);
         let mut items = Vec::new();
         if self.reasons {
             let summary = json!([{ "type": "summary_text", "text": thought(Api::Responses) }]);
-            let sealed = format!("sealed{}", id("rs", 0));
+            let sealed = strict::sealed(&id("rs", 0));
             items.push(
                 json!({ "type": "reasoning", "id": id("rs", 0), "summary": summary, "encrypted_content": sealed }),
             );

@@ -1,6 +1,7 @@
-//! Seeded sessions that change form at any point, against a strict provider of each form.
+//! Random sessions that change form at any point, against a strict provider of each form.
 //!
-//! `FOLDLOG_SEEDS` sets how many. With `FOLDLOG_BODIES`, a folder, the bodies are saved there too.
+//! A failing session is shrunk to a short one, and printed. `FOLDLOG_SEEDS` sets how many there are. With
+//! `FOLDLOG_BODIES`, a folder, the bodies are saved there too.
 
 use std::{
     collections::HashSet,
@@ -9,7 +10,6 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use fastrand::Rng;
 use foldlog::{
     Api, EventKind, Message, Request, Rewrite, Runtime, Session, Summarizer, Summary, SummaryCall, SummaryError, Turn,
     async_trait,
@@ -17,18 +17,24 @@ use foldlog::{
     store::{self, MemoryStore},
 };
 use futures_util::TryStreamExt;
+use proptest::{
+    collection::vec,
+    option,
+    prelude::*,
+    sample::select,
+    test_runner::{Config, RngAlgorithm, TestRng, TestRunner},
+};
 use serde_json::Value;
 
 use crate::{
     FORMS,
     model::{self, Says},
-    strict,
 };
 
 const WINDOW: u64 = 12_000;
-const TURNS: usize = 14;
+const MOST_TURNS: usize = 20;
 
-/// What the providers have seen, over all seeds.
+/// What the providers have seen, over all sessions.
 #[derive(Default)]
 struct Seen {
     steps: usize,
@@ -48,7 +54,7 @@ impl Providers {
         let text = request.to_json();
         let body = serde_json::from_str(&text).unwrap();
         let mut seen = self.0.lock().unwrap();
-        seen.faults.extend(strict::judge(api, &body).err().map(|fault| format!("{api:?}: {fault}")));
+        seen.faults.extend(model::judge(api, &body).err().map(|fault| format!("{api:?}: {fault}")));
         // A span that is sent as text, in one message, quotes its reasoning.
         let leaks =
             |other: &Api| *other != api && request.messages().len() > 1 && text.contains(&model::thought(*other));
@@ -75,8 +81,73 @@ impl Summarizer for Providers {
     }
 }
 
+/// One turn: the user's message has an image if `media` is true, and a PDF if it is false.
+#[derive(Clone, Debug)]
+struct TurnPlan {
+    media: Option<bool>,
+    steps: Vec<StepPlan>,
+}
+
+#[derive(Clone, Debug)]
+struct StepPlan {
+    /// A change of form before the request, and one between the reply and its results.
+    forms: [Option<Api>; 2],
+    has_system_message: bool,
+    reasons: bool,
+    text: Option<Words>,
+    calls: Vec<CallPlan>,
+    variant: usize,
+}
+
+#[derive(Clone, Debug)]
+struct CallPlan {
+    content: Words,
+    result: (Outcome, Words),
+    /// Results come in the order of this.
+    delay: u8,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Outcome {
+    Text,
+    Image,
+    Error,
+    Stray,
+    Missing,
+}
+
+/// A text of this many tokens.
+#[derive(Clone, Copy, Debug)]
+struct Words(usize);
+
+impl Words {
+    fn text(self) -> String {
+        " the".repeat(self.0)
+    }
+}
+
+fn turns() -> impl Strategy<Value = Vec<TurnPlan>> {
+    use Outcome::*;
+    let words = || prop_oneof![24 => 1..40_usize, 15 => 300..1200_usize, 1 => Just(14_000)].prop_map(Words);
+    let outcome = prop_oneof![7 => Just(Text), 2 => Just(Image), 3 => select(&[Error, Stray, Missing])];
+    let call = (words(), (outcome, words()), any::<u8>());
+    let call = call.prop_map(|(content, result, delay)| CallPlan { content, result, delay });
+    let form = || option::weighted(1.0 / 6.0, select(&FORMS));
+    let seldom = proptest::bool::weighted(1.0 / 12.0);
+    let step = ([form(), form()], seldom, any::<bool>(), option::of(words()), vec(call, 0..4), 0..84_usize);
+    let step = step.prop_map(|(forms, has_system_message, reasons, text, calls, variant)| StepPlan {
+        forms,
+        has_system_message,
+        reasons,
+        text,
+        calls,
+        variant,
+    });
+    let turn = (option::weighted(0.25, any::<bool>()), vec(step, 1..6));
+    vec(turn.prop_map(|(media, steps)| TurnPlan { media, steps }), 1..=MOST_TURNS)
+}
+
 struct Host {
-    rng: Rng,
     session: Session,
     providers: Providers,
     api: Api,
@@ -86,71 +157,58 @@ struct Host {
 }
 
 impl Host {
-    fn words(&mut self) -> String {
-        let tokens = match self.rng.u8(..40) {
-            0 => 14_000,
-            1..16 => self.rng.usize(300..1200),
-            _ => self.rng.usize(1..40),
-        };
-        " the".repeat(tokens)
-    }
-
-    async fn maybe_change_form(&mut self) {
-        if self.rng.u8(..6) > 0 {
-            return;
-        }
-        let to = FORMS[self.rng.usize(..FORMS.len())];
+    async fn change_form(&mut self, to: Option<Api>) {
+        let Some(to) = to else { return };
         self.providers.0.lock().unwrap().changes.insert((self.api, to));
         self.api = to;
         let header = model::header(self.first, WINDOW).with_route(model::route(to, WINDOW));
         self.session.set_header(header).await.unwrap();
     }
 
-    async fn turn(&mut self, number: usize) {
+    async fn turn(&mut self, number: usize, plan: &TurnPlan) {
         let asked = format!("Question {number}.");
-        let message = match self.rng.u8(..4) {
-            0 => model::user_with(self.api, &asked, model::media(self.api, self.rng.bool())),
-            _ => Message::user(&asked),
+        let message = match plan.media {
+            Some(is_image) => model::user_with(self.api, &asked, model::media(self.api, is_image)),
+            None => Message::user(&asked),
         };
         let turn = self.session.begin_turn(message).await.unwrap();
-        for step in (0..self.rng.usize(1..6)).rev() {
-            self.maybe_change_form().await;
-            if self.rng.u8(..12) == 0 {
+        for (step, done) in plan.steps.iter().zip(1..) {
+            self.change_form(step.forms[0]).await;
+            if step.has_system_message {
                 self.session.inject(Message::system("It is noon.")).await.unwrap();
             }
             let request = turn.pre_step().await.unwrap();
             assert!(request.to_json().contains(&asked) && !request.is_over());
             let body = self.providers.receive(&request);
             self.providers.0.lock().unwrap().steps += 1;
-            self.reply(&turn, &body, step > 0).await;
+            self.reply(&turn, &body, step, done < plan.steps.len()).await;
             self.session.settle().await;
         }
         turn.end().await.unwrap();
     }
 
-    async fn reply(&mut self, turn: &Turn, body: &Value, goes_on: bool) {
+    async fn reply(&mut self, turn: &Turn, body: &Value, step: &StepPlan, goes_on: bool) {
         self.serial += 1;
-        let calls = if goes_on { self.rng.usize(..4) } else { 0 };
+        let plans = if goes_on { &step.calls[..] } else { &[] };
         let says = Says {
             serial: self.serial,
-            reasons: self.rng.bool(),
-            text: (calls == 0 || self.rng.bool()).then(|| self.words()),
-            calls: (0..calls).map(|_| self.words()).collect(),
-            variant: self.rng.usize(..84),
+            reasons: step.reasons,
+            text: step.text.or(plans.is_empty().then_some(Words(1))).map(Words::text),
+            calls: plans.iter().map(|call| call.content.text()).collect(),
+            variant: step.variant,
         };
         let reply = says.reply(self.api, body);
         turn.append(reply.clone()).await.unwrap();
-        self.maybe_change_form().await;
-        let mut calls = reply.calls();
-        self.rng.shuffle(&mut calls);
-        for call in calls {
-            let text = self.words();
-            let result = match self.rng.u8(..12) {
-                0 => continue,
-                1 => Message::tool_error(self.api, &call.id, text),
-                2 => Message::tool_result(self.api, "stray", text),
-                3 | 4 => model::result_with_image(self.api, &call.id, &call.name, &text),
-                _ => Message::tool_result(self.api, &call.id, text),
+        self.change_form(step.forms[1]).await;
+        let mut calls: Vec<_> = reply.calls().into_iter().zip(plans).collect();
+        calls.sort_by_key(|(_, plan)| plan.delay);
+        for (call, CallPlan { result: (outcome, words), .. }) in calls {
+            let result = match outcome {
+                Outcome::Text => Message::tool_result(self.api, &call.id, words.text()),
+                Outcome::Image => model::result_with_image(self.api, &call.id, &call.name, &words.text()),
+                Outcome::Error => Message::tool_error(self.api, &call.id, words.text()),
+                Outcome::Stray => Message::tool_result(self.api, "stray", words.text()),
+                Outcome::Missing => continue,
             };
             // Only the session takes a result for no call, as from a history that is loaded.
             turn.session().append(result).await.unwrap();
@@ -158,27 +216,28 @@ impl Host {
     }
 }
 
-async fn run(seed: u64, providers: &Providers) {
+#[tokio::main(flavor = "current_thread", start_paused = true)]
+async fn run(api: Api, turns: &[TurnPlan], providers: &Providers) {
+    providers.0.lock().unwrap().faults.clear();
     let store = Arc::new(MemoryStore::new());
     let count = |text: &str| text.len().div_ceil(4) as u64;
     let builder = Runtime::builder().store(store.clone()).counter(count).summarizer(providers.clone());
     let runtime = builder.start().await.unwrap();
     let session = runtime.session("s").await.unwrap();
-    let api = FORMS[seed as usize % FORMS.len()];
     session.set_header(model::header(api, WINDOW)).await.unwrap();
-    let mut host =
-        Host { rng: Rng::with_seed(seed), session, providers: providers.clone(), api, first: api, serial: 0 };
-    for number in 0..TURNS {
-        host.turn(number).await;
+    let mut host = Host { session, providers: providers.clone(), api, first: api, serial: 0 };
+    for (number, turn) in turns.iter().enumerate() {
+        host.turn(number, turn).await;
     }
     let live = host.session.view().await.unwrap().request().unwrap().to_json();
     runtime.shutdown().await;
 
     let stored = store::load(&*store, host.session.id()).await.unwrap();
-    assert!(stored.request().unwrap().to_json() == live, "seed {seed}: a reload renders differently");
+    assert!(stored.request().unwrap().to_json() == live, "a reload renders differently");
+    let faults = providers.0.lock().unwrap().faults.clone();
+    assert!(faults.is_empty(), "{faults:?}");
     let events: Vec<_> = store::events(&*store, host.session.id(), 0).try_collect().await.unwrap();
     let mut seen = providers.0.lock().unwrap();
-    assert!(seen.faults.is_empty(), "seed {seed}: {:?}", seen.faults);
     for event in events {
         match event.kind {
             EventKind::Replacement { rewrite: Rewrite::Masked, item, .. } => seen.masked.extend(item.message.api()),
@@ -190,13 +249,18 @@ async fn run(seed: u64, providers: &Providers) {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn every_request_is_accepted_whatever_forms_the_history_is_in() {
-    let seeds = std::env::var("FOLDLOG_SEEDS").map_or(12, |seeds| seeds.parse().unwrap());
+#[test]
+fn every_request_is_accepted_whatever_forms_the_history_is_in() {
+    let cases = std::env::var("FOLDLOG_SEEDS").map_or(16, |seeds| seeds.parse().unwrap());
+    // The same sessions every time, so that what they are asserted to cover is no matter of luck.
+    let config = Config { cases, failure_persistence: None, max_shrink_iters: 2000, ..Config::default() };
+    let mut runner = TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::default()));
     let providers = Providers::default();
-    for seed in 0..seeds {
-        run(seed, &providers).await;
-    }
+    let outcome = runner.run(&(select(&FORMS), turns()), |(api, turns)| {
+        run(api, &turns, &providers);
+        Ok(())
+    });
+    outcome.unwrap();
     let seen = providers.0.lock().unwrap();
     println!("{} steps", seen.steps);
     assert_eq!(seen.changes.len(), FORMS.len() * FORMS.len());

@@ -123,7 +123,8 @@ async fn a_shutdown_lets_a_stream_finish() {
     let upstream = model.respond_slowly(FIRST);
     let response = agent.request(&proxy, &agent.body()).send().await.unwrap();
     kill_process(Pid::from_raw(proxy.process.id().unwrap().cast_signed()).unwrap(), Signal::TERM).unwrap();
-    while http().get(format!("{}/foldlog/health", proxy.url)).send().await.is_ok() {}
+    let stopped = async { while http().get(format!("{}/foldlog/health", proxy.url)).send().await.is_ok() {} };
+    tokio::time::timeout(std::time::Duration::from_secs(60), stopped).await.expect("the proxy goes on listening");
     upstream.send(LAST).unwrap();
     drop(upstream);
     assert_eq!(response.text().await.unwrap(), [FIRST, LAST].concat());

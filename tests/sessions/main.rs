@@ -34,6 +34,8 @@ mod scheduler;
 mod settings;
 mod simulation;
 mod steering;
+#[path = "../common/strict.rs"]
+#[expect(dead_code, reason = "these sessions send fields of their own")]
 mod strict;
 mod summaries;
 mod supervision;

@@ -55,8 +55,8 @@ impl Provider {
 
     /// The size of the prompt, if the request is accepted.
     pub fn judge(&self, api: Api, body: &Value) -> Result<u64, Refusal> {
-        let messages = ["messages", "input", "contents"].iter().find_map(|key| body[key].as_array()).unwrap();
-        match strict::check(api, body, messages, self.alternates) {
+        let messages = strict::messages(body);
+        match strict::check(api, body, self.alternates) {
             Err(problem) if self.checks_thinking_unexpectedly && problem.ends_with("thinking is not as signed") => {
                 return Err(stated(
                     400,

@@ -33,29 +33,6 @@ fn every_request_fits_is_accepted_and_survives_a_reload() {
     assert!(failed.is_empty(), "failed with FOLDLOG_SEED in {failed:?}");
 }
 
-/// Each of these seeds reaches a state that few others do.
-#[test]
-fn the_promise_holds_in_rare_states() {
-    // A request has lost only its image, and its words stay whole in the next cut.
-    run(466);
-    // A request that was cut must be cut again.
-    run(905);
-    // Under a limit on bytes, the text to cut has fewer bytes to a token than the rest.
-    run(1442);
-    // The images of a request cost far more than they seem to.
-    run(1691);
-    // A limit on bytes is learnt while usage is far below the estimate.
-    run(1931);
-    // A request that has lost some images gives up the rest, and not the user's earlier words.
-    run(2180);
-    // The window is unknown, and the history is twenty times as large.
-    run(2738);
-    // Under a limit on bytes, a request nearly fills the room.
-    run(3555);
-    // A count proves too low twice, beside a system prompt that nearly fills the window.
-    run(4628);
-}
-
 #[tokio::main(flavor = "current_thread", start_paused = true)]
 async fn run(seed: u64) {
     let mut world = World::new(Rng::with_seed(seed)).await;

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use foldlog::{Api, Message};
 use serde_json::{Value, json};
 
-use crate::{provider::thinking_after, rig::image, strict::items};
+use crate::{provider::thinking_after, rig::image, strict::{self, items}};
 
 pub const ALL_FORMS: [Api; 4] = [Api::OpenAi, Api::Anthropic, Api::Responses, Api::Gemini];
 
@@ -125,7 +125,7 @@ impl Writer<'_> {
                     let summary = json!([{ "type": "summary_text", "text": thinking }]);
                     blocks.insert(0, json!({ "type": "reasoning", "summary": summary, "encrypted_content": "c2ln" }));
                     for (index, item) in blocks.iter_mut().enumerate() {
-                        item["id"] = format!("item_{serial}_{index}").into();
+                        item["id"] = strict::item_id("item", serial, true, index).into();
                     }
                 }
                 message(blocks.into())

@@ -21,7 +21,9 @@ impl Traces {
     /// Leaves out the pieces that the session's records still have.
     pub fn without_what_stays(mut self, store: &Path, session: &str) -> Self {
         for record in records(store, session) {
-            record.windows(PIECE_BYTES).for_each(|piece| drop(self.0.remove(piece)));
+            for piece in record.windows(PIECE_BYTES) {
+ self.0.remove(piece);
+ }
         }
         self
     }

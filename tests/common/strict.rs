@@ -10,14 +10,16 @@ use serde_json::Value;
 
 type Verdict = Result<(), String>;
 
-/// `alternates` says whether a chat server refuses a user message after another, or after a result.
-pub fn check(api: Api, body: &Value, messages: &[Value], alternates: bool) -> Verdict {
+/// Checks the order of a request's messages, its calls and results, and its signatures. `alternates` says whether a
+/// chat server refuses a user message after another, or after a result.
+pub fn check(api: Api, body: &Value, alternates: bool) -> Verdict {
+    let messages = messages(body);
     let mut calls = Calls::default();
     let mut each = |check: &mut dyn FnMut(&mut Calls, &Value) -> Verdict| {
         let mut messages = messages.iter().enumerate();
         messages.try_for_each(|(at, message)| check(&mut calls, message).map_err(|why| format!("message {at}: {why}")))
     };
-    let mut last = String::new();
+    let (mut last, mut reasoned) = (String::new(), HashSet::new());
     match api {
         Api::OpenAi => each(&mut |calls, message| chat(calls, message, &mut last, alternates))?,
         Api::Anthropic => {
@@ -26,12 +28,46 @@ pub fn check(api: Api, body: &Value, messages: &[Value], alternates: bool) -> Ve
             require(claude.marks.len() <= 4, "over four cache marks")?;
             require(claude.marks.is_sorted(), "a cache mark outlives an earlier one")?;
         }
-        Api::Responses => each(&mut |calls, item| responses(calls, item, &mut last))?,
+        Api::Responses => each(&mut |calls, item| responses(calls, item, &mut last, &mut reasoned))?,
         _ => each(&mut |calls, content| gemini(calls, content, &mut last))?,
     }
-    require(last != "reasoning" && last != "model", "it ends with the model")?;
+    require(!last.starts_with("reasoning") && last != "model", "it ends with the model")?;
     require(messages.iter().any(|message| message["role"] == "user"), "there is no user message")?;
     calls.are_answered()
+}
+
+/// Checks that a request has no field, role, type or seal that is foreign to its form, as a translated one might.
+pub fn check_vocabulary(api: Api, body: &Value) -> Verdict {
+    let (fields, of_tool, of_message): (_, fn(&Value) -> Verdict, fn(&Value) -> Verdict) = match api {
+        Api::OpenAi => (
+            "model messages tools max_tokens",
+            |tool| require(tool["function"]["parameters"]["type"] == "object", "a tool has no schema"),
+            chat_vocabulary,
+        ),
+        Api::Anthropic => (
+            "model system messages tools max_tokens",
+            |tool| has_only(tool, "name description input_schema cache_control"),
+            anthropic_vocabulary,
+        ),
+        Api::Responses => (
+            "model instructions input tools max_output_tokens",
+            |tool| require(tool["name"].is_string(), "a tool has no name"),
+            responses_vocabulary,
+        ),
+        _ => {
+            require(items(&body["tools"]).count() <= 1, "there are several lists of functions")?;
+            let fields = "contents systemInstruction tools generationConfig";
+            (fields, |tool| has_only(tool, "functionDeclarations"), gemini_vocabulary)
+        }
+    };
+    has_only(body, fields)?;
+    items(&body["tools"]).try_for_each(of_tool)?;
+    messages(body).iter().try_for_each(of_message)
+}
+
+/// The messages, items or contents of a request in any form.
+pub fn messages(body: &Value) -> &[Value] {
+    ["messages", "input", "contents"].iter().find_map(|key| body[key].as_array()).unwrap()
 }
 
 pub fn items(value: &Value) -> impl Iterator<Item = &Value> {
@@ -44,6 +80,19 @@ fn text(value: &Value) -> &str {
 
 fn require(holds: bool, problem: &str) -> Verdict {
     if holds { Ok(()) } else { Err(problem.into()) }
+}
+
+/// `allowed` has the names with a space between each.
+fn is_one_of(name: &str, allowed: &str) -> Verdict {
+    require(allowed.split(' ').any(|known| known == name), &format!("`{name}` is not one of: {allowed}"))
+}
+
+fn has_only(object: &Value, fields: &str) -> Verdict {
+    object.as_object().ok_or(format!("{object} is no object"))?.keys().try_for_each(|key| is_one_of(key, fields))
+}
+
+fn has_types(blocks: &Value, types: &str) -> Verdict {
+    items(blocks).try_for_each(|block| is_one_of(text(&block["type"]), types))
 }
 
 #[derive(Default)]
@@ -87,12 +136,19 @@ fn chat(calls: &mut Calls, message: &Value, last: &mut String, alternates: bool)
     require(message["tool_calls"].as_array().is_none_or(|calls| !calls.is_empty()), "`tool_calls` is empty")?;
     for call in items(&message["tool_calls"]) {
         calls.make(&call["id"])?;
+        require(text(&call["id"]).len() <= 40, "an id is too long")?;
         call.get("function").map_or(Ok(()), |function| check_arguments(&function["arguments"]))?;
     }
     if role != "system" {
         role.clone_into(last);
     }
     Ok(())
+}
+
+fn chat_vocabulary(message: &Value) -> Verdict {
+    has_only(message, "role content tool_calls tool_call_id reasoning_content")?;
+    has_types(&message["content"], if message["role"] == "user" { "text image_url file" } else { "text" })?;
+    require(items(&message["content"]).all(|block| block.get("cache_control").is_none()), "there is a cache mark")
 }
 
 /// Reads an Anthropic request from its start.
@@ -134,7 +190,7 @@ impl Claude {
 
     fn read(&mut self, calls: &mut Calls, message: &Value) -> Verdict {
         let content = &message["content"];
-        require(content != "" && content.as_array().is_none_or(|blocks| !blocks.is_empty()), "it is empty")?;
+        require(!text(content).is_empty() || items(content).count() > 0, "it is empty")?;
         let is_result = |block: &&Value| block["type"] == "tool_result";
         items(content).take_while(is_result).try_for_each(|result| calls.answer(&result["tool_use_id"]))?;
         calls.are_answered()?;
@@ -165,6 +221,13 @@ impl Claude {
     }
 }
 
+fn anthropic_vocabulary(message: &Value) -> Verdict {
+    has_only(message, "role content")?;
+    is_one_of(text(&message["role"]), "user assistant")?;
+    has_types(&message["content"], "text image document thinking tool_use tool_result")?;
+    items(&message["content"]).try_for_each(|block| has_types(&block["content"], "text image document"))
+}
+
 /// The signature of thinking that opens the reply to an Anthropic request.
 pub fn signature_after(body: &Value, thinking: &str) -> String {
     let mut claude = Claude::opened(body);
@@ -172,18 +235,61 @@ pub fn signature_after(body: &Value, thinking: &str) -> String {
     claude.sign(thinking)
 }
 
-/// An item of a reply that began with reasoning has an id, and no other item has.
-fn responses(calls: &mut Calls, item: &Value, last: &mut String) -> Verdict {
+/// The id of an item in a Responses reply. The provider knows its own replies, and which of them began with reasoning.
+pub fn item_id(prefix: &str, reply: usize, reasons: bool, index: usize) -> String {
+    format!("{prefix}_{}{reply}_{index}", if reasons { "r" } else { "" })
+}
+
+/// The `encrypted_content` of the reasoning item with this id.
+pub fn sealed(id: &str) -> String {
+    format!("sealed{id}")
+}
+
+/// `reasoned` has the replies whose reasoning has been read.
+fn responses(calls: &mut Calls, item: &Value, last: &mut String, reasoned: &mut HashSet<String>) -> Verdict {
     let kind = item["type"].as_str().unwrap_or("message");
-    let is_bound = kind != "reasoning" && item.get("id").is_some();
-    require(is_bound || last != "reasoning", "reasoning lacks its following item")?;
-    require(!is_bound || !last.is_empty(), "an item lacks its reasoning")?;
-    *last = if kind == "reasoning" || is_bound { kind.into() } else { String::new() };
-    match kind {
-        "function_call" => calls.make(&item["call_id"]).and(check_arguments(&item["arguments"])),
-        "function_call_output" => calls.answer(&item["call_id"]).and(require(!item["output"].is_null(), "no output")),
-        "message" if item["role"] != "assistant" => calls.are_answered(),
+    let reply = text(&item["id"]).split('_').nth(1).unwrap_or_default();
+    let follows_its_reasoning = last.strip_prefix("reasoning ").is_none_or(|reasoning| reasoning == reply);
+    require(follows_its_reasoning, "reasoning lacks its following item")?;
+    *last = format!("{kind} {reply}");
+    if kind == "reasoning" {
+        reasoned.insert(reply.into());
+    }
+    require(!reply.starts_with('r') || reasoned.contains(reply), "an item lacks its reasoning")?;
+    // An output answers only a call of its own kind.
+    let id_as = |kind: &str| Value::from(format!("{kind} {}", text(&item["call_id"])));
+    match (kind, kind.strip_suffix("_output")) {
+        ("message", _) if item["role"] != "assistant" => calls.are_answered(),
+        ("function_call" | "custom_tool_call" | "shell_call" | "apply_patch_call", _) => {
+            require(!text(&item["call_id"]).is_empty(), "an id is empty")?;
+            calls.make(&id_as(kind))?;
+            if kind == "function_call" { check_arguments(&item["arguments"]) } else { Ok(()) }
+        }
+        (_, Some(call)) => {
+            calls.answer(&id_as(call))?;
+            require(call == "apply_patch_call" || !item["output"].is_null(), "there is no output")
+        }
         _ => Ok(()),
+    }
+}
+
+fn responses_vocabulary(item: &Value) -> Verdict {
+    const INPUTS: &str = "input_text input_image input_file";
+    match item["type"].as_str().unwrap_or("message") {
+        "message" => {
+            has_only(item, "type id role content status phase")?;
+            has_types(&item["content"], if item["role"] == "assistant" { "output_text" } else { INPUTS })
+        }
+        "shell_call" => require(item["action"]["commands"].is_array(), "a shell call has no commands"),
+        "shell_call_output" => {
+            require(item["output"].is_array(), "a shell's output is no list")?;
+            items(&item["output"]).try_for_each(|output| has_only(output, "stdout stderr outcome"))
+        }
+        "apply_patch_call" => require(item["operation"]["type"] == "create_file", "a patch has lost its operation"),
+        "apply_patch_call_output" => require(item["status"].is_string(), "a patch's output has no status"),
+        "function_call_output" | "custom_tool_call_output" => has_types(&item["output"], INPUTS),
+        "reasoning" => require(item["encrypted_content"] == sealed(text(&item["id"])), "reasoning was altered"),
+        other => is_one_of(other, "function_call custom_tool_call web_search_call"),
     }
 }
 
@@ -204,4 +310,16 @@ fn gemini(calls: &mut Calls, content: &Value, last: &mut String) -> Verdict {
     require(parts().filter_map(|part| part.get("functionCall")).all(|call| call["args"].is_object()), "bad args")?;
     text(&content["role"]).clone_into(last);
     Ok(())
+}
+
+/// The one signature that the tests' Gemini gives, and what Google documents for a call that it did not make.
+const GEMINI_SIGNATURES: &str = "c2ln skip_thought_signature_validator";
+
+fn gemini_vocabulary(content: &Value) -> Verdict {
+    has_only(content, "role parts")?;
+    is_one_of(text(&content["role"]), "user model")?;
+    items(&content["parts"]).try_for_each(|part| {
+        has_only(part, "text thought thoughtSignature inlineData functionCall functionResponse")?;
+        part.get("thoughtSignature").map_or(Ok(()), |signature| is_one_of(text(signature), GEMINI_SIGNATURES))
+    })
 }
