@@ -46,6 +46,6 @@ mod tests {
     /// Stored records cannot be read against any other bytes.
     #[test]
     fn the_dictionary_never_changes() {
-        assert_eq!((super::DICTIONARY.len(), crc32fast::hash(&super::DICTIONARY)), (0, 0));
+        assert_eq!((super::DICTIONARY.len(), crc32fast::hash(&super::DICTIONARY)), (4913, 59_289_672));
     }
 }

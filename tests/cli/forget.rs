@@ -8,10 +8,10 @@ use crate::support::*;
 fn redact_reads_the_text_from_standard_input() {
     let folder = Folder::with_store();
     let redact = |text: &str| Ran::of(&mut folder.command(&format!("redact {STORED}")), text);
-    let is_in_file = || String::from_utf8_lossy(&folder.read("log.db")).contains("0000020");
-    assert!(is_in_file());
+    let is_stored = || folder.run(&format!("export {STORED}")).ok().contains("0000020");
+    assert!(is_stored());
     assert!(redact("\u{feff}0000020\r\n").ok().starts_with("Redacted "));
-    assert!(!is_in_file());
+    assert!(!is_stored());
     folder.run("verify --store log.db").ok();
     assert!(folder.run(&format!("export {STORED}")).ok().contains("[redacted]"));
     assert!(redact("0000020").ok().starts_with("Nothing to redact"));
@@ -25,7 +25,7 @@ fn redact_with_no_session_reaches_them_all() {
     folder.run(&format!("fork {STORED} --at 20 --to trial")).ok();
     let redact = |store: &str| Ran::of(&mut folder.command(&format!("redact --store {store}")), "0000020");
     assert!(redact("log.db").ok().starts_with("Redacted "));
-    assert!(!String::from_utf8_lossy(&folder.read("log.db")).contains("0000020"));
+    assert!(!folder.run("export --store log.db --session trial").ok().contains("0000020"));
     assert_eq!(redact("log.db").ok().trim(), "Nothing to redact in any session.");
     assert_eq!(folder.run("sessions --store log.db --json").json().as_array().unwrap().len(), 2);
     redact("none.db").fails(3, "none.db");

@@ -42,7 +42,7 @@ fn wrong_usage_is_status_2() {
     for (line, cause) in [
         ("", "Usage"),
         ("fold", "fold"),
-        ("replay", "TRANSCRIPT"),
+        ("compact", "TRANSCRIPT"),
         ("replay sample.json --window 0", "--window"),
         ("replay sample.json --window many", "--window"),
         ("replay sample.json --window 4000 --max-output 4000", "no room"),

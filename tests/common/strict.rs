@@ -38,7 +38,8 @@ pub fn check(api: Api, body: &Value, alternates: bool) -> Verdict {
 
 /// Checks that a request has no field, role, type or seal that is foreign to its form, as a translated one might.
 pub fn check_vocabulary(api: Api, body: &Value) -> Verdict {
-    let (fields, of_tool, of_message): (_, fn(&Value) -> Verdict, fn(&Value) -> Verdict) = match api {
+    type Check = fn(&Value) -> Verdict;
+    let (fields, of_tool, of_message): (_, Check, Check) = match api {
         Api::OpenAi => (
             "model messages tools max_tokens",
             |tool| require(tool["function"]["parameters"]["type"] == "object", "a tool has no schema"),

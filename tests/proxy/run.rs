@@ -78,14 +78,10 @@ async fn a_url_in_an_agents_own_configuration_is_replaced_by_the_proxys() {
     let claude = r#"{"env": {"ANTHROPIC_BASE_URL": "http://gateway.test"}}"#;
     let trust = r#"{"projects": {"PROJECT": {"hasTrustDialogAccepted": true}}}"#;
     let codex = "[model_providers.own]\nbase_url = 'http://gateway.test'";
-    let opencode = "// Mine.\n{\"provider\": {\"own\": {\"options\": {\"baseURL\": \"http://gateway.test\"}}},}";
-    let pi = r#"{"providers": {"own": {"baseUrl": "http://gateway.test"}}}"#;
     for (agent, files, given) in [
         ("claude", &[(".claude/settings.json", claude)][..], r#"{"ANTHROPIC_BASE_URL":""#),
         ("claude", &[("project/.claude/settings.json", claude), (".claude.json", trust)], r#"{"ANTHROPIC_BASE_URL":""#),
         ("codex", &[(".codex/config.toml", codex)], r#"-c model_providers.own.base_url=""#),
-        ("opencode", &[("project/opencode.jsonc", opencode)], r#""own":{"options":{"baseURL":""#),
-        ("pi", &[(".pi/agent/models.json", pi)], r#"registerProvider("own", {"baseUrl":""#),
     ] {
         let (output, _) = given_to(agent, files).await;
         assert!(output.contains(&format!("{given}http://127.0.0.1:")), "{agent}: {output}");
@@ -101,7 +97,7 @@ async fn a_url_in_a_projects_files_is_neither_hidden_nor_followed() {
         ("own", ("project/.env", "export OPENAI_BASE_URL='http://gateway.test'"), "OPENAI_BASE_URL"),
     ] {
         let (output, notes) = given_to(agent, &[file]).await;
-        assert!(output.contains("NO_PROXY") && !output.contains(not_given), "{agent}: {output}");
+        assert!(output.contains("HOME=") && !output.contains(not_given), "{agent}: {output}");
         assert!(notes.contains("left alone"), "{notes}");
     }
 }

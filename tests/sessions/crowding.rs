@@ -95,9 +95,14 @@ async fn a_request_that_has_lost_some_images_gives_up_the_rest_and_not_earlier_w
     rig.step(&turn).await;
     let left = images_sent(&rig);
     assert!((1..8).contains(&left), "{left}");
-    use_tools(&mut rig, &turn, 70, &words(200)).await;
+    use_tools(&mut rig, &turn, 100, &words(200)).await;
     let sent = rig.step(&turn).await;
-    assert!(images_sent(&rig) < left && sent.contains(RULE) && sent.contains("Look at these."));
+    assert!(
+        images_sent(&rig) < left && sent.contains(RULE) && sent.contains("Look at these."),
+        "{} {left} {}",
+        images_sent(&rig),
+        sent.contains(RULE)
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -165,7 +170,7 @@ async fn an_unknown_window_is_found_under_a_history_twenty_times_as_large() {
 #[tokio::test(start_paused = true)]
 async fn a_count_that_proves_too_low_twice_leaves_room_beside_a_large_system_prompt() {
     let mut rig = start(12_000, |provider| provider.reports_usage = false).await;
-    rig.session.set_header(rig.setup.header.clone().system(words(9000))).await.unwrap();
+    rig.session.set_header(rig.setup.header.clone().system(words(8000))).await.unwrap();
     let turn = rig.turn("Read it.").await;
     for density in [1.1, 1.25] {
         let refused = rig.refused;

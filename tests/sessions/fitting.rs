@@ -177,7 +177,7 @@ async fn no_room_is_an_error_with_the_figures_and_no_summary_call() {
     let turn = rig.turn("Go.").await;
     assert!(matches!(
         turn.pre_step().await,
-        Err(Error::NoRoom { window: 10_000, fixed: 9500..9520, max_output: 625, .. })
+        Err(Error::NoRoom { window: Some(10_000), fixed: 9500..9520, max_output: 625, .. })
     ));
     assert_eq!(rig.model.calls(), 0);
     rig.session.set_header(Header::new(route(rig.api, 10_000))).await.unwrap();

@@ -4,7 +4,11 @@ use fastrand::Rng;
 use foldlog::{Api, Message};
 use serde_json::{Value, json};
 
-use crate::{provider::thinking_after, rig::image, strict::{self, items}};
+use crate::{
+    provider::thinking_after,
+    rig::image,
+    strict::{self, items},
+};
 
 pub const ALL_FORMS: [Api; 4] = [Api::OpenAi, Api::Anthropic, Api::Responses, Api::Gemini];
 

@@ -149,7 +149,12 @@ async fn what_a_crash_leaves_open_is_not(Place { store, .. }: &Place) {
 #[tokio::test]
 async fn a_ruined_page_of_sqlite_gives_an_error_and_never_a_shorter_log() {
     let (_folder, path) = crate::support::scratch();
-    let (names, events) = ([id("first"), id("second")], compacted().await.0);
+    let (names, mut events) = ([id("first"), id("second")], compacted().await.0);
+    // Text that does not compress gives each session pages of its own.
+    events.push(crate::support::note(
+        events.len() as u64,
+        &crate::support::noise(&mut fastrand::Rng::with_seed(1), 20_000),
+    ));
     let store = store::SqliteStore::open(&path).await.unwrap();
     for name in &names {
         put(&store, name, &events).await;

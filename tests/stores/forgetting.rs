@@ -129,7 +129,7 @@ async fn no_file_of_sqlite_keeps_a_redacted_text() {
     let before = Traces::of(&path, "chat");
     assert!(before.are_on_disk(&path));
     assert_eq!(store::redact(&store, &id("chat"), SECRET).await.unwrap().replaced, 150);
-    assert!(!before.without_what_stays(&path, "chat").are_on_disk(&path));
+    assert!(!before.without_what_stays(&path).are_on_disk(&path));
 }
 
 /// Answers with the secret, once it is told to.

@@ -18,12 +18,12 @@ impl Traces {
         Self(pieces.flat_map(|rest| rest.chunks_exact(PIECE_BYTES)).map(Vec::from).collect())
     }
 
-    /// Leaves out the pieces that the session's records still have.
-    pub fn without_what_stays(mut self, store: &Path, session: &str) -> Self {
-        for record in records(store, session) {
+    /// Leaves out the pieces that any record in the store still has. Records of like text share their coding tables.
+    pub fn without_what_stays(mut self, store: &Path) -> Self {
+        for record in records(store, "%") {
             for piece in record.windows(PIECE_BYTES) {
- self.0.remove(piece);
- }
+                self.0.remove(piece);
+            }
         }
         self
     }
@@ -43,6 +43,6 @@ impl Traces {
 fn records(store: &Path, session: &str) -> Vec<Vec<u8>> {
     let db = rusqlite::Connection::open(store).unwrap();
     let sql = "SELECT record FROM (SELECT session, record FROM events UNION ALL SELECT session, record FROM snapshots)
-               JOIN sessions ON session = key WHERE id = ?";
+               JOIN sessions ON session = key WHERE id LIKE ?";
     db.prepare(sql).unwrap().query_map([session], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
 }

@@ -1,6 +1,12 @@
 //! From flags and files to a running session: the transcript, the settings, the route and the model.
 
-use std::{env, fs::File, io::Read, path::{Path, PathBuf}, sync::Arc};
+use std::{
+    env,
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use anyhow::{Context, Result, ensure};
 use foldlog::{

@@ -31,8 +31,11 @@ use clap::ValueEnum;
 use foldlog::provider::Network;
 use tokio::process::Command;
 
-pub use self::{clouds::AwsIdentity, plan::{LeftAlone, Plan}};
 use self::{arguments::Arguments, mounts::Mounts, network::NetworkRules, variables::Variables};
+pub use self::{
+    clouds::AwsIdentity,
+    plan::{LeftAlone, Plan},
+};
 use crate::launchers::path_without_launchers;
 
 /// The agents whose rules are known, by the names of their programs.

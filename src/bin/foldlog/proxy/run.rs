@@ -59,7 +59,8 @@ async fn start(options: &Options, program: &OsStr, arguments: &[OsString]) -> Re
     let listener = Listener::bind(options.listen.as_deref().unwrap_or("127.0.0.1:0")).await?;
     let mounts = Mounts::new(listener.address, options.upstream().map_err(anyhow::Error::msg)?)?;
     let plan = launch::through_proxy(program, arguments, mounts).await?;
-    let server = Server::start(options, Tenancy::one_user(), plan.network.clone(), Some(plan.aws_identity.clone())).await?;
+    let server =
+        Server::start(options, Tenancy::one_user(), plan.network.clone(), Some(plan.aws_identity.clone())).await?;
     Ok((listener, plan, server))
 }
 
