@@ -11,7 +11,7 @@
 
 use std::{error::Error, fs};
 
-use foldlog::{Forecast, Forecaster, ModelTool, Preset, Route, Settings, Transcript};
+use foldlog::{Forecaster, ModelTool, Preset, Route, Settings, Transcript, cost::Costs};
 use serde_json::{Value, json};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -23,8 +23,9 @@ const LOOKUP_WEIGHT: f64 = 3.0;
 /// One transcript at one window.
 struct Run {
     forecaster: Forecaster,
-    /// What it was billed or, if it has no usage, what it costs under the `reference` preset.
+    /// What the agent alone paid or, if the transcript has no usage, what it costs under the `reference` preset.
     baseline: f64,
+    steps: u64,
 }
 
 /// The runs of each set.
@@ -86,17 +87,18 @@ fn read_run(transcript: &Transcript, window: u64, model: Option<&str>) -> Result
     let route = Route::new(transcript.api().unwrap_or_default(), "any", model.or(transcript.model()).unwrap_or("any"));
     let header = transcript.header(route.window(window));
     let forecaster = Forecaster::new(transcript, header.clone().model_tools(ModelTool::RECALL));
+    let steps = transcript.entries().iter().filter(|entry| entry.is_step()).count() as u64;
     if transcript.entries().iter().any(|entry| entry.usage.is_some()) {
-        let baseline = forecaster.run(Settings::default())?.billed;
-        return Ok(Some(Run { forecaster, baseline }));
+        let baseline = forecaster.run(Settings::default())?.tokens.alone;
+        return Ok(Some(Run { forecaster, baseline, steps }));
     }
     let mut settings = Settings::preset(Preset::Reference);
     settings.pruner = Some(Default::default());
     settings.safe_point_ratio = None;
     settings.max_tokens = settings.max_tokens.min(window / 8);
     let reference = Forecaster::new(transcript, header).run(settings)?;
-    let baseline = reference.total() - reference.lookups_cost;
-    Ok((reference.summaries > 0 && reference.failed_steps == 0).then_some(Run { forecaster, baseline }))
+    let baseline = reference.tokens.total - reference.tokens.lookups_cost;
+    Ok((reference.summaries > 0 && reference.steps == steps).then_some(Run { forecaster, baseline, steps }))
 }
 
 /// Prints how the settings do on each set, and gives one figure for all. Lower is better.
@@ -106,12 +108,13 @@ fn score(label: &str, settings: &Value, half: &Half) -> Result<f64> {
     let mut score = 0.0;
     for runs in half.iter().filter(|runs| !runs.is_empty()) {
         let forecasts = runs.iter().map(|run| run.forecaster.run(settings.clone()));
-        let sum = forecasts.sum::<std::result::Result<Forecast, _>>()?;
-        let cost = (sum.total() - sum.lookups_cost) / runs.iter().map(|run| run.baseline).sum::<f64>();
+        let sum = forecasts.sum::<std::result::Result<Costs, _>>()?;
+        let cost = (sum.tokens.total - sum.tokens.lookups_cost) / runs.iter().map(|run| run.baseline).sum::<f64>();
         let share = sum.lookups as f64 / sum.steps as f64;
         line += &format!(" | {cost:.3} {share:.4} ({}/{}/{})", sum.missing_paths, sum.missing_names, sum.blind_edits);
         // A step that fails costs nothing, which must not pass for a saving.
-        score += if sum.failed_steps > 0 { f64::INFINITY } else { cost + LOOKUP_WEIGHT * share };
+        let has_failed = sum.steps < runs.iter().map(|run| run.steps).sum();
+        score += if has_failed { f64::INFINITY } else { cost + LOOKUP_WEIGHT * share };
     }
     println!("{line} | score {score:.3}");
     Ok(score)

@@ -18,8 +18,8 @@
 //! | have a say in compaction | [`Hooks`], [`Backend`], [`Session::pin_text`], [`Session::undo`] |
 //! | edit, regenerate or stop | [`Session::rewind`], [`Turn::abort`] |
 //! | serve a client that resends its history | [`Session::sync`], [`History`] |
-//! | replay a recorded conversation with no runtime | [`Transcript`], [`Driver`] |
-//! | price calls, and estimate a bill | [`Settings::tariff`], [`Forecaster`] |
+//! | replay a recorded conversation | [`replay`] |
+//! | price calls, and estimate a bill | [`cost`], [`Forecaster`] |
 //! | watch | [`Session::subscribe`], [`Session::status`], [`SessionView`] |
 //!
 //! # Features
@@ -29,12 +29,14 @@
 //! | `http` | A client and a summarizer for each wire form. |
 //! | `postgres` | The PostgreSQL store. |
 //! | `proxy` | The proxy, to mount in a server or to wrap round an HTTP client, and `http`. |
+//! | `report` | A session's report, as text, as JSON and as a page. |
 //! | `cli` (default) | The `foldlog` command, and all of the above. |
 //! | `rig` | The proxy as an HTTP client for rig, in `proxy::adapters`, and `proxy`. |
 //! | `async-openai` | The proxy as a tower service for async-openai, in `proxy::adapters`, and `proxy`. |
 
 #[path = "../actors/mod.rs"]
 mod actors;
+pub mod cost;
 mod engine;
 pub mod limits;
 mod lock;
@@ -48,7 +50,9 @@ pub mod provider;
 #[cfg(feature = "proxy")]
 pub mod proxy;
 mod render;
-mod replay;
+pub mod replay;
+#[cfg(feature = "report")]
+pub mod report;
 mod settings;
 pub mod store;
 mod summary;
@@ -78,7 +82,7 @@ pub use self::{
     },
     model::{LongPrompt, Measure, Tariff, ThinkingRule},
     policy::span::Preview,
-    replay::{BilledCalls, Driver, Forecast, Forecaster, Transcript, TranscriptEntry, TranscriptError},
+    replay::{Forecaster, Transcript},
     settings::{ModelFacts, ModelPolicy, Preset, Prices, Pruner, Settings},
     tools::recall::{Found, Hit, Page},
     wire::{Fingerprint, Header, Message, ModelTool, Request},

@@ -7,7 +7,7 @@ use regex::Regex;
 /// Each module may name only those before it.
 const CORE: &[&str] = &[
     "lock", "net", "limits", "model", "wire", "settings", "log", "meter", "render", "summary", "tools", "policy",
-    "engine", "provider", "store", "replay",
+    "engine", "cost", "provider", "store",
 ];
 const ACTORS: &[&str] = &[
     "lifecycle",

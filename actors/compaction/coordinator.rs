@@ -146,9 +146,11 @@ impl Coordinator {
         self.background()?.commit_for_step().await
     }
 
-    /// The summarizers that may be sent this session's text. A tenant that is not registered has none.
+    /// The summarizers that may be sent this session's text. A tenant that is not registered has none, and nor
+    /// has a session in shadow mode.
     pub(super) fn lanes(&self, engine: &Engine) -> Lanes {
         match &engine.state().tenant {
+            _ if engine.state().is_shadow() => Lanes::default(),
             Some(tenant) => self.services.tenant_lanes.get(tenant).map(|lanes| lanes.clone()).unwrap_or_default(),
             None => self.services.lanes.clone(),
         }

@@ -4,7 +4,7 @@ use super::Session;
 use crate::{
     actors::session::SessionMessage,
     engine::Engine,
-    log::{EventKind, Redaction},
+    log::{EventKind, FailedStep, Note, Redaction},
     model::{Error, Usage, secrets},
     store,
 };
@@ -24,8 +24,12 @@ impl Session {
     pub async fn note_failed_step(&self, cause: &str) -> Result<(), Error> {
         const LONGEST: usize = 1000;
         let cause: String = secrets::redacted(cause).chars().take(LONGEST).collect();
-        let note = EventKind::Note { name: "step/failed".into(), data: serde_json::json!({ "cause": cause }) };
-        self.admitted()?.transact(false, move |_: &Engine| Ok((vec![note.clone()], ()))).await
+        self.log_aside(FailedStep { cause }.event()).await
+    }
+
+    /// Logs an event that changes no request.
+    pub(crate) async fn log_aside(&self, event: EventKind) -> Result<(), Error> {
+        self.admitted()?.transact(false, move |_: &Engine| Ok((vec![event], ()))).await
     }
 
     /// Replaces a text with `[redacted]` throughout the log, the snapshot and the surface, as

@@ -27,6 +27,15 @@ impl Turn {
         };
         self.session().admitted()?.transact(true, append).await
     }
+
+    /// Logs a reply as if it answered the session's request. Its usage is of the client's own, so that is only billed.
+    pub(crate) async fn append_in_shadow(&self, reply: Arrival) -> Result<(), Error> {
+        let usage = reply.usage;
+        self.log(Arrival { usage: None, ..reply }).await?;
+        let Some(usage) = usage else { return Ok(()) };
+        let charge = Charge::new(Purpose::Step, self.session().view().await?.state().route(), usage);
+        self.session().log_aside(EventKind::Spend(charge.into())).await
+    }
 }
 
 impl Session {

@@ -10,6 +10,15 @@ use crate::{
 
 const LABEL: &str = "[Pinned]";
 
+#[cfg(feature = "proxy")]
+impl super::SessionView {
+    /// The id and the text of each pin that is a text, and not a message.
+    pub(crate) fn pinned_texts(&self) -> impl Iterator<Item = (Seq, String)> {
+        let texts = self.state().pins.iter().filter(|pin| pin.message.is_none());
+        texts.filter_map(|pin| Some((pin.id, pin.item.message.text().strip_prefix(LABEL)?.strip_prefix('\n')?.into())))
+    }
+}
+
 /// What is to be pinned.
 pub(crate) enum Pin {
     Text(String),

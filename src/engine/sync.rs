@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     log::{ClientCopy, EventKind, Rewrite, Source, State, TurnOutcome},
-    model::{Error, Role, Seq},
+    model::{Error, Seq},
     wire::{Fingerprint, Header, Message},
 };
 
@@ -151,9 +151,8 @@ impl Engine {
     }
 }
 
-/// A user message begins a turn, unless the agent is at work: then it adds to the current request.
 fn append(batch: &mut Batch, arrival: Arrival) -> Result<(), Error> {
-    if arrival.message.role() == Role::User && !batch.state().awaits_reply {
+    if batch.state().begins_turn(&arrival.message) {
         batch.end_turn(TurnOutcome::Ended)?;
         return batch.add(batch.engine.begin_turn(Some(arrival))?.0);
     }

@@ -7,14 +7,14 @@ use serde::{Deserialize, Serialize};
 use crate::{
     log::{Answered, ClientCopy, Event, EventKind, Inconsistency, Node, RecordError, State, record},
     meter::{Calibration, Meter, Observation, Status},
-    model::{Api, Bill, Error, Role, Route, Seq, SessionId, StoreError, Todo},
+    model::{Api, Bill, Error, Estimate, Role, Route, Seq, SessionId, StoreError, Todo},
     policy::{self, Policy},
     render::{Renderer, Sizes},
     wire::{Caching, Header, Message, Request},
 };
 
 /// Raised whenever [`Folded`] or the way that it is derived changes. A snapshot of another version is passed over.
-const SNAPSHOT_VERSION: u8 = 8;
+const SNAPSHOT_VERSION: u8 = 9;
 
 /// A session's state at one point of its log. Reading it changes nothing.
 ///
@@ -136,6 +136,11 @@ impl SessionView {
 
     pub(crate) fn state(&self) -> &State {
         &self.0.state
+    }
+
+    /// The next request's size before calibration.
+    pub(crate) fn estimate(&self) -> Estimate {
+        self.0.logged_meter().estimate()
     }
 
     /// The window that a request must keep to, if one is known for sure.

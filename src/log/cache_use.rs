@@ -36,6 +36,10 @@ impl CacheUse {
                 self.note_call(usage.as_deref().copied().unwrap_or_default());
             }
             EventKind::Spend(charge) if charge.purpose == Purpose::FailedStep => self.note_call(charge.usage),
+            EventKind::Spend(charge) if charge.purpose == Purpose::Step => self.note_write(charge.usage),
+            EventKind::Header { header, .. } => {
+                self.lasts_an_hour |= header.dry_run.is_some_and(|dry_run| dry_run.caches_for_an_hour);
+            }
             _ => {}
         }
     }
@@ -61,6 +65,10 @@ impl CacheUse {
             self.written_otherwise = self.written_otherwise.saturating_add(usage.cache_write_tokens);
         }
         self.used_ms = Some(self.now_ms);
+        self.note_write(usage);
+    }
+
+    fn note_write(&mut self, usage: Usage) {
         if usage.cache_write_tokens > 0 {
             self.lasts_an_hour = usage.hour_cache_write_tokens >= usage.cache_write_tokens;
         }

@@ -513,6 +513,15 @@ pub struct Summarized {
     pub(crate) reach: Option<Seq>,
 }
 
+impl Summarized {
+    /// The provider that is named for a summary which the host has written.
+    pub(crate) const HOST: &str = "host";
+
+    pub(crate) fn is_supplied(&self) -> bool {
+        self.provider == Self::HOST
+    }
+}
+
 impl std::fmt::Debug for Summarized {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         let Self { compaction, range, shadowed_tokens, model, .. } = self;

@@ -7,6 +7,7 @@ mod client_copy;
 mod compression;
 mod event;
 mod item;
+mod note;
 pub(crate) mod record;
 mod redact;
 mod remedy;
@@ -17,6 +18,7 @@ pub use self::{
     branch::Rewound,
     event::{Compaction, Event, EventKind, Fork, Rewrite, Source, Summarized, Trigger, TurnOutcome},
     item::Item,
+    note::SessionOrigin,
     record::RecordError,
     redact::Redaction,
     remedy::Remedy,
@@ -27,6 +29,7 @@ pub(crate) use self::{
     client_copy::ClientCopy,
     event::{Answered, HeaderSize},
     item::{Run, ToolPart},
+    note::{FailedStep, Lacks, Note, Replayed},
     redact::{Pass, Redactor, Salt, Scrubber, TextHash},
     state::{Inconsistency, State},
     surface::Surface,

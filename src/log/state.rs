@@ -57,7 +57,8 @@ pub(crate) struct State {
     pub(crate) overflow_retries: u32,
     /// Whether a compaction was undone, and none has been made since.
     pub(crate) undone: bool,
-    /// Whether requests differ from the history that was logged: by a fold, or by thinking that was refused.
+    /// Whether requests differ from the history that was logged: by a fold, by thinking that was refused, or
+    /// for a proxy by a pin.
     pub(crate) is_folded: bool,
     has_mended_thinking: bool,
     /// The latest reply to a request of this session's own, and not of one that it was forked from.
@@ -161,10 +162,12 @@ impl State {
             EventKind::Pin { message, item } => {
                 self.pins.push(Pinned { id: seq, message: *message, item: item.clone(), quoted: false });
                 self.place_pins(seq);
+                self.note_whether_folded();
             }
             EventKind::Unpin { pin } => {
                 if self.pins.extract_if(.., |pinned| pinned.id == *pin).any(|pinned| pinned.quoted) {
                     self.note_new_preface(seq);
+                    self.note_whether_folded();
                 }
             }
             EventKind::Remedy(Remedy::Retry) => self.overflow_retries = self.overflow_retries.saturating_add(1),
@@ -220,6 +223,25 @@ impl State {
     /// What the header says of the proxy that relays its requests, if one does.
     pub(crate) fn relay(&self) -> Option<Relay> {
         self.header.as_ref()?.relay
+    }
+
+    pub(crate) fn is_dry_run(&self) -> bool {
+        self.header.as_ref().is_some_and(|header| header.dry_run.is_some())
+    }
+
+    /// Whether a proxy in shadow mode has it, so that no call may be made for it.
+    pub(crate) fn is_shadow(&self) -> bool {
+        self.is_dry_run() && self.relay().is_some()
+    }
+
+    /// Whether a message begins a turn. The user's words do, unless the agent is at work: then they add to its task.
+    pub(crate) fn begins_turn(&self, message: &Message) -> bool {
+        message.role() == Role::User && !self.awaits_reply
+    }
+
+    /// Whether anything has been masked or summarized, or thinking has been mended.
+    pub(crate) fn has_folds(&self) -> bool {
+        self.has_mended_thinking || self.surface.iter().any(Node::is_fold)
     }
 
     /// Whether the log stops between a summary and its checkpoint, which are written together.
@@ -407,16 +429,20 @@ impl State {
         {
             self.surface.invalidate_thinking(old);
         }
+        self.edited = seq;
+        self.changed = seq;
+        self.place_pins(seq);
+        self.note_whether_folded();
+    }
+
+    fn note_whether_folded(&mut self) {
         let was_folded = self.is_folded;
-        self.is_folded = self.has_mended_thinking || self.surface.iter().any(Node::is_fold);
+        self.is_folded = self.has_folds() || (self.relay().is_some() && self.pins.iter().any(|pin| pin.quoted));
         // A relayed session gains foldlog's tools with its first fold, and thinking is signed over the tools.
         let gains_tools = |header: &Arc<Header>| header.relay.is_some() && !header.model_tools.is_empty();
         if self.is_folded && !was_folded && self.header.as_ref().is_some_and(gains_tools) {
             self.surface.invalidate_thinking(0);
         }
-        self.edited = seq;
-        self.changed = seq;
-        self.place_pins(seq);
     }
 
     fn note_new_preface(&mut self, seq: Seq) {

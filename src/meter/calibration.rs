@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     limits::{Limits, guess_lifetime},
+    plateau::Plateau,
     unseen::{Unseen, hiding_places},
 };
 use crate::{
@@ -31,6 +32,7 @@ pub(crate) struct Calibration {
     expired_guesses: u32,
     /// Whether the last usage showed that the server drops history.
     truncating: bool,
+    plateau: Plateau,
     /// Whether the host has been told that no compaction can get under the threshold, and none has since.
     pub(crate) told_cannot_help: bool,
 }
@@ -78,8 +80,12 @@ impl Calibration {
         let estimate = reply.request.estimate;
         self.truncating = self.shows_truncation(reply.state, reply.seq, estimate, reported);
         if self.truncating {
+            let sent = without_doubtful(reply.state, reply.seq, estimate);
+            let window = self.plateau.note_too_low(sent, reported).and_then(|most| window_for(most, &reply));
+            self.stated_window = self.stated_window.into_iter().chain(window).min();
             return;
         }
+        self.plateau.note_believed(reported);
         let reported = reported.min(reply.stated_window.unwrap_or(Tokens::MAX));
         let is_suspect = |node: &&Node| node.original < reply.seq && hiding_places(node) > 0;
         let suspects = if self.unexplained(estimate, reported) > Tokens::ZERO {
@@ -242,14 +248,8 @@ impl Calibration {
     }
 
     /// A server that drops history reports under half of what was sent, or no growth when there was some.
-    /// Media and thinking are no evidence of that, because a provider may count them as little or nothing.
     fn shows_truncation(&self, state: &State, reply: Seq, estimate: Estimate, reported: Tokens) -> bool {
-        let doubtful = |node: &Node| {
-            let thinking = if node.thinking_invalid { Estimate::ZERO } else { node.item.piece_size(Piece::Reasoning) };
-            node.message().load().media_size + thinking
-        };
-        let sent = state.surface.iter().filter(|node| node.original < reply);
-        self.is_too_low(estimate, reported) && self.is_too_low(estimate - sent.map(doubtful).sum(), reported)
+        self.is_too_low(estimate, reported) && self.is_too_low(without_doubtful(state, reply, estimate), reported)
     }
 
     fn is_too_low(&self, estimate: Estimate, reported: Tokens) -> bool {
@@ -263,6 +263,22 @@ impl Calibration {
         });
         stalled || sent - reported > reported.max(TEMPLATE)
     }
+}
+
+/// The estimate of a reply's request without its media and thinking, which a provider may count as little or nothing.
+fn without_doubtful(state: &State, reply: Seq, estimate: Estimate) -> Estimate {
+    let doubtful = |node: &Node| {
+        let thinking = if node.thinking_invalid { Estimate::ZERO } else { node.item.piece_size(Piece::Reasoning) };
+        node.message().load().media_size + thinking
+    };
+    estimate - state.surface.iter().filter(|node| node.original < reply).map(doubtful).sum()
+}
+
+/// The window of a server that reads at most `most` tokens of a prompt, unless no request could fit that.
+fn window_for(most: Tokens, reply: &Observation) -> Option<Tokens> {
+    // Such a server does not hold a cap against the prompt, so a large one must take no room from it.
+    let window = if reply.cap > LARGE_CAP.of(most) { most + reply.cap } else { most };
+    (window - reply.cap > Tokens(reply.state.lead.size.0) + TEMPLATE).then_some(window)
 }
 
 /// The size of the request that `reply` answers, if usage tells it. A reply in which the server ran

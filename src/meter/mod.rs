@@ -11,6 +11,7 @@ mod gauge;
 pub(crate) mod guidance;
 pub(crate) mod lifetime;
 pub(crate) mod limits;
+mod plateau;
 mod sizer;
 mod unseen;
 

@@ -93,8 +93,9 @@ impl Sizer {
 
     pub(crate) fn header(&self, header: &Header) -> HeaderSize {
         let instructions = header.instructions.iter().map(|message| self.item(message.clone()).size());
+        let unlogged = Estimate(header.dry_run.map_or(0, |dry_run| dry_run.unlogged_tokens));
         HeaderSize {
-            size: self.counting.system_and_tools(header, self) + instructions.sum(),
+            size: self.counting.system_and_tools(header, self) + instructions.sum() + unlogged,
             rules: self.settings.rules(&header.route),
         }
     }

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::Usage;
 
 /// The prices in force for one model, from [`Settings::tariff`](crate::Settings::tariff).
 ///
 /// Unless the settings give prices, the unit is one token of uncached input.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tariff {
     pub(crate) input: f64,
     pub(crate) cached: f64,
@@ -28,7 +28,7 @@ pub struct Tariff {
 }
 
 /// Higher prices for all of a call whose prompt is long.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct LongPrompt {
@@ -54,7 +54,13 @@ impl Tariff {
         self.prompt_cost(usage) + usage.completion_tokens as f64 * self.output * factor
     }
 
-    /// The same without the reply.
+    /// What some calls of about one size cost, given the sum of their usage.
+    pub(crate) fn cost_of_calls(&self, usage: Usage, calls: u64) -> f64 {
+        let long_prompt = self.surcharge(usage.prompt_tokens / calls.max(1));
+        Self { long_prompt, ..*self }.cost(usage)
+    }
+
+    /// The same as [`cost`](Self::cost) without the reply.
     pub fn prompt_cost(&self, usage: Usage) -> f64 {
         let written_for_an_hour = usage.hour_cache_write_tokens.min(usage.cache_write_tokens);
         let cost = usage.uncached_tokens() as f64 * self.input

@@ -23,7 +23,8 @@ pub(crate) fn brief(text: &str, length: usize) -> String {
     }
 }
 
-pub(crate) fn thousands(number: u64) -> String {
+/// Such as `12,345`.
+pub fn thousands(number: u64) -> String {
     match number / 1000 {
         0 => number.to_string(),
         higher => format!("{},{:03}", thousands(higher), number % 1000),

@@ -53,6 +53,10 @@ pub(crate) mod meter {
     pub(crate) const TRUNCATED_GROWTH: Share = Share(1, 4);
     /// ...and is below this share of ours in all.
     pub(crate) const TRUNCATED_TOTAL: Share = Share(3, 4);
+    /// Local servers' windows are multiples of this, and a count of text seldom is.
+    pub(crate) const WINDOW_STEP: u64 = 1024;
+    /// A cap of more than this share of such a server's window was not chosen for it.
+    pub(crate) const LARGE_CAP: Share = Share(1, 3);
 }
 
 /// Learning from a request that was refused as too long.
@@ -413,13 +417,19 @@ pub(crate) mod cache {
 }
 
 /// Estimating a bill.
-pub(crate) mod forecast {
+pub(crate) mod cost {
     use crate::model::{Share, Tokens};
 
-    /// The length that a summary is taken to have, as a share of the window...
-    pub(crate) const SUMMARY_WINDOW: Share = Share(1, 40);
-    /// ...and at most of its cap, of which it is asked to leave half.
-    pub(crate) const SUMMARY_CAP: Share = Share(1, 2);
+    /// Claude Code and Codex summarize their own history at about this share of the window.
+    pub(crate) const OWN_SUMMARY_AT: Share = Share(9, 10);
+    /// A recorded prompt under this share of the one before follows such a summary. Dropped thinking frees less.
+    pub(crate) const OWN_SUMMARY_FALL: Share = Share(3, 5);
+    /// The length that such a summary is taken to have, as a share of the window.
+    pub(crate) const OWN_SUMMARY_WINDOW: Share = Share(1, 40);
+    /// Few in the recorded sessions are longer than this, whatever the window.
+    pub(crate) const LONGEST_OWN_SUMMARY: Tokens = Tokens(5000);
+    /// The usual length of a token of prose, by which a summary with no usage is sized.
+    pub(crate) const BYTES_PER_TOKEN: u64 = 4;
     /// A shorter line, such as a closing brace, is no sign that a file was seen.
     pub(crate) const LEAST_QUOTED_BYTES: usize = 24;
     /// The call with which a model looks something up.

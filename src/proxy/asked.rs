@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{error::Fault, exchange::Exchange, listed::Listed, scope::Scope, tenants::Tenant, tuning::*};
+use super::{
+    Shared, error::Fault, exchange::Exchange, listed::Listed, scope, scope::Scope, tenants::Tenant, tuning::*,
+};
 use crate::{
+    log::SessionOrigin,
     model::{MessageError, Route, json},
     wire::{ClientMarks, Header, Message, ModelTool, PassReason, Pieces, ToolChoice},
 };
@@ -12,6 +15,9 @@ use crate::{
 const SUMMARY_PROMPTS: [&str; 2] = ["CRITICAL: Respond with TEXT ONLY", "Your task is to create a detailed summary of"];
 /// Codex says so in this header, with this field.
 const CODEX_COMPACTION: (&str, &str) = ("x-codex-turn-metadata", r#""request_kind":"compaction""#);
+/// The header that Codex sends with a ChatGPT login, and the beta that Claude Code asks for with a claude.ai one.
+const CHATGPT_LOGIN: &str = "chatgpt-account-id";
+const CLAUDE_LOGIN_BETA: &str = "oauth-";
 /// Fields that every call needs and the log must not hold. They name the user, or may hold a key.
 pub(super) const PRIVATE: [&str; 5] = ["metadata", "client_metadata", "user", "safety_identifier", "mcp_servers"];
 /// Fields that are about one request, and so are neither logged nor sent with a summary call.
@@ -31,11 +37,14 @@ pub(super) struct Asked<'a> {
     pub(super) takes_tools: bool,
     /// How many redacted texts it has been cleared of.
     pub(super) redactions: usize,
+    /// The window that the host, the settings or a local server has stated.
+    pub(super) window: Option<u64>,
 }
 
 impl<'a> Asked<'a> {
     /// Fails with the reason if there is nothing that the proxy could fold.
-    pub(super) fn read(
+    pub(super) async fn read(
+        proxy: &Shared,
         exchange: &'a Exchange,
         tenant: &'a Arc<Tenant>,
         body: &'a Pieces<'a>,
@@ -61,11 +70,17 @@ impl<'a> Asked<'a> {
             let name = format!("\"{}\"", tool.name());
             header.defines(tool.name()) || listed.leading.iter().any(|entry| entry.get().contains(&name))
         };
+        let settings = proxy.runtime.settings(&tenant.name);
+        let mut window = proxy.window.or(settings.policy_for(&header.route).and_then(|policy| policy.window));
+        if window.is_none() && !proxy.is_shadow {
+            window = proxy.local_servers.window(&*proxy.transport, exchange, &model).await;
+        }
         Ok(Self {
+            window,
             exchange,
             tenant,
             body,
-            scope: Scope::of(&tenant.name, &exchange.headers, body),
+            scope: Scope::of(&tenant.name, &exchange.headers, body, proxy.is_shadow),
             marks: ClientMarks::of(body, listed.leading.len()),
             takes_tools: has_functions && !ModelTool::RECALL.iter().any(is_taken),
             header,
@@ -78,6 +93,13 @@ impl<'a> Asked<'a> {
     pub(super) fn betas(&self) -> String {
         let in_headers = self.exchange.headers.get_all("anthropic-beta").iter().filter_map(|betas| betas.to_str().ok());
         in_headers.chain(self.body.fields.get("anthropic_beta").map(|betas| betas.get())).collect::<Vec<_>>().join(",")
+    }
+
+    /// What its headers tell of where it comes from.
+    pub(super) fn origin(&self) -> SessionOrigin {
+        let headers = &self.exchange.headers;
+        let is_subscription = headers.contains_key(CHATGPT_LOGIN) || self.betas().contains(CLAUDE_LOGIN_BETA);
+        SessionOrigin { project: None, agent_id: scope::agent_id(headers), is_subscription }
     }
 
     /// Whether the model could call the recall tools in this request.

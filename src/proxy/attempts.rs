@@ -27,6 +27,8 @@ pub(super) struct Call {
     pub(super) body: Option<Bytes>,
     /// Whether it is the request that the session has rendered, so that its usage is the session's.
     pub(super) is_sessions: bool,
+    /// Whether it stands, in shadow mode, for a folded request that the session has rendered.
+    pub(super) is_in_place_of_fold: bool,
     /// Whether it lacks anything that the client sent.
     pub(super) is_folded: bool,
     cap: Option<u64>,
@@ -85,6 +87,9 @@ impl<'a> Attempts<'a> {
 
     /// The call to make after this one was refused, if any is left that may succeed.
     pub(super) async fn after_refusal(&mut self, call: &Call, refusal: &ProviderError) -> Option<Call> {
+        if self.proxy.is_shadow {
+            return None;
+        }
         self.refused.push(call.body.clone());
         self.are_lessons_lasting &= !refusal.retryable;
         let again = self.again(call, refusal).await.unwrap_or_else(|fault| {
@@ -117,14 +122,19 @@ impl<'a> Attempts<'a> {
         // Only a conversation is folded. A first question that is too long gets the provider's refusal.
         let goes_whole =
             !self.asked.listed.has_reply(0) || !(is_reachable || self.is_in_recall || self.must_fit || is_too_long);
-        if goes_whole && view.state().is_folded {
+        if goes_whole && view.state().has_folds() {
             return Ok(self.as_it_came(false, view.status().tokens));
         }
         drop(view);
         let mut request = in_time(turn.render()).await?;
         // A fork may be for one request only, and then its parent's folds are all that it should pay for.
-        let saves = is_reachable && self.claim.origin != Origin::Forked;
-        if !goes_whole && (saves || self.must_fit || request.is_over() || (is_too_long && !self.is_folded().await?)) {
+        let saves = is_reachable && self.claim.origin != Origin::Forked && !self.claim.is_paused();
+        if !goes_whole
+            && (saves
+                || self.must_fit
+                || request.is_over()
+                || (is_too_long && !self.claim.view().await?.state().has_folds()))
+        {
             request = timeout(SUMMARY_WAIT + SESSION_WAIT, turn.pre_step()).await??;
         }
         self.of_session(Way::Folded, &request).await
@@ -134,6 +144,9 @@ impl<'a> Attempts<'a> {
     async fn of_session(&self, way: Way, request: &Request) -> Result<Call, Fault> {
         let view = self.claim.view().await?;
         let is_folded = view.state().is_folded;
+        if self.proxy.is_shadow {
+            return Ok(Call { is_in_place_of_fold: is_folded, ..self.as_it_came(!is_folded, request.tokens()) });
+        }
         let may_lower = is_folded || self.lessons.stated_window.is_some() || self.must_fit;
         let is_too_large = |cap: &u64| may_lower && !window::fits(request.tokens(), *cap, view.binding_window());
         let lowered = request.max_output().filter(|room| self.asked.body.cap().filter(is_too_large) > Some(*room));
@@ -146,7 +159,7 @@ impl<'a> Attempts<'a> {
             fields = self.asked.body.form.with_cap(fields, cap);
         }
         let (body, cap) = (Some(outgoing::bytes(&fields)), lowered.or(self.asked.body.cap()));
-        Ok(Call { way, body, is_sessions: true, is_folded, cap, tokens: request.tokens() })
+        Ok(Call { way, body, is_sessions: true, is_in_place_of_fold: false, is_folded, cap, tokens: request.tokens() })
     }
 
     async fn is_folded(&self) -> Result<bool, Fault> {
@@ -163,7 +176,15 @@ impl<'a> Attempts<'a> {
     }
 
     pub(super) fn as_it_came(&self, is_sessions: bool, tokens: u64) -> Call {
-        Call { way: Way::AsItCame, body: None, is_sessions, is_folded: false, cap: self.asked.body.cap(), tokens }
+        Call {
+            way: Way::AsItCame,
+            body: None,
+            is_sessions,
+            is_in_place_of_fold: false,
+            is_folded: false,
+            cap: self.asked.body.cap(),
+            tokens,
+        }
     }
 
     async fn again(&mut self, call: &Call, refusal: &ProviderError) -> Result<Option<Call>, Fault> {
@@ -209,7 +230,7 @@ impl<'a> Attempts<'a> {
         }
         let mut refusal = refusal.clone();
         // The session keeps less room for the reply than the client's cap, so that may be all that was wrong.
-        let window = refusal.limit.or(self.proxy.window).filter(|_| refusal.overflow && !refusal.is_of_input);
+        let window = refusal.limit.or(self.asked.window).filter(|_| refusal.overflow && !refusal.is_of_input);
         if let (Some(window), Some(sent)) = (window, call.cap)
             && let Some(room) = window::room(self.asked.body.cap(), Some(window)).filter(|room| *room < sent)
         {

@@ -12,7 +12,7 @@ use super::{
     asked::Asked,
     conversation::{Conversation, Held, Keeping},
     error::{Fault, in_time},
-    opening, storage,
+    opening, steering, storage,
     summaries::Caller,
     tenants::Tenant,
     tuning::{LARGE_SYNC_BYTES, SAVE_WAIT},
@@ -22,7 +22,8 @@ use crate::{
     actors::{Session, Turn},
     engine::SessionView,
     lock::lock,
-    model::Error,
+    model::{Error, Seq},
+    wire::Header,
 };
 
 /// How a request came by its session.
@@ -52,6 +53,8 @@ pub(super) struct Claim {
     pub(super) session: Session,
     pub(super) origin: Origin,
     pub(super) key: Key,
+    /// The seq of the first event that this request has added to the session.
+    pub(super) first_event: Seq,
 }
 
 impl Claim {
@@ -70,7 +73,7 @@ impl Claim {
         let session = session.inspect_err(|_| drop(storage::close(proxy, asked.tenant, &conversation)))?;
         lock(&conversation.known).session = Some(session.clone());
         let (proxy, tenant) = (proxy.clone(), asked.tenant.clone());
-        Ok(Self { proxy, tenant, conversation, held, session, origin, key: Key::Untried })
+        Ok(Self { proxy, tenant, conversation, held, session, origin, key: Key::Untried, first_event: 0 })
     }
 
     pub(super) fn turn(&self) -> Result<&Turn, Error> {
@@ -95,17 +98,27 @@ impl Claim {
         }
         {
             let mut known = lock(&self.conversation.known);
-            known.caller = Some(Caller::of(asked).into());
+            (known.caller, known.agent_id) = (Some(Caller::of(asked).into()), asked.origin().agent_id);
             (known.takes_tools, known.used, known.unsaved_bytes) =
                 (asked.takes_tools, Instant::now(), asked.listed.bytes(0));
         }
+        let first_new = self.view().await?.state().next;
         self.held.turn = Some(in_time(self.sync_from(asked, shared)).await.inspect_err(|_| self.close())?);
+        self.first_event = first_new;
+        let pins = lock(&self.conversation.steering).pins.clone();
+        if let Some(pins) = pins {
+            self.tenant.share_steering(&self.conversation);
+            // The pins may be too large for a new model's window, and the request must still go.
+            if let Err(fault) = in_time(steering::set_pins(&self.session, &pins)).await {
+                self.proxy.tally.note_failure("a pin was left out", &fault);
+            }
+        }
         self.tenant.remember(&self.conversation, &self.view().await?);
         Ok(())
     }
 
     async fn sync_from(&self, asked: &Asked<'_>, shared: usize) -> Result<Turn, Fault> {
-        let header = opening::header(&self.proxy, asked, &self.held.lessons, self.view().await?.header());
+        let header = self.header(asked, &self.held.lessons).await?;
         // The client may have written the last shared message its own way.
         let mut from = shared.saturating_sub(1);
         let is_large = asked.listed.bytes(from) > LARGE_SYNC_BYTES;
@@ -120,14 +133,21 @@ impl Claim {
 
     /// Gives the session the header that these lessons call for.
     pub(super) async fn reopen(&self, asked: &Asked<'_>, lessons: &Lessons) -> Result<(), Fault> {
-        let header = opening::header(&self.proxy, asked, lessons, self.view().await?.header());
-        in_time(self.session.set_header(header)).await
+        in_time(self.session.set_header(self.header(asked, lessons).await?)).await
+    }
+
+    async fn header(&self, asked: &Asked<'_>, lessons: &Lessons) -> Result<Header, Fault> {
+        Ok(opening::header(&self.proxy, asked, lessons, self.is_paused(), self.view().await?.header()))
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        lock(&self.conversation.steering).is_paused
     }
 
     /// Lets the next request have the conversation, and stores it if it is worth that and its key was good.
     pub(super) async fn release(self, asked: &Asked<'_>) {
         let Ok(view) = self.view().await else { return };
-        let Self { proxy, tenant, conversation, held, session, origin, key } = self;
+        let Self { proxy, tenant, conversation, held, session, origin, key, .. } = self;
         if key == Key::Refused {
             storage::close(&proxy, &tenant, &conversation);
             return;
@@ -136,6 +156,7 @@ impl Claim {
         {
             let mut known = lock(&conversation.known);
             (known.used, known.lessons) = (Instant::now(), held.lessons.clone());
+            known.is_key_accepted |= key == Key::Accepted;
             // A history that begins with replies in it may be a side request's, or a window that slides.
             let is_worth_it = match origin {
                 Origin::Fresh | Origin::Continued => {

@@ -4,9 +4,10 @@ use std::sync::{Arc, Mutex};
 
 use tokio::time::Instant;
 
-use super::{scope::Scope, summaries::Caller, ways::Lessons};
+use super::{scope::Scope, steering::SharedSteering, summaries::Caller, ways::Lessons};
 use crate::{
     actors::{Session, Turn},
+    cost::CostModel,
     log::ClientCopy,
     model::SessionId,
 };
@@ -19,6 +20,9 @@ pub(super) struct Conversation {
     pub(super) known: Mutex<Known>,
     /// Held by the one request that it is serving.
     pub(super) held: Arc<tokio::sync::Mutex<Held>>,
+    pub(super) steering: SharedSteering,
+    /// Its priced calls, as far as the last request for its status has read them.
+    pub(super) costs: tokio::sync::Mutex<Option<Box<CostModel>>>,
 }
 
 /// What any request may look at.
@@ -35,6 +39,10 @@ pub(super) struct Known {
     pub(super) used: Instant,
     pub(super) session: Option<Session>,
     pub(super) caller: Option<Arc<Caller>>,
+    /// The id by which its client names it.
+    pub(super) agent_id: Option<String>,
+    /// Whether the upstream has accepted a request of it.
+    pub(super) is_key_accepted: bool,
     pub(super) is_closed: bool,
 }
 
@@ -53,12 +61,16 @@ pub(super) struct Held {
     /// The turn stays open while the client runs the model's calls.
     pub(super) turn: Option<Turn>,
     pub(super) lessons: Lessons,
-    /// The tokens in the client's last request.
-    pub(super) received: u64,
 }
 
 impl Conversation {
-    pub(super) fn new(id: SessionId, scope: Scope, redactions: usize, keeping: Keeping) -> Arc<Self> {
+    pub(super) fn new(
+        id: SessionId,
+        scope: Scope,
+        redactions: usize,
+        keeping: Keeping,
+        steering: SharedSteering,
+    ) -> Arc<Self> {
         let known = Known {
             copy: Arc::default(),
             is_folded: false,
@@ -69,8 +81,18 @@ impl Conversation {
             used: Instant::now(),
             session: None,
             caller: None,
+            agent_id: None,
+            is_key_accepted: false,
             is_closed: false,
         };
-        Arc::new(Self { id, scope, redactions, known: known.into(), held: Arc::default() })
+        Arc::new(Self {
+            id,
+            scope,
+            redactions,
+            known: known.into(),
+            held: Arc::default(),
+            steering,
+            costs: None.into(),
+        })
     }
 }

@@ -14,6 +14,7 @@ use super::{
     exchange::Exchange,
     outgoing,
     outlet::{Answer, Ending, Outlet},
+    passing,
     place::Placer,
     query,
     step::Step,
@@ -21,12 +22,16 @@ use super::{
 };
 use crate::{
     limits::BODY_BYTES,
-    model::json::{self, Object},
+    model::{
+        Route,
+        json::{self, Object},
+    },
     provider::{ByteStream, PURPOSE, Signature, reframed},
     wire::{Asks, Form, PassReason, Pieces, forms},
 };
 
 /// A request to a path that takes a conversation, cleared of redacted text.
+#[derive(Clone)]
 struct Incoming {
     form: &'static dyn Form,
     asks: Asks,
@@ -48,18 +53,31 @@ pub(super) async fn handle(
     }
     BODY_BYTES.check(body.len())?;
     let mut exchange = Exchange::new(&head, body)?;
-    match fold(&proxy, &head, &mut exchange).await {
-        Ok(answer) => answer.map(reframed),
-        Err(Fault::Busy) => Err(ProxyError::Busy),
-        Err(fault) => {
-            proxy.tally.note_passed(&fault);
-            exchange.send(&*proxy.transport).await
-        }
+    let (fault, call) = match receive(&proxy, &head, &mut exchange).await {
+        Ok(incoming) => match serve_in_task(proxy.clone(), incoming.clone()).await {
+            Ok(answer) => return answer.map(reframed),
+            Err(fault) => (fault, incoming.model_call()),
+        },
+        Err(Fault::Busy) => return Err(ProxyError::Busy),
+        Err(fault) => (fault, None),
+    };
+    proxy.tally.note_passed(&fault);
+    passing::send(&proxy, exchange, call).await
+}
+
+impl Incoming {
+    /// The tenant and the model, if it asks a model for a reply.
+    fn model_call(&self) -> Option<(String, Route)> {
+        let json =
+            str::from_utf8(&self.json).ok().filter(|json| self.asks == Asks::Step && !asked::is_too_dense(json))?;
+        let model = self.form.model(self.exchange.url.path(), &Object::of(json::fields(json)?))?;
+        let rules = self.form.rules();
+        Some((self.tenant.clone(), Route::new(rules.api, rules.vendor, model)))
     }
 }
 
-/// Serves a request that has a conversation in it, or says why the request is to pass through.
-async fn fold(proxy: &Arc<Shared>, head: &Parts, exchange: &mut Exchange) -> Result<Answer, Fault> {
+/// Takes in a request that has a conversation in it, or says why the request is to pass through.
+async fn receive(proxy: &Arc<Shared>, head: &Parts, exchange: &mut Exchange) -> Result<Incoming, Fault> {
     let path = exchange.url.path();
     let endpoint = forms().find_map(|form| Some((form, form.asks(path)?))).filter(|_| exchange.method == Method::POST);
     let (form, asks) = endpoint.ok_or_else(|| PassReason::of_path(path))?;
@@ -68,11 +86,11 @@ async fn fold(proxy: &Arc<Shared>, head: &Parts, exchange: &mut Exchange) -> Res
     }
     let tenant = proxy.tenancy.tenant(head, &exchange.url).ok_or(PassReason::NoTenant)?;
     let (json, redactions) = scrub(proxy, &tenant, exchange).await?;
-    // Another foldlog has made this request, for a summary.
-    if exchange.headers.contains_key(PURPOSE.0) {
+    // A request with that header is another foldlog's, for a summary.
+    if exchange.headers.contains_key(PURPOSE.0) || (proxy.is_shadow && asks != Asks::Step) {
         return Err(PassReason::NothingToFold.into());
     }
-    serve_in_task(proxy.clone(), Incoming { form, asks, tenant, exchange: exchange.clone(), json, redactions }).await
+    Ok(Incoming { form, asks, tenant, exchange: exchange.clone(), json, redactions })
 }
 
 /// An error of the proxy's own, as the client's provider would write it.
@@ -97,7 +115,9 @@ async fn scrub(proxy: &Shared, tenant: &str, exchange: &mut Exchange) -> Result<
     let Some(scrubbed) = tokio::task::spawn_blocking(scrub).await.map_err(std::io::Error::from)? else {
         return Ok((body, redactions));
     };
-    *exchange = exchange.clone().with_body(scrubbed.clone());
+    if !proxy.is_shadow {
+        *exchange = exchange.clone().with_body(scrubbed.clone());
+    }
     Ok((scrubbed, redactions))
 }
 
@@ -129,7 +149,7 @@ async fn serve(proxy: &Arc<Shared>, incoming: &Incoming, outlet: &mut Outlet) ->
     let body = Pieces::of(wrapped.map_or(json, |inner| inner.get()), [*form]).ok().flatten();
     let body = body.ok_or(PassReason::UnknownForm)?;
     let tenant = proxy.tenants.get(proxy, incoming.tenant.clone())?;
-    let asked = Asked::read(exchange, &tenant, &body, incoming.redactions)?;
+    let asked = Asked::read(proxy, exchange, &tenant, &body, incoming.redactions).await?;
 
     if *asks == Asks::Step {
         let hang_up = outlet.hang_up();

@@ -20,6 +20,7 @@ mod asked;
 mod attempts;
 mod budget;
 mod claim;
+mod control;
 mod conversation;
 mod encoding;
 mod error;
@@ -28,14 +29,18 @@ mod handler;
 mod holder;
 mod index;
 mod listed;
+mod local_servers;
 mod opening;
 mod outgoing;
 mod outlet;
+mod passing;
 mod place;
 mod query;
 mod relay;
 mod router;
 mod scope;
+mod status;
+mod steering;
 mod step;
 mod storage;
 mod summaries;
@@ -59,6 +64,7 @@ use tokio::sync::Semaphore;
 
 use self::{
     budget::BodyBudget,
+    local_servers::LocalServers,
     storage::Storage,
     tally::Tally,
     tenants::Tenants,
@@ -66,6 +72,7 @@ use self::{
 };
 pub use self::{
     error::ProxyError,
+    status::ConversationStatus,
     tally::Totals,
     tenancy::Tenancy,
     upstreams::{Mount, Upstreams},
@@ -92,6 +99,9 @@ struct Shared {
     /// Turns at a sync that has much to count.
     large_syncs: Semaphore,
     bodies: BodyBudget,
+    local_servers: LocalServers,
+    is_shadow: bool,
+    project: Option<String>,
 }
 
 /// Sets a [`Proxy`] up.
@@ -102,6 +112,8 @@ pub struct Builder {
     tenancy: Tenancy,
     window: Option<u64>,
     body_memory: usize,
+    is_shadow: bool,
+    project: Option<String>,
 }
 
 impl Proxy {
@@ -122,6 +134,8 @@ impl Proxy {
             tenancy: Tenancy::credential(),
             window: None,
             body_memory: BODY_MEMORY,
+            is_shadow: false,
+            project: None,
         }
     }
 
@@ -151,7 +165,8 @@ impl Proxy {
 }
 
 impl Builder {
-    /// Sets the window of every model. Without it, each is assumed from its name until a refusal states it.
+    /// Sets the window of every model. Without it, a local server is asked for its own, and any other is assumed from
+    /// the model's name until a refusal states it.
     pub fn window(self, tokens: impl Into<Option<u64>>) -> Self {
         Self { window: tokens.into().filter(|tokens| *tokens > 0), ..self }
     }
@@ -162,6 +177,17 @@ impl Builder {
     /// It counts what the [router](Proxy::router) receives, and what is decompressed.
     pub fn body_memory(self, bytes: impl Into<Option<usize>>) -> Self {
         Self { body_memory: bytes.into().unwrap_or(BODY_MEMORY), ..self }
+    }
+
+    /// In shadow mode the proxy changes no request and makes no call of its own. It still logs each conversation, and
+    /// prices what folding would have sent.
+    pub fn shadow(self, is_shadow: bool) -> Self {
+        Self { is_shadow, ..self }
+    }
+
+    /// Names the project that its new sessions belong to, such as the folder in which the agent works.
+    pub fn project(self, project: impl Into<Option<String>>) -> Self {
+        Self { project: project.into(), ..self }
     }
 
     /// Sets how tenants are told apart. By default each credential is one.
@@ -180,13 +206,25 @@ impl Builder {
     ///
     /// Outside a Tokio runtime.
     pub fn build(self) -> Proxy {
-        let Self { runtime, transport, tenancy, window, body_memory } = self;
+        let Self { runtime, transport, tenancy, window, body_memory, is_shadow, project } = self;
         runtime.load_tokenizer();
         let bodies = BodyBudget::new(body_memory);
         let large_syncs = Semaphore::new(available_parallelism().map_or(1, usize::from) * LARGE_SYNCS_PER_CORE);
-        let (storage, tenants, tally) = Default::default();
-        let shared =
-            Arc::new(Shared { runtime, transport, tenancy, window, storage, tenants, tally, large_syncs, bodies });
+        let (storage, tenants, tally, local_servers) = Default::default();
+        let shared = Arc::new(Shared {
+            runtime,
+            transport,
+            tenancy,
+            window,
+            storage,
+            tenants,
+            tally,
+            large_syncs,
+            bodies,
+            local_servers,
+            is_shadow,
+            project,
+        });
         tokio::spawn(keep_sweeping(Arc::downgrade(&shared)));
         Proxy(shared)
     }

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     engine::{Overlap, SessionView},
     lock::lock,
-    log::ClientCopy,
+    log::{ClientCopy, Note, SessionOrigin},
     store,
 };
 
@@ -192,7 +192,7 @@ impl Placer<'_> {
         }
         let overlap = self.asked.listed.outline.align(&copy).overlap;
         let cut = copy.start_of(copy.entries.len() - overlap.discarded).unwrap_or(view.state().next);
-        let child = self.begin(known.keeping == Keeping::Never)?;
+        let child = self.begin(Some(parent))?;
         let held = child.held.clone().lock_owned().await;
         let forked = async {
             in_time(store::fork(store, &conversation.id, cut.saturating_sub(1), &child.id)).await?;
@@ -210,22 +210,29 @@ impl Placer<'_> {
     }
 
     async fn fresh(&self, prompt: Prompt) -> Result<Claim, Fault> {
-        let conversation = self.begin(false)?;
+        let conversation = self.begin(None)?;
         let held = conversation.held.clone().lock_owned().await;
         let mut claim = Claim::open(self.proxy, self.asked, conversation, held, Origin::Fresh).await?;
         claim.held.lessons.prompt_varies = prompt != Prompt::Own;
         claim.sync(self.asked, 0).await?;
+        let origin = SessionOrigin { project: self.proxy.project.clone(), ..self.asked.origin() };
+        if origin != SessionOrigin::default() {
+            in_time(claim.session.log_aside(origin.event())).await.inspect_err(|_| claim.close())?;
+        }
         Ok(claim)
     }
 
     /// A conversation with an empty draft.
-    fn begin(&self, was_deleted: bool) -> Result<Arc<Conversation>, Fault> {
+    fn begin(&self, parent: Option<&Candidate>) -> Result<Arc<Conversation>, Fault> {
         let Asked { tenant, scope, listed, .. } = self.asked;
         let (history, forgotten) = (listed.fingerprints(), &self.proxy.storage.forgotten);
+        let was_deleted = parent.is_some_and(|parent| parent.known.keeping == Keeping::Never);
         let is_deleted =
             was_deleted || store::deletion_keys(&tenant.name, history).any(|key| forgotten.is_deleted(key));
         let keeping = if is_deleted { Keeping::Never } else { Keeping::NotYet };
-        let conversation = Conversation::new(scope.new_id(history)?, *scope, self.asked.redactions, keeping);
+        let inherited = parent.map(|parent| parent.conversation.steering.clone());
+        let steering = inherited.or_else(|| tenant.steering(*scope, self.asked.redactions)).unwrap_or_default();
+        let conversation = Conversation::new(scope.new_id(history)?, *scope, self.asked.redactions, keeping, steering);
         self.proxy.runtime.drafts.open(&conversation.id, 0);
         lock(&tenant.index).add(&conversation);
         tenants::admit(self.proxy, listed.bytes(0));

@@ -9,7 +9,7 @@ use http::HeaderMap;
 use serde_json::json;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::tenancy::digest;
+use super::{tenancy::digest, tuning::AGENT_ID_BYTES};
 use crate::{
     model::{Error, SessionId},
     store::now_ms,
@@ -24,10 +24,17 @@ const CONVERSATION_HEADERS: [&str; 7] = [
     "x-session-id",
     "x-conversation-id",
     "x-claude-code-session-id",
-    "x-claude-code-agent-id",
+    SUBAGENT_HEADER,
 ];
+const SUBAGENT_HEADER: &str = "x-claude-code-agent-id";
 /// Session ids count down to this time, in the year 2527, in milliseconds.
 const END_OF_TIME: u64 = (1 << 44) - 1;
+
+/// The client's own id for a conversation. A subagent's is its own, and not its parent's.
+pub(super) fn agent_id(headers: &HeaderMap) -> Option<String> {
+    let mut ids = [SUBAGENT_HEADER].into_iter().chain(CONVERSATION_HEADERS).filter_map(|name| headers.get(name));
+    ids.find_map(|id| id.to_str().ok().filter(|id| (1..=AGENT_ID_BYTES).contains(&id.len()))).map(String::from)
+}
 
 /// One tenant's requests in one wire form that name the same conversation and the same user, or none.
 #[derive(Clone, Copy)]
@@ -39,13 +46,14 @@ pub(super) struct Scope {
 }
 
 impl Scope {
-    pub(super) fn of(tenant: &str, headers: &HeaderMap, body: &Pieces) -> Self {
+    pub(super) fn of(tenant: &str, headers: &HeaderMap, body: &Pieces, is_shadow: bool) -> Self {
         let ids = CONVERSATION_HEADERS.map(|name| headers.get(name).map_or(&[][..], |id| id.as_bytes()));
         let fields = &body.fields;
         let metadata = fields.object("metadata").unwrap_or_default();
         let user = [fields.value("user"), fields.value("safety_identifier"), metadata.value("user_id")];
         let rules = body.form.rules();
-        let rest = json!([tenant, rules.api, user]).to_string();
+        // A session in shadow mode has digests where summaries would be, and must never be sent.
+        let rest = json!([tenant, rules.api, user]).to_string() + if is_shadow { "shadow" } else { "" };
         Self {
             key: digest(ids.into_iter().chain([rest.as_bytes()])),
             vendor: rules.vendor,

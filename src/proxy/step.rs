@@ -1,8 +1,7 @@
 //! One step of a client's agent. It may take several calls: after a refusal, and for recall.
 
-use std::mem;
-
 use http::HeaderValue;
+use tokio::time::Instant;
 
 use super::{
     ProxyError, Shared,
@@ -67,6 +66,7 @@ impl<'a> Step<'a> {
 
     /// Serves the request, all but its ending, unless the client hangs up first.
     pub(super) async fn run(mut self, hang_up: impl Future<Output = ()>) -> Option<Ending> {
+        let start = Instant::now();
         let ending = tokio::select! {
             biased;
             () = hang_up => None,
@@ -74,6 +74,10 @@ impl<'a> Step<'a> {
         };
         let unfinished = self.relay.usage_so_far.take();
         self.bill_failure(unfinished).await;
+        if ending.is_none() {
+            let cause = format!("the client hung up after {} s, with no whole reply", start.elapsed().as_secs());
+            let _ = in_time(self.attempts.claim.session.note_failed_step(&cause)).await;
+        }
         ending
     }
 
@@ -236,6 +240,8 @@ impl<'a> Step<'a> {
         let turn = self.attempts.claim.turn()?;
         if call.is_sessions {
             turn.log(arrival).await?;
+        } else if call.is_in_place_of_fold {
+            turn.append_in_shadow(arrival).await?;
         } else {
             turn.append_aside(arrival).await?;
         }
@@ -267,14 +273,14 @@ impl<'a> Step<'a> {
     }
 
     fn count_hidden(&self, usage: Usage) {
-        self.proxy.tally.add_hidden_call(&self.tariff(), usage);
+        self.proxy.tally.add_call(&self.tariff(), usage);
     }
 
     /// The client's request is not counted, so its tokens are taken to be as dense as those that were sent.
-    fn count(&mut self, call: &Call, usage: Usage) {
+    fn count(&self, call: &Call, usage: Usage) {
         let scale = call.body.as_ref().map_or(1.0, |sent| self.asked.body.bytes as f64 / sent.len() as f64);
         let received = (usage.prompt_tokens as f64 * scale) as u64;
-        let repeated = mem::replace(&mut self.attempts.claim.held.received, received).min(received);
-        self.proxy.tally.add_step(&self.attempts.claim.conversation.id, &self.tariff(), usage, received, repeated);
+        let Claim { conversation, first_event, .. } = &*self.attempts.claim;
+        self.proxy.tally.add_step((&conversation.id, *first_event), &self.tariff(), usage, received);
     }
 }

@@ -8,6 +8,7 @@ use super::{
     Shared,
     asked::Asked,
     conversation::{Conversation, Keeping},
+    steering::Steering,
     tenants::Tenant,
     tuning::{SAVE_WAIT, STORE_REST, STORE_WAIT, STORED_IN_FAMILY},
 };
@@ -137,7 +138,9 @@ async fn load(proxy: &Shared, asked: &Asked<'_>, id: SessionId) -> Result<(), St
     let Some(header) = view.header().filter(|header| header.relay.is_some()) else { return Ok(()) };
     let copy = store::client_copy(store, &id, &view).await?;
     let history = copy.fingerprints();
-    let conversation = Conversation::new(id, asked.scope, redactions, Keeping::Kept);
+    let steering =
+        asked.tenant.steering(asked.scope, redactions).unwrap_or_else(|| Arc::new(Steering::of(&view).into()));
+    let conversation = Conversation::new(id, asked.scope, redactions, Keeping::Kept, steering);
     {
         let mut known = lock(&conversation.known);
         (known.copy, known.is_folded, known.takes_tools) =

@@ -2,28 +2,23 @@
 
 use std::{collections::BTreeMap, fmt::Display, sync::Mutex};
 
-use super::{PassReason, error::Fault};
+use serde::Serialize;
+
+use super::{PassReason, error::Fault, tuning::PRICED_SESSIONS};
 use crate::{
+    cost::Costs,
     lock::lock,
-    model::{SessionId, Tariff, Usage},
+    model::{Seq, SessionId, Tariff, Usage},
 };
 
-/// What a [`Proxy`](super::Proxy) has done since it was built.
-#[derive(Clone, Debug, Default)]
+/// What a [`Proxy`](super::Proxy) has done since it was built. [`Proxy::costs`](super::Proxy::costs) has the money.
+#[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Totals {
     /// The steps of conversations that got a reply.
     pub steps: u64,
     /// The summary calls that succeeded.
     pub summaries: u64,
-    /// The prompt tokens that went upstream, those of summaries and recall included.
-    pub sent_tokens: u64,
-    /// About how many the clients' own requests had.
-    pub received_tokens: u64,
-    /// What was paid for input, and for the output of calls that no client asked for, by each model's tariff.
-    pub cost: f64,
-    /// About what the input of the clients' own requests would have cost, in the same unit.
-    pub unfolded_cost: f64,
     /// The tokens of the largest request, and its session.
     pub largest: Option<(u64, SessionId)>,
     /// How many requests were passed through as they came, by reason. See [`PassReason::is_missed_fold`].
@@ -35,36 +30,52 @@ pub struct Totals {
 }
 
 #[derive(Default)]
-pub(super) struct Tally(Mutex<Totals>);
+pub(super) struct Tally {
+    totals: Mutex<Totals>,
+    /// Every call whose usage was seen, as if it cost the same with no proxy.
+    paid: Mutex<Costs>,
+    /// The sessions that have had a step, each with the seq of its first event since the proxy was built.
+    sessions: Mutex<BTreeMap<SessionId, Seq>>,
+}
 
 impl Tally {
     pub(super) fn totals(&self) -> Totals {
-        lock(&self.0).clone()
+        lock(&self.totals).clone()
     }
 
-    /// Counts a step whose request had `received` tokens, `repeated` of them from the one before.
-    pub(super) fn add_step(&self, session: &SessionId, tariff: &Tariff, usage: Usage, received: u64, repeated: u64) {
+    pub(super) fn paid(&self) -> (Costs, BTreeMap<SessionId, Seq>) {
+        (*lock(&self.paid), lock(&self.sessions).clone())
+    }
+
+    /// Counts a step whose request had about `received` tokens as the client sent it, and began at `first_event`.
+    pub(super) fn add_step(
+        &self,
+        (session, first_event): (&SessionId, Seq),
+        tariff: &Tariff,
+        usage: Usage,
+        received: u64,
+    ) {
         metrics::counter!("foldlog_proxy_steps_total").increment(1);
         metrics::counter!("foldlog_proxy_received_tokens_total").increment(received);
-        self.add_call(usage, tariff.prompt_cost(usage));
-        // Where the provider's cache was cold or absent, it would have been so for the client too.
-        let mut unfolded = Usage::new(received, 0);
-        unfolded.cached_tokens = if usage.cached_tokens > 0 { repeated.max(usage.cached_tokens) } else { 0 };
-        unfolded.cache_write_tokens = if usage.cache_write_tokens > 0 { unfolded.uncached_tokens() } else { 0 };
-        let mut totals = lock(&self.0);
+        self.add_call(tariff, usage);
+        let mut sessions = lock(&self.sessions);
+        if sessions.len() < PRICED_SESSIONS {
+            sessions.entry(session.clone()).or_insert(first_event);
+        }
+        drop(sessions);
+        let mut totals = lock(&self.totals);
         totals.steps += 1;
-        totals.received_tokens = totals.received_tokens.saturating_add(received);
-        totals.unfolded_cost += tariff.prompt_cost(if received == usage.prompt_tokens { usage } else { unfolded });
         totals.largest = totals.largest.take().max(Some((received, session.clone())));
     }
 
-    pub(super) fn add_hidden_call(&self, tariff: &Tariff, usage: Usage) {
-        self.add_call(usage, tariff.cost(usage));
+    pub(super) fn add_summary(&self, tariff: &Tariff, usage: Usage) {
+        self.add_call(tariff, usage);
+        lock(&self.totals).summaries += 1;
     }
 
-    pub(super) fn add_summary(&self, tariff: &Tariff, usage: Usage) {
-        self.add_hidden_call(tariff, usage);
-        lock(&self.0).summaries += 1;
+    pub(super) fn add_call(&self, tariff: &Tariff, usage: Usage) {
+        metrics::counter!("foldlog_proxy_sent_tokens_total").increment(usage.prompt_tokens);
+        *lock(&self.paid) += Costs::of_other_call(tariff, usage);
     }
 
     /// Counts a request that is passed through because of `fault`.
@@ -76,7 +87,7 @@ impl Tally {
             PassReason::Failure
         };
         metrics::counter!("foldlog_proxy_passed_total", "reason" => reason.name()).increment(1);
-        let mut totals = lock(&self.0);
+        let mut totals = lock(&self.totals);
         let count = totals.passed.entry(reason).or_default();
         *count += 1;
         if let Some(cure) = reason.cure().filter(|_| *count == 1) {
@@ -88,15 +99,8 @@ impl Tally {
     pub(super) fn note_failure(&self, outcome: &'static str, error: &dyn Display) {
         tracing::warn!("{outcome}: {error}");
         metrics::counter!("foldlog_proxy_failures_total", "outcome" => outcome).increment(1);
-        let mut totals = lock(&self.0);
+        let mut totals = lock(&self.totals);
         totals.failures += 1;
         totals.last_failure = Some(format!("{outcome}: {error}"));
-    }
-
-    fn add_call(&self, usage: Usage, cost: f64) {
-        metrics::counter!("foldlog_proxy_sent_tokens_total").increment(usage.prompt_tokens);
-        let mut totals = lock(&self.0);
-        totals.sent_tokens = totals.sent_tokens.saturating_add(usage.prompt_tokens);
-        totals.cost += cost;
     }
 }

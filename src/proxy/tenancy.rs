@@ -19,6 +19,7 @@ type Rule = dyn Fn(&Parts, &Url) -> Option<String> + Send + Sync;
 pub struct Tenancy {
     rule: Arc<Rule>,
     pub(super) is_by_credential: bool,
+    pub(super) is_one_user: bool,
 }
 
 impl Tenancy {
@@ -27,12 +28,12 @@ impl Tenancy {
     /// A cloud's token keeps its tenant when it is renewed. Entra's goes by the principal that it names, Google's by
     /// the project in the path, and an AWS signature by its access key. All temporary AWS keys are one tenant.
     pub fn credential() -> Self {
-        Self { rule: Arc::new(by_credential), is_by_credential: true }
+        Self { rule: Arc::new(by_credential), is_by_credential: true, is_one_user: false }
     }
 
     /// There is one user, whose login may change its token.
     pub fn one_user() -> Self {
-        Self::by(|_| Some("local".into()))
+        Self { is_one_user: true, ..Self::by(|_| Some("local".into())) }
     }
 
     /// A trusted gateway names the tenant in this header. A request without it goes by its credential.
@@ -43,13 +44,13 @@ impl Tenancy {
             }
             Some(name_for("named", head.headers.get_all(&name).iter().map(|value| value.as_bytes())))
         };
-        Self { rule: Arc::new(rule), is_by_credential: false }
+        Self { rule: Arc::new(rule), is_by_credential: false, is_one_user: false }
     }
 
     /// The host's own rule, which sees the request's headers and the extensions that its middleware has set. The
     /// name is stored, and follows the rules of a session's id. A request with none passes through.
     pub fn by(rule: impl Fn(&Parts) -> Option<String> + Send + Sync + 'static) -> Self {
-        Self { rule: Arc::new(move |head, _| rule(head)), is_by_credential: false }
+        Self { rule: Arc::new(move |head, _| rule(head)), is_by_credential: false, is_one_user: false }
     }
 
     pub(super) fn tenant(&self, head: &Parts, url: &Url) -> Option<String> {

@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     sync::{
-        Arc, Mutex,
+        Arc, Mutex, Weak,
         atomic::{AtomicUsize, Ordering},
     },
     time::Duration,
@@ -14,6 +14,8 @@ use super::{
     conversation::Conversation,
     index::Index,
     listed::Memo,
+    scope::Scope,
+    steering::{SharedSteering, Steering},
     storage,
     summaries::{self, Recent},
     tuning::{CONVERSATION_BYTES, UNSAVED_BYTES},
@@ -25,9 +27,32 @@ pub(super) struct Tenant {
     pub(super) memo: Memo,
     pub(super) index: Mutex<Index>,
     pub(super) summaries: Recent,
+    /// The steering of conversations that their clients name.
+    steerings: Mutex<HashMap<SteeringKey, Weak<Mutex<Steering>>>>,
 }
 
+/// A scope, and how many texts had been redacted. After a further redaction, a pin in memory may hold that text.
+type SteeringKey = (u128, usize);
+
 impl Tenant {
+    /// Has later sessions under the same id of the client's take over this conversation's steering.
+    pub(super) fn share_steering(&self, conversation: &Conversation) {
+        if conversation.scope.is_unique && lock(&conversation.steering).is_set() {
+            let key = (conversation.scope.key, conversation.redactions);
+            lock(&self.steerings).insert(key, Arc::downgrade(&conversation.steering));
+        }
+    }
+
+    /// The steering that a new session in this scope takes over.
+    pub(super) fn steering(&self, scope: Scope, redactions: usize) -> Option<SharedSteering> {
+        lock(&self.steerings).get(&(scope.key, redactions))?.upgrade()
+    }
+
+    fn conversations(self: Arc<Self>) -> impl Iterator<Item = (Arc<Self>, Arc<Conversation>)> {
+        let all = lock(&self.index).all();
+        all.into_iter().map(move |conversation| (self.clone(), conversation))
+    }
+
     /// Notes what a conversation's session has come to.
     pub(super) fn remember(&self, conversation: &Conversation, view: &SessionView) {
         let Some(copy) = view.client_copy() else { return };
@@ -58,21 +83,22 @@ impl Tenants {
         if let Some(registered) = by_name.get(&name) {
             return Ok(registered.tenant.clone());
         }
-        let (memo, index, summaries) = Default::default();
-        let tenant = Arc::new(Tenant { name: name.clone(), memo, index, summaries });
+        let (memo, index, summaries, steerings) = Default::default();
+        let tenant = Arc::new(Tenant { name: name.clone(), memo, index, summaries, steerings });
         let unregister =
             proxy.runtime.lend_tenant(&name, summaries::for_tenant(proxy, &tenant), proxy.tenancy.is_by_credential)?;
         by_name.insert(name, Registered { tenant: tenant.clone(), unregister });
         Ok(tenant)
     }
 
-    fn conversations(&self) -> Vec<(Arc<Tenant>, Arc<Conversation>)> {
+    pub(super) fn conversations(&self) -> Vec<(Arc<Tenant>, Arc<Conversation>)> {
         let tenants: Vec<_> = lock(&self.by_name).values().map(|registered| registered.tenant.clone()).collect();
-        let of_tenant = |tenant: Arc<Tenant>| {
-            let all = lock(&tenant.index).all();
-            all.into_iter().map(move |conversation| (tenant.clone(), conversation))
-        };
-        tenants.into_iter().flat_map(of_tenant).collect()
+        tenants.into_iter().flat_map(Tenant::conversations).collect()
+    }
+
+    pub(super) fn conversations_of(&self, name: &str) -> Vec<(Arc<Tenant>, Arc<Conversation>)> {
+        let tenant = lock(&self.by_name).get(name).map(|registered| registered.tenant.clone());
+        tenant.into_iter().flat_map(Tenant::conversations).collect()
     }
 }
 
@@ -119,6 +145,9 @@ pub(super) async fn sweep(proxy: &Arc<Shared>, idle: Duration) {
     }
     let mut by_name = lock(&proxy.tenants.by_name);
     let is_unused = |tenant: &Arc<Tenant>| Arc::strong_count(tenant) == 1 && lock(&tenant.index).all().is_empty();
-    by_name.values().for_each(|registered| registered.tenant.summaries.drop_old());
+    for Registered { tenant, .. } in by_name.values() {
+        tenant.summaries.drop_old();
+        lock(&tenant.steerings).retain(|_, steering| steering.strong_count() > 0);
+    }
     by_name.extract_if(|_, registered| is_unused(&registered.tenant)).for_each(|(_, unused)| (unused.unregister)());
 }

@@ -98,3 +98,19 @@ pub(super) const WINDOW_PER_KEPT_CAP: u64 = 3;
 pub(super) const WINDOW_PER_LOWERED_CAP: u64 = 4;
 /// A larger cap is still sent if it fits with one part in this many of the prompt to spare for a miscount.
 pub(super) const PROMPT_PER_MARGIN: u64 = 4;
+
+/// A local server tells its window at once, and a step waits no longer than this for one that does not.
+pub(super) const LOCAL_ANSWER_WAIT: Duration = Duration::from_secs(1);
+/// A model may be loaded only by its first step, so a server that tells nothing is asked before this many.
+pub(super) const FIRST_ASKS: u32 = 2;
+/// A server that has told its window is asked again after this long, since its user may restart it with another.
+pub(super) const ASK_AGAIN_AFTER: Duration = Duration::from_secs(60);
+/// One that has not is probably a gateway, and is asked seldom.
+pub(super) const ASK_OTHERS_AGAIN_AFTER: Duration = Duration::from_secs(10 * 60);
+/// Clients choose the names of models, so only this many are remembered.
+pub(super) const KNOWN_LOCAL_MODELS: usize = 1000;
+
+/// The sessions whose saving is in a proxy's own costs. One agent's run has a few dozen.
+pub(super) const PRICED_SESSIONS: usize = 1000;
+/// A longer id of a conversation is not stored. Clients use UUIDs.
+pub(super) const AGENT_ID_BYTES: usize = 128;

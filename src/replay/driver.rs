@@ -3,13 +3,11 @@
 use super::{Transcript, TranscriptEntry};
 use crate::{
     engine::{Arrival, Chosen, Decided, Engine, SentRequest, SessionView},
-    log::{Event, EventKind, Trigger, TurnOutcome},
+    log::{Event, EventKind, Note, Replayed, Trigger, TurnOutcome},
     meter::Sizer,
     model::{Error, Role, Seq, Summary, SummaryError, Usage},
-    policy::{
-        self, Availability, BackgroundSummary, Move, Order, SummarizerStatus, Timing, rewrite::Proposal, span::Keep,
-    },
-    settings::Settings,
+    policy::{Availability, BackgroundSummary, Move, Order, SummarizerStatus, Timing, rewrite::Proposal, span::Keep},
+    settings::Preset,
     summary::{self, Draft, Next},
     tools::answers,
     wire::{Header, Message, Request},
@@ -17,24 +15,9 @@ use crate::{
 
 type Model = Box<dyn FnMut(&Request) -> Result<Summary, SummaryError>>;
 
-/// Replays a transcript with the same decisions as a runtime, and the same result every time.
-///
-/// It is for trying settings out, and needs no tokio. Its one difference from a runtime is time: a
-/// summary that a runtime would make in the background is always ready by the next step.
-///
-/// ```
-/// use foldlog::{Api, Driver, Route, Settings, Transcript};
-///
-/// let transcript = Transcript::parse(&std::fs::read("examples/sample.json")?)?;
-/// let header = transcript.header(Route::new(Api::OpenAi, "openai", "a-model").window(6000));
-/// let mut largest = 0;
-/// Driver::new(Settings::default(), header)?.play(&transcript, |_reply, request| {
-///     largest = largest.max(request.map_or(0, |request| request.tokens()));
-/// })?;
-/// assert!((1..6000).contains(&largest));
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
-pub struct Driver {
+/// Makes the same requests as a runtime whose `background` setting is off, and needs no tokio. It is not told of
+/// refusals. A summary that is ordered for the background is ready by the next step.
+pub(super) struct Driver {
     engine: Engine,
     events: Vec<Event>,
     model: Option<Model>,
@@ -43,8 +26,6 @@ pub struct Driver {
     background: Option<Written>,
     /// Whether the last summary failed. The model is then left alone until the next step.
     failed: bool,
-    /// Whether the agent waits for the user. Only then does a user message begin a turn.
-    awaits_user: bool,
     /// The latest of the transcript's times.
     now_ms: u64,
 }
@@ -59,11 +40,7 @@ struct Written {
 
 impl Driver {
     /// An empty session with this header. Its summaries are digests, unless it is given a model.
-    pub fn new(settings: Settings, header: Header) -> Result<Self, Error> {
-        Self::with_sizer(policy::sizer(settings.into(), None), header)
-    }
-
-    pub(super) fn with_sizer(sizer: Sizer, header: Header) -> Result<Self, Error> {
+    pub(super) fn new(sizer: Sizer, header: Header) -> Result<Self, Error> {
         sizer.settings.validate()?;
         let mut driver = Self {
             engine: Engine::new(SessionView::default(), sizer),
@@ -72,7 +49,6 @@ impl Driver {
             last_request: None,
             background: None,
             failed: false,
-            awaits_user: true,
             now_ms: 0,
         };
         driver.commit(driver.engine.set_header(header.into())?)?;
@@ -80,54 +56,52 @@ impl Driver {
     }
 
     /// Has `model` answer the summary calls. They go by the header's route.
-    #[must_use]
-    pub fn summarizer(self, model: impl FnMut(&Request) -> Result<Summary, SummaryError> + 'static) -> Self {
+    #[cfg(test)]
+    pub(super) fn summarizer(self, model: impl FnMut(&Request) -> Result<Summary, SummaryError> + 'static) -> Self {
         Self { model: Some(Box::new(model)), ..self }
     }
 
-    /// Feeds the transcript's messages to the session. Before each reply, `on_step` is given that reply
-    /// and the request that a host would have sent for it, or why there was none.
-    pub fn play(
+    /// Feeds the transcript's messages to the session. Before each reply, `on_step` is given that reply and the request
+    /// that a host would have sent for it, if one fits. It returns what to log of the step.
+    pub(super) fn play(
         &mut self,
         transcript: &Transcript,
-        mut on_step: impl FnMut(&TranscriptEntry, Result<Request, Error>),
+        mut on_step: impl FnMut(&TranscriptEntry, Option<&Request>) -> Replayed,
     ) -> Result<(), Error> {
-        for entry in transcript.entries_for(self.engine.cx().settings.preset) {
-            if is_step(&entry) {
-                on_step(&entry, self.pre_step());
+        for entry in transcript.entries_for(self.preset()) {
+            self.now_ms = self.now_ms.max(entry.time_ms.unwrap_or(0));
+            if entry.is_step() {
+                let note = on_step(&entry, self.pre_step().ok().as_ref().filter(|request| !request.is_over()));
+                self.commit((note != Replayed::default()).then(|| note.event()).into_iter().collect())?;
             }
-            self.take(&entry, None)?;
+            self.add(entry)?;
         }
         self.end_turn()
     }
 
+    pub(super) fn preset(&self) -> Preset {
+        self.engine.cx().settings.preset
+    }
+
     /// The log so far. Its times are the transcript's, or zero if it has none.
-    pub fn events(&self) -> &[Event] {
+    pub(super) fn events(&self) -> &[Event] {
         &self.events
     }
 
     /// The session as it stands.
-    pub fn view(&self) -> &SessionView {
+    #[cfg(test)]
+    pub(super) fn view(&self) -> &SessionView {
         self.engine.view()
     }
 }
 
 /// What a host does.
 impl Driver {
-    /// Logs one of a transcript's messages at its own time. `usage` is for a reply.
-    pub(super) fn take(&mut self, entry: &TranscriptEntry, usage: Option<Usage>) -> Result<(), Error> {
-        self.now_ms = self.now_ms.max(entry.time_ms.unwrap_or(0));
-        let message = entry.message.clone();
+    fn add(&mut self, TranscriptEntry { message, injected, .. }: TranscriptEntry) -> Result<(), Error> {
         match message.role() {
-            _ if entry.injected => self.append(Arrival::injected(message)?),
-            Role::Assistant => {
-                self.awaits_user = message.call_ids().is_empty();
-                self.reply(message, usage)
-            }
-            Role::User if self.awaits_user => {
-                self.awaits_user = false;
-                self.begin_turn(message)
-            }
+            _ if injected => self.append(Arrival::injected(message)?),
+            _ if self.engine.state().begins_turn(&message) => self.begin_turn(message),
+            Role::Assistant => self.reply(message, None),
             Role::Tool => {
                 self.resume_turn()?;
                 self.append(Arrival::by_role(message, None))
@@ -268,11 +242,6 @@ impl Driver {
     }
 }
 
-/// Whether a host would have sent a request for this entry.
-pub(super) fn is_step(entry: &TranscriptEntry) -> bool {
-    !entry.injected && entry.message.role() == Role::Assistant
-}
-
 fn write(engine: &Engine, chosen: &Chosen, model: &mut Model) -> Result<Draft, Error> {
     let cx = engine.cx();
     let route = engine.state().route().ok_or(Error::NoHeader)?.clone();
@@ -286,11 +255,5 @@ fn write(engine: &Engine, chosen: &Chosen, model: &mut Model) -> Result<Draft, E
             }
             Next::Done(draft, _) => return Ok(draft),
         }
-    }
-}
-
-impl std::fmt::Debug for Driver {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.debug_struct("Driver").field("events", &self.events.len()).finish_non_exhaustive()
     }
 }

@@ -1,12 +1,16 @@
-//! Recorded conversations: reading them, playing them through the engine, and estimating their bills.
+//! Recorded conversations: reading them, playing them to a session, and estimating their bills.
 
 mod driver;
 mod forecast;
 mod pairing;
+mod player;
 #[cfg(test)]
 mod tests;
 mod transcript;
 
-pub use self::driver::Driver;
-pub use self::forecast::{Forecast, Forecaster};
-pub use self::transcript::{BilledCalls, Transcript, TranscriptEntry, TranscriptError};
+use self::driver::Driver;
+pub use self::{
+    forecast::Forecaster,
+    player::Player,
+    transcript::{BilledCalls, Transcript, TranscriptEntry, TranscriptError},
+};

@@ -2,12 +2,16 @@
 
 use serde_json::json;
 
-use super::{Driver, Transcript};
+use super::{Driver, Forecaster, Player, Transcript};
 use crate::{
+    actors::Runtime,
     engine::{Arrival, SessionView, Snapshot},
     log::{EventKind, Remedy, Rewrite},
     model::{Api, Error, Route, Summary, SummaryError, Usage},
+    policy,
+    provider::{Profile, Summarizer, SummaryCall},
     settings::{Preset, Settings},
+    store,
     wire::{Header, Message, Request},
 };
 
@@ -16,9 +20,13 @@ fn lines(name: &str, count: usize) -> String {
     (0..count).map(|line| format!("let {name}_{line} = compute({line});\n")).collect()
 }
 
+fn driver(settings: Settings, header: Header) -> Driver {
+    Driver::new(policy::sizer(settings.into(), None), header).unwrap()
+}
+
 fn session(window: u64) -> Driver {
     let header = Header::new(Route::new(Api::OpenAi, "a-provider", "a-model").window(window));
-    let mut driver = Driver::new(Settings::default(), header).unwrap();
+    let mut driver = driver(Settings::default(), header);
     driver.begin_turn("Fix the build.".into()).unwrap();
     driver
 }
@@ -40,13 +48,16 @@ fn rewrites(driver: &Driver, wanted: Rewrite) -> usize {
     driver.events().iter().map(|event| &event.kind).filter(is_batch).count()
 }
 
-fn played(preset: Preset) -> (Driver, Vec<String>) {
+fn played(preset: Preset) -> (Driver, Vec<Option<String>>) {
     let transcript = Transcript::parse(include_bytes!("../../examples/sample.json")).unwrap();
     let header = transcript.header(Route::new(Api::OpenAi, "a-provider", "a-model").window(4000));
-    let driver = Driver::new(Settings::preset(preset), header).unwrap();
-    let mut driver = driver.summarizer(|_| Ok(Summary::new(lines("summary", 8))));
+    let mut driver = driver(Settings::preset(preset), header).summarizer(|_| Ok(Summary::new(lines("summary", 8))));
     let mut sent = Vec::new();
-    driver.play(&transcript, |_, request| sent.push(request.unwrap().to_json())).unwrap();
+    let keep = |_: &_, request: Option<&Request>| {
+        sent.push(request.map(Request::to_json));
+        Default::default()
+    };
+    driver.play(&transcript, keep).unwrap();
     (driver, sent)
 }
 
@@ -62,6 +73,64 @@ fn a_replay_is_the_same_every_time_and_its_log_folds_to_its_state() {
         driver.events().iter().for_each(|event| folded.apply(event).unwrap());
         assert_eq!(&folded, driver.view());
         assert_eq!(Snapshot::decode(&Snapshot(folded).encode()).unwrap().0, *driver.view());
+    }
+}
+
+struct Model;
+
+#[async_trait::async_trait]
+impl Summarizer for Model {
+    fn profile(&self) -> Profile {
+        Profile::new("a-provider", "a-model")
+    }
+
+    async fn summarize(&self, _: SummaryCall) -> Result<Summary, SummaryError> {
+        Ok(Summary::new(lines("summary", 8)))
+    }
+}
+
+/// The driver's requests with a model, and its costs with none, are those of a runtime.
+#[tokio::test]
+async fn the_driver_and_the_actors_make_the_same_requests_at_the_same_cost() {
+    let transcript = Transcript::parse(include_bytes!("../../examples/sample.json")).unwrap();
+    for (preset, has_model) in
+        [Preset::Default, Preset::Reference].into_iter().flat_map(|one| [(one, true), (one, false)])
+    {
+        let mut settings = Settings::preset(preset);
+        (settings.background, settings.max_tokens) = (false, 500);
+        let header = transcript.header(Route::new(Api::OpenAi, "a-provider", "a-model").window(4000));
+        let forecaster = Forecaster::new(&transcript, header.clone());
+
+        let builder = Runtime::builder().settings(settings.clone());
+        let runtime = if has_model { builder.summarizer(Model) } else { builder }.start().await.unwrap();
+        let session = runtime.session("sample").await.unwrap();
+        session.set_header(if has_model { &header } else { forecaster.header() }.clone()).await.unwrap();
+        let mut player = Player::new(&session, Some(&forecaster).filter(|_| !has_model));
+        let mut by_actors = Vec::new();
+        for entry in transcript.entries_for(preset) {
+            if !entry.is_step() {
+                player.add(&entry).await.unwrap();
+                continue;
+            }
+            let request = Some(player.turn().await.unwrap().pre_step().await.unwrap()).filter(|one| !one.is_over());
+            player.reply(&entry, request.as_ref(), None).await.unwrap();
+            by_actors.push(request.as_ref().map(Request::to_json));
+        }
+        assert!(session.status().await.unwrap().compactions > 0);
+
+        if has_model {
+            let mut by_driver = Vec::new();
+            let keep = |entry: &super::TranscriptEntry, request: Option<&Request>| {
+                by_driver.push(request.map(Request::to_json));
+                entry.note(request.is_none())
+            };
+            let mut driver = driver(settings, header).summarizer(|_| Ok(Summary::new(lines("summary", 8))));
+            driver.play(&transcript, keep).unwrap();
+            assert_eq!(by_actors, by_driver, "{preset:?}");
+        } else {
+            let costs = store::costs(runtime.store(), session.id()).await.unwrap().total();
+            assert_eq!(costs, forecaster.run(settings).unwrap(), "{preset:?}");
+        }
     }
 }
 
@@ -132,7 +201,7 @@ fn the_digest_stands_in_for_a_model_that_fails() {
 #[test]
 fn a_system_prompt_that_fills_the_window_is_refused() {
     let header = Header::new(Route::new(Api::OpenAi, "a-provider", "a-model").window(1000)).system(lines("rule", 200));
-    let mut driver = Driver::new(Settings::default(), header).unwrap();
+    let mut driver = driver(Settings::default(), header);
     driver.begin_turn("Hello.".into()).unwrap();
     assert!(matches!(driver.pre_step(), Err(Error::NoRoom { window: Some(1000), .. })));
 }

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::{ModelPolicy, Preset, Settings};
-use crate::model::{Route, ThinkingRule, Tokens};
+use crate::model::{Route, Tariff, ThinkingRule, Tokens};
 
-/// The settings that a reader of a log needs to measure and render it. They are logged with each header.
+/// The settings that a reader of a log needs to measure, render and price it. They are logged with each header.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Rules {
     pub(crate) preset: Preset,
@@ -18,6 +18,12 @@ pub(crate) struct Rules {
     /// What is assumed of the model until a refusal shows otherwise.
     #[serde(default, skip_serializing_if = "ThinkingRule::is_bound")]
     pub(crate) thinking: ThinkingRule,
+    /// The model's prices. Earlier releases logged none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) tariff: Option<Tariff>,
+    /// The prices of the model that summarizes, if the settings name one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) summary_tariff: Option<Tariff>,
 }
 
 impl Rules {
@@ -64,9 +70,13 @@ impl Settings {
     }
 
     pub(crate) fn rules(&self, route: &Route) -> Rules {
+        let resolved = self.resolved(Some(route));
+        let summary_route = resolved.summarizer.map(|(provider, model)| Route::new(route.api, provider, model));
         Rules {
             preset: self.preset,
-            threshold_ratio: self.resolved(Some(route)).threshold_ratio,
+            threshold_ratio: resolved.threshold_ratio,
+            tariff: Some(self.tariff(route)),
+            summary_tariff: summary_route.map(|route| self.tariff(&route)),
             alternate_roles: self.alternate_roles,
             no_cache_marks: !self.cache_marks,
             no_hour_cache: !self.hour_cache,

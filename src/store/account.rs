@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, pin::pin};
 use futures_util::TryStreamExt;
 use serde::Serialize;
 
-use super::{SessionId, Store, StoreError, load, read::sessions};
-use crate::model::Bill;
+use super::{SessionId, Store, StoreError, events, load, read::sessions};
+use crate::{cost::CostModel, model::Bill};
 
 /// The bill and the stored size of one session.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -47,11 +47,27 @@ pub async fn account(store: &dyn Store, id: &SessionId) -> Result<Account, Store
     })
 }
 
+/// Reads a session's whole log, to price each of its calls.
+pub async fn costs(store: &dyn Store, id: &SessionId) -> Result<CostModel, StoreError> {
+    let mut model = CostModel::default();
+    update_costs(store, id, &mut model).await?;
+    Ok(model)
+}
+
+/// Gives `model` the events of a session that it does not have yet.
+pub async fn update_costs(store: &dyn Store, id: &SessionId, model: &mut CostModel) -> Result<(), StoreError> {
+    let mut events = pin!(events(store, id, model.view().state().next));
+    while let Some(event) = events.try_next().await? {
+        model.apply(&event)?;
+    }
+    Ok(())
+}
+
 /// Adds up the account of every session by tenant, in the order of their names, and sets the gauge
 /// `foldlog_stored_bytes`. A session that cannot be read fails it, because the bill would be short.
 pub async fn totals(store: &dyn Store) -> Result<Vec<Total>, StoreError> {
     let mut totals: BTreeMap<Option<String>, Total> = BTreeMap::new();
-    let mut sessions = pin!(sessions(store));
+    let mut sessions = pin!(sessions(store, None));
     while let Some(session) = sessions.try_next().await? {
         let Account { tenant, bill, bytes, .. } = match account(store, &session.id).await {
             // It was deleted after it was listed.

@@ -18,7 +18,7 @@ const IMPORTED: &str = "imported";
 pub async fn expired(store: &dyn Store, age: Duration) -> Result<Vec<SessionInfo>, StoreError> {
     let oldest_kept = now_ms().saturating_sub(age.as_millis().try_into().unwrap_or(u64::MAX));
     let mut expired = Vec::new();
-    let mut sessions = pin!(sessions(store));
+    let mut sessions = pin!(sessions(store, None));
     while let Some(session) = sessions.try_next().await? {
         if session.events > 0 && session.updated_ms < oldest_kept && made_ms(store, &session).await? < oldest_kept {
             expired.push(session);

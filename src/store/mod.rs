@@ -29,13 +29,13 @@ use serde::Serialize;
 pub use self::postgres::{PostgresOptions, PostgresStore};
 pub(crate) use self::redact::{redact_as_writer, redactor};
 pub use self::{
-    account::{Account, Total, account, totals},
+    account::{Account, Total, account, costs, totals, update_costs},
     copy::{copy, fork},
     delete::delete,
     expire::{expire, expired, mark_imported},
     location::{open, open_read_only},
     memory::MemoryStore,
-    read::{events, load, search},
+    read::{events, load, search, sessions},
     redact::{redact, redact_all},
     rewind::{fingerprints, rewind},
     sqlite::SqliteStore,
@@ -158,7 +158,7 @@ pub trait Store: Send + Sync + 'static {
             Err(StoreError::NoSession) => Ok(total),
             bytes => Ok(Footprint::new(total.bytes + bytes?, total.sessions + 1)),
         };
-        read::sessions(self).try_fold(Footprint::default(), add).await
+        read::sessions(self, None).try_fold(Footprint::default(), add).await
     }
 
     /// The bytes of a session's records and snapshot as they are stored, without what the database adds. The default

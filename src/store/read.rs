@@ -29,9 +29,12 @@ pub fn events<'a>(
     pages.try_flatten()
 }
 
-/// Every session of a store, in the order of their ids.
-pub(super) fn sessions<S: Store + ?Sized>(store: &S) -> impl Stream<Item = Result<SessionInfo, StoreError>> + Send {
-    let pages = stream::try_unfold(None, move |after: Option<SessionId>| async move {
+/// The sessions of a store whose ids come after `after`, or all of them, in the order of their ids.
+pub fn sessions<S: Store + ?Sized>(
+    store: &S,
+    after: Option<SessionId>,
+) -> impl Stream<Item = Result<SessionInfo, StoreError>> + Send {
+    let pages = stream::try_unfold(after, move |after: Option<SessionId>| async move {
         let page = store.list(after.as_ref(), PAGE).await?;
         let last = page.last().map(|session| session.id.clone());
         Ok(last.map(|last| (stream::iter(page.into_iter().map(Ok)), Some(last))))

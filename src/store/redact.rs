@@ -39,7 +39,7 @@ pub async fn redact_all(store: &dyn Store, text: &str) -> Result<Vec<(SessionId,
     // First, so that it also holds for a session that is made meanwhile.
     note_redacted(store, Scope::All, &redactor).await?;
     let mut outcomes = Vec::new();
-    let mut sessions = pin!(sessions(store));
+    let mut sessions = pin!(sessions(store, None));
     while let Some(session) = sessions.try_next().await? {
         match redact_session(store, &session.id, &redactor, Ledger::Written).await {
             Ok(done) if done == Redaction::default() => {}

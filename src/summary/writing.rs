@@ -39,7 +39,12 @@ impl Draft {
         if text.trim().is_empty() {
             return Err(SummaryError::Empty);
         }
-        Ok(Self::Written { blocks: vec![text], provider: "host".into(), model: "supplied".into(), usage: None })
+        Ok(Self::Written {
+            blocks: vec![text],
+            provider: crate::log::Summarized::HOST.into(),
+            model: "supplied".into(),
+            usage: None,
+        })
     }
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 
 use super::{
-    Form, Message, ModelTool, Relay, cache,
+    DryRun, Form, Message, ModelTool, Relay, cache,
     fields::{Field, HttpHeader},
     form,
     opening::{Opening, OpeningCache},
@@ -48,6 +48,9 @@ pub struct Header {
     /// Set if a proxy relays the session's requests.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) relay: Option<Relay>,
+    /// Set if they are never sent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) dry_run: Option<DryRun>,
     #[serde(skip)]
     pub(crate) opening: OpeningCache,
 }
@@ -65,6 +68,7 @@ impl Header {
             fields: Vec::new(),
             http_headers: Vec::new(),
             relay: None,
+            dry_run: None,
             opening: OpeningCache::default(),
         }
     }

@@ -7,6 +7,7 @@ mod blocks;
 mod body;
 mod cache;
 mod chat;
+mod dry_run;
 mod edit;
 mod fields;
 mod fingerprint;
@@ -37,7 +38,8 @@ mod translate;
 pub(crate) use self::body::{BodyError, Pieces, hinted_api, join_replies, read_body};
 pub(crate) use self::{
     blocks::text_block,
-    cache::{Caching, Prefixes, has_mark, marked_prefixes},
+    cache::{Caching, Prefixes, has_mark},
+    dry_run::DryRun,
     edit::{Change, Piece},
     form::{Answer, Endpoint, Form, Neighbours, Rules, form, is_portable_id},
     load::Load,

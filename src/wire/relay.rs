@@ -16,4 +16,7 @@ pub(crate) struct Relay {
     /// Whether the route's window is only taken from the model's name. It may then time the economies, and no more.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) window_is_assumed: bool,
+    /// Whether the user has asked that nothing more be folded for as long as requests fit.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_paused: bool,
 }

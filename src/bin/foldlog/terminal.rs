@@ -6,7 +6,8 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use comfy_table::{CellAlignment, presets};
+use foldlog::report::text::{self, clean, is_control};
+pub use foldlog::report::text::{brief, counted, thousands};
 use serde::Serialize;
 
 /// Writes `text` as it is. A reader that has gone, such as `head`, is no failure.
@@ -22,14 +23,8 @@ pub fn line(text: impl AsRef<str>) -> Result<()> {
     print(format_args!("{}\n", clean(text.as_ref())))
 }
 
-/// Writes a text of several lines, with its tabs.
-pub fn lines(text: &str) -> Result<()> {
-    let shown = |line: &str| line.replace(|letter| letter != '\t' && is_control(letter), "\u{fffd}") + "\n";
-    print(text.lines().map(shown).collect::<String>())
-}
-
 /// Writes a line to standard error. If that fails there is nowhere to say so.
-pub fn aside(text: impl AsRef<str>) {
+pub fn stderr(text: impl AsRef<str>) {
     let _ = writeln!(io::stderr(), "{}", clean(text.as_ref()));
 }
 
@@ -52,47 +47,18 @@ pub fn json_text(json: &str) -> Result<()> {
     print(escaped + "\n")
 }
 
-/// Prints columns under `headings`, if any has a name. A heading that starts with `>` aligns its column right.
+/// Prints a [table](text::table).
 pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
-    let mut table = comfy_table::Table::new();
-    let names = headings.map(|heading| heading.trim_start_matches('>'));
-    if names.iter().any(|name| !name.is_empty()) {
-        table.set_header(names);
-    }
-    table.load_preset(presets::NOTHING).add_rows(rows.into_iter().map(|row| row.map(|cell| clean(&cell))));
-    for (column, heading) in table.column_iter_mut().zip(headings) {
-        column.set_padding((0, 2));
-        if heading.starts_with('>') {
-            column.set_cell_alignment(CellAlignment::Right);
-        }
-    }
-    print(table.trim_fmt() + "\n")
+    print(text::table(headings, rows))
 }
 
-/// The first `length` code points of `text` on one line, with an ellipsis if there are more.
-pub fn brief(text: &str, length: usize) -> String {
-    let mut letters = text.split_whitespace().flat_map(|word| [" ", word]).flat_map(str::chars).skip(1);
-    let start: String = letters.by_ref().take(length).collect();
-    if letters.next().is_some() { start + "…" } else { start }
+/// Such as `4.8 MB`.
+pub fn size(bytes: u64) -> String {
+    indicatif::DecimalBytes(bytes).to_string()
 }
 
-pub fn thousands(number: u64) -> String {
-    match number / 1000 {
-        0 => number.to_string(),
-        higher => format!("{},{:03}", thousands(higher), number % 1000),
-    }
-}
-
-/// Such as `1 step` or `1,200 steps`.
-pub fn counted(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", thousands(number), if number == 1 { "" } else { "s" })
-}
-
-fn clean(text: &str) -> String {
-    text.replace('\t', " ").replace(is_control, "\u{fffd}")
-}
-
-/// Marks that reorder text count too, since they can make one line read as another.
-pub fn is_control(letter: char) -> bool {
-    letter.is_control() || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+/// A time in milliseconds since 1970, in the user's time zone and in a format of chrono's.
+pub fn local_time(time_ms: u64, format: &str) -> String {
+    let time = i64::try_from(time_ms).ok().and_then(chrono::DateTime::from_timestamp_millis);
+    time.map_or("unknown".into(), |time| time.with_timezone(&chrono::Local).format(format).to_string())
 }

@@ -182,8 +182,8 @@ impl Ladder {
         } else if pressed && !masking_relieves {
             Some(Trigger::Pressure)
         } else {
-            let is_ready = summarizer.model == Availability::Ready;
-            due.as_ref().filter(|due| is_ready && summary_is_cheaper(step, due)).map(|_| Trigger::Cost)
+            let has_model = summarizer.model == Availability::Ready || cx.state.is_dry_run();
+            due.as_ref().filter(|due| has_model && summary_is_cheaper(step, due)).map(|_| Trigger::Cost)
         };
         if let Some(summary) = trigger.and_then(|trigger| self.saving_summary(step, trigger, summarizer)) {
             return Some(summary);

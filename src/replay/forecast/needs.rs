@@ -1,12 +1,13 @@
 //! What each recorded reply took from the conversation before it, and so had to be shown.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::texts::Texts;
 use crate::{
+    log::Lacks,
     meter::file_use,
-    model::{files, names::names_in, tuning::forecast::LEAST_QUOTED_BYTES},
-    replay::{Transcript, driver::is_step},
+    model::{files, names::names_in, tuning::cost::LEAST_QUOTED_BYTES},
+    replay::Transcript,
     settings::Settings,
     wire::Request,
 };
@@ -21,22 +22,14 @@ pub(super) struct Needs {
     lines: HashSet<String>,
 }
 
-/// Which of them a request lacks.
-pub(super) struct Lacks {
-    pub(super) path: bool,
-    pub(super) name: bool,
-    /// Most of them. A model can fill in a few.
-    pub(super) lines: bool,
-}
-
 impl Needs {
-    /// The needs of each step, in order.
-    pub(super) fn of_steps(transcript: &Transcript) -> Vec<Self> {
+    /// The needs of each step, by the index of its reply.
+    pub(super) fn of_steps(transcript: &Transcript) -> HashMap<usize, Self> {
         let settings = Settings::default();
         let mut known = Self::default();
-        let mut steps = Vec::new();
+        let mut steps = HashMap::new();
         for entry in transcript.entries() {
-            if is_step(entry) {
+            if entry.is_step() {
                 let mut used = Self::default();
                 for call in entry.message.calls() {
                     let edits = file_use::of(&call, &settings).is_some_and(|used| used.edits);
@@ -45,7 +38,7 @@ impl Needs {
                 used.paths.retain(|path| known.paths.contains(path));
                 used.names.retain(|name| known.names.contains(name));
                 used.lines.retain(|line| known.lines.contains(line));
-                steps.push(used);
+                steps.insert(entry.index, used);
             }
             known.note(&entry.message.to_plain_text(), true);
         }
@@ -53,6 +46,9 @@ impl Needs {
     }
 
     pub(super) fn lacking_in(&self, request: &Request, texts: &Texts) -> Lacks {
+        if self.paths.is_empty() && self.names.is_empty() && self.lines.is_empty() {
+            return Lacks::default();
+        }
         let shown: Vec<_> = request.messages().iter().rev().chain(request.system()).map(|one| texts.of(one)).collect();
         let is_missing = |wanted: &&String| !shown.iter().any(|message| message.text.contains(wanted.as_str()));
         Lacks {

@@ -1,52 +1,68 @@
 //! What a log's usage tells of what the log leaves out.
 
-use super::texts::Texts;
+use std::sync::Arc;
+
+use super::texts::Counts;
 use crate::{
-    model::{Estimate, tuning::meter::MAX_DENSITY},
+    meter::TokenCounter,
+    model::tuning::meter::MAX_DENSITY,
+    policy,
     replay::Transcript,
-    wire::Header,
+    settings::Settings,
+    wire::{DryRun, Header},
 };
 
+/// As large as the largest windows.
+const MOST_OPENING: u64 = 1 << 20;
+
 pub(super) struct Scale {
-    /// The provider's tokens for each of foldlog's.
+    /// The provider's tokens for each of foldlog's, in a text.
     pub(super) density: f64,
-    /// The system prompt and tools that were sent, and that the header lacks.
-    unlogged: Estimate,
+    pub(super) dry_run: DryRun,
+}
+
+/// A size in foldlog's tokens.
+#[derive(Clone, Copy, Default)]
+struct Size {
+    text: f64,
+    /// Images, signed thinking and framing, which no tokenizer counts.
+    other: f64,
 }
 
 impl Scale {
-    pub(super) fn of(transcript: &Transcript, header: &Header, texts: &Texts) -> Self {
-        // Each step's prompt as the provider counted it, and as foldlog counts the messages before it.
+    pub(super) fn of(transcript: &Transcript, header: &Header, counts: &Arc<Counts>) -> Self {
+        let sizer = |counter: Arc<dyn TokenCounter>| policy::sizer(Settings::default().into(), Some(counter));
+        let (with_text, without_text) = (sizer(counts.scaled(1.0)), sizer(Arc::new(|_: &str| 0)));
+        // Each step's prompt as the provider counted it, and the size of the messages before it.
         let mut prompts = Vec::new();
-        let mut counted = Estimate::ZERO;
+        let mut size = Size::default();
         for entry in transcript.entries() {
             let reported = entry.usage.map(|usage| usage.prompt_tokens).filter(|tokens| *tokens > 0);
-            prompts.extend(reported.map(|tokens| (tokens as f64, counted.as_f64())));
-            counted += texts.of(&entry.message).size;
+            prompts.extend(reported.map(|tokens| (tokens as f64, size)));
+            let other = without_text.item(entry.message.clone()).tokens as f64;
+            size.text += with_text.item(entry.message.clone()).tokens as f64 - other;
+            size.other += other;
         }
-        let growth = prompts.windows(2).map(|pair| (pair[1].0 - pair[0].0, pair[1].1 - pair[0].1));
+        let growth = prompts.windows(2).map(|pair| {
+            let ((earlier, before), (later, after)) = (pair[0], pair[1]);
+            (later - earlier - (after.other - before.other), after.text - before.text)
+        });
         // Where the two are far apart, the agent compacted or changed its system prompt.
         let usual = growth.filter(|(theirs, ours)| (1.0 / MAX_DENSITY..=MAX_DENSITY).contains(&(theirs / ours)));
         let (theirs, ours) = usual.fold((0.0, 0.0), |sums, step| (sums.0 + step.0, sums.1 + step.1));
         let density = if ours > 0.0 { theirs / ours } else { 1.0 };
 
-        let opening = prompts.first().map_or(0.0, |(theirs, ours)| theirs / density - ours);
+        let opening = prompts.first().map_or(0.0, |(theirs, size)| theirs - size.other - size.text * density);
         // Usage is outside input, and no system prompt was larger than the window.
-        let opening =
-            Estimate(opening as u64).min(Estimate(header.route.window.unwrap_or(MOST_OPENING).min(MOST_OPENING)));
-        Self { density, unlogged: opening - texts.sizer.header(header).size }
+        let opening = (opening as u64).min(header.route.window.unwrap_or(MOST_OPENING)).min(MOST_OPENING);
+        let logged = sizer(counts.scaled(density)).header(header).size.0;
+        let usages = transcript.entries().iter().filter_map(|entry| entry.usage);
+        let for_an_hour =
+            usages.map(|usage| 2.0 * usage.hour_cache_write_tokens as f64 - usage.cache_write_tokens as f64);
+        let dry_run = DryRun {
+            unlogged_tokens: opening.saturating_sub(logged),
+            caches_for_an_hour: for_an_hour.sum::<f64>() > 0.0,
+        };
+        Self { density, dry_run }
     }
-
-    /// `header` with filler in place of what it lacks.
-    pub(super) fn filled(&self, header: Header) -> Header {
-        if self.unlogged == Estimate::ZERO { header } else { header.system(filler(self.unlogged)) }
-    }
-}
-
-/// As large as the largest windows.
-const MOST_OPENING: u64 = 1 << 20;
-
-/// Text of this size that says nothing.
-pub(super) fn filler(size: Estimate) -> String {
-    " word".repeat(size.0 as usize)
 }

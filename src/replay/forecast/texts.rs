@@ -13,44 +13,39 @@ use crate::{
     wire::Message,
 };
 
+/// The tokens in each text that has been counted, by its hash.
+#[derive(Default)]
+pub(super) struct Counts(DashMap<u64, u64>);
+
+impl Counts {
+    /// A counter that gives `density` tokens for each of the default preset's.
+    pub(super) fn scaled(self: &Arc<Self>, density: f64) -> Arc<dyn TokenCounter> {
+        let (counts, preset) = (self.clone(), Settings::default().preset);
+        Arc::new(move |text: &str| {
+            let tokens = *counts.0.entry(xxh3_64(text.as_bytes())).or_insert_with(|| preset.count(text));
+            (tokens as f64 * density).round() as u64
+        })
+    }
+}
+
 pub(super) struct Texts {
-    counter: Arc<dyn TokenCounter>,
     pub(super) sizer: Sizer,
-    messages: DashMap<u64, Arc<Read>>,
+    messages: DashMap<u64, Arc<MessageText>>,
 }
 
 /// What a provider reads in a message.
-pub(super) struct Read {
-    pub(super) hash: u64,
+pub(super) struct MessageText {
     pub(super) size: Estimate,
-    pub(super) blocks: usize,
     pub(super) text: String,
 }
 
-impl Default for Texts {
-    fn default() -> Self {
-        let counts = DashMap::new();
-        let plain = policy::sizer(Settings::default().into(), None);
-        let count = move |text: &str| *counts.entry(xxh3_64(text.as_bytes())).or_insert_with(|| plain.count(text).0);
-        let counter: Arc<dyn TokenCounter> = Arc::new(count);
-        let sizer = policy::sizer(Settings::default().into(), Some(counter.clone()));
-        Self { counter, sizer, messages: DashMap::new() }
-    }
-}
-
 impl Texts {
-    /// A sizer for these settings, which remembers its counts if it counts as a provider does.
-    pub(super) fn sizer_for(&self, settings: Settings) -> Sizer {
-        let counter = (settings.preset == self.sizer.settings.preset).then(|| self.counter.clone());
-        policy::sizer(settings.into(), counter)
+    pub(super) fn new(counter: Arc<dyn TokenCounter>) -> Self {
+        Self { sizer: policy::sizer(Settings::default().into(), Some(counter)), messages: DashMap::new() }
     }
 
-    pub(super) fn of(&self, message: &Message) -> Arc<Read> {
-        let hash = xxh3_64(message.json().as_bytes());
-        let read = || {
-            let size = self.sizer.item(message.clone()).size();
-            Arc::new(Read { hash, size, blocks: message.parts().len(), text: message.to_plain_text() })
-        };
-        self.messages.entry(hash).or_insert_with(read).clone()
+    pub(super) fn of(&self, message: &Message) -> Arc<MessageText> {
+        let read = || MessageText { size: self.sizer.item(message.clone()).size(), text: message.to_plain_text() };
+        self.messages.entry(xxh3_64(message.json().as_bytes())).or_insert_with(|| read().into()).clone()
     }
 }

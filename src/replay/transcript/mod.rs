@@ -24,6 +24,7 @@ pub use self::billed::BilledCalls;
 use self::{left_out::LeftOut, source::Source};
 use crate::{
     limits::Limit,
+    log::Replayed,
     model::{
         Api, Role, Route, Usage,
         json::{self, Object, Raw, Text},
@@ -77,6 +78,18 @@ pub struct TranscriptEntry {
     pub usage: Option<Usage>,
     /// Whether another log has the same call, so that a bill for both must leave this one out. See [`BilledCalls`].
     pub is_billed_elsewhere: bool,
+}
+
+impl TranscriptEntry {
+    /// Whether it is a reply, for which a host would have sent a request.
+    pub fn is_step(&self) -> bool {
+        !self.injected && self.message.role() == Role::Assistant
+    }
+
+    /// What a replay logs of this reply's recording.
+    pub(super) fn note(&self, has_failed: bool) -> Replayed {
+        Replayed { usage: self.usage, is_billed_elsewhere: self.is_billed_elsewhere, has_failed, ..Replayed::default() }
+    }
 }
 
 #[derive(Clone)]

@@ -121,20 +121,6 @@ pub(super) fn marked(request: &Request, messages: &[Message], further: &Map<Stri
     Some(marked)
 }
 
-/// The prefixes that `request` marks, each as its number of messages and whether it lasts an hour. It is
-/// `None` if the provider needs no marks. Marks within the tools and the system prompt count as one at their end.
-pub(crate) fn marked_prefixes(request: &Request) -> Option<Vec<(usize, bool)>> {
-    if request.header.form().rules().cache_marks != Marks::Needed {
-        return None;
-    }
-    let tools = request.raw_tools();
-    let mut holders: Vec<_> = tools.iter().map(|tool| Holder::Tool(tool)).collect();
-    holders.extend(request.system().iter().chain(request.messages()).map(Holder::Message));
-    let prompt = Prompt::new(&holders, holders.len() - request.messages().len(), None);
-    let marks = prompt.marks(request.caching, None).into_iter();
-    Some(marks.map(|(place, mark)| ((place.holder + 1).saturating_sub(prompt.opening), mark.is_long_lived())).collect())
-}
-
 /// The top-level field, by which the provider itself marks the end of the request.
 fn automatic_mark(request: &Request, further: &Map<String, Value>) -> Option<Mark> {
     match further.get(FIELD) {

@@ -32,7 +32,7 @@ fn read(records: &[Value]) -> Transcript {
 
 /// A line for each message: whose it is, its text, and the ids of its calls or of those that it answers.
 fn outline(transcript: &Transcript) -> Vec<String> {
-    let line = |entry: &foldlog::TranscriptEntry| {
+    let line = |entry: &foldlog::replay::TranscriptEntry| {
         let speaker = match entry.message.role() {
             _ if entry.injected => "injected",
             Role::Assistant => "reply",

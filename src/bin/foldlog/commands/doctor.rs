@@ -13,11 +13,9 @@ use clap::{Args, ValueEnum};
 use foldlog::{proxy::Url, store};
 
 use crate::{
-    args::Location,
     launch::{self, Agent, mounts::Mounts},
-    launchers,
-    proxy::storage,
-    setup, stored,
+    launchers, settings_file,
+    stores::{self, Location},
     terminal::{self, counted},
 };
 
@@ -64,21 +62,20 @@ pub async fn run(doctor: Doctor) -> Result<ExitCode> {
 }
 
 async fn check_store(location: &Location) -> Result<String> {
-    // Any URL may hold a password, so only a file is named.
-    let is_file = !location.store.contains("://") && !location.store.contains("password=");
-    let (name, path) = (if is_file { &*location.store } else { "the database" }, Path::new(&location.store));
+    let (is_file, name, path) =
+        (stores::is_file(&location.store), stores::name(&location.store), Path::new(&location.store));
     if is_file && fs::metadata(path).ok().is_none_or(|file| file.len() == 0) {
         let folder = std::path::absolute(path)?.ancestors().skip(1).find(|above| above.exists()).map(PathBuf::from);
         let made = tempfile::tempfile_in(folder.unwrap_or_default());
         made.with_context(|| format!("{name} cannot be made. Make its folder writable, or name another with --store"))?;
         return Ok(format!("{name} will be made at the first run"));
     }
-    let cure = if storage::is_shared(&location.store) { "Check the URL" } else { "Move it away to start a new one" };
+    let cure = if stores::is_shared(&location.store) { "Check the URL" } else { "Move it away to start a new one" };
     let unreadable = || format!("{name} cannot be read. {cure}");
     let store = location.read().await.with_context(unreadable)?;
-    let sessions = stored::list(&*store, None, usize::MAX).await.with_context(unreadable)?;
+    let sessions = stores::latest_first(&*store).await.with_context(unreadable)?;
     // Checking every session takes as long as reading them all, and is the work of `verify`.
-    if let Some(latest) = sessions.iter().max_by_key(|session| session.updated_ms) {
+    if let Some(latest) = sessions.first() {
         let damaged =
             || format!("session `{}` is damaged. `foldlog verify` checks all, and `delete` removes one", latest.id);
         store::verify(&*store, &latest.id).await.with_context(damaged)?;
@@ -105,10 +102,10 @@ fn check_access(store: &Path) -> Result<()> {
 }
 
 fn check_settings(named: Option<&Path>) -> Result<String> {
-    setup::load_settings(named).context("correct the file, or remove it to have the defaults")?;
-    Ok(match setup::settings_path(named) {
+    settings_file::load(named).context("correct the file, or remove it to have the defaults")?;
+    Ok(match settings_file::path(named) {
         Some(path) => format!("{} is valid", path.display()),
-        None => format!("the defaults, since there is no {}", setup::default_settings_path().display()),
+        None => format!("the defaults, since there is no {}", settings_file::default_path().display()),
     })
 }
 

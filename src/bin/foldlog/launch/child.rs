@@ -17,7 +17,7 @@ pub async fn run(mut command: Command) -> Result<ExitCode> {
     match command.spawn() {
         Ok(child) => Ok(signals.pass_to(child).await?),
         Err(error) => {
-            terminal::aside(format!("error: cannot run {}: {error}", command.as_std().get_program().display()));
+            terminal::stderr(format!("error: cannot run {}: {error}", command.as_std().get_program().display()));
             Ok(if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { NOT_RUNNABLE }.into())
         }
     }

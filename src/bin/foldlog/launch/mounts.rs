@@ -10,7 +10,7 @@ use anyhow::Result;
 use foldlog::proxy::{Mount, Upstreams, Url};
 
 use super::LeftAlone;
-use crate::proxy::args::base_url;
+use crate::{args::base_url, token::Token};
 
 /// Where an agent would have sent its requests.
 pub struct Destination {
@@ -123,5 +123,5 @@ impl Mounts {
 }
 
 fn secret_path() -> Result<String> {
-    Ok(format!("/{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?))
+    Ok(format!("/{}", Token::random()?.as_str()))
 }

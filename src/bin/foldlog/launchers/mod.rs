@@ -26,7 +26,7 @@ use crate::launch::{Agent, find_program};
 const MARKER: &str = ".foldlog-launchers";
 
 pub fn folder() -> PathBuf {
-    dirs::data_local_dir().unwrap_or_default().join("foldlog").join("launchers")
+    crate::stores::data_folder().join("launchers")
 }
 
 pub fn for_terminal(agent: Agent) -> PathBuf {
