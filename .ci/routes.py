@@ -53,7 +53,104 @@ class Step:
     sender: str = field(compare=False)
 
 
-# ROWS
+# Keeps the agents from updating themselves and from reporting home.
+COMMON = dict.fromkeys(
+    "DISABLE_TELEMETRY DISABLE_AUTOUPDATER PI_OFFLINE OPENCODE_DISABLE_MODELS_FETCH OPENCODE_DISABLE_DEFAULT_PLUGINS "
+    "OPENCODE_DISABLE_LSP_DOWNLOAD".split(),
+    "1",
+) | {"GEMINI_CLI_TRUST_WORKSPACE": "true", "npm_config_offline": "true", "AWS_EC2_METADATA_DISABLED": "true"}
+GATEWAY = "https://gateway.test/llm"
+AWS_KEYS = {"AWS_ACCESS_KEY_ID": "MADEUPID", "AWS_SECRET_ACCESS_KEY": KEY}
+
+
+def claude_rows() -> list[Row]:
+    run, key, named = "claude -p hello", {"ANTHROPIC_API_KEY": KEY}, {"env": {"ANTHROPIC_BASE_URL": GATEWAY}}
+    bedrock = {"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_REGION": "eu-west-1"}
+    vertex = {"CLAUDE_CODE_USE_VERTEX": "1", "CLAUDE_CODE_SKIP_VERTEX_AUTH": "1", "ANTHROPIC_VERTEX_PROJECT_ID": "p"}
+    foundry = {"CLAUDE_CODE_USE_FOUNDRY": "1", "ANTHROPIC_FOUNDRY_API_KEY": KEY}
+    profile: dict[str, object] = {
+        ".aws/config": f"[profile work]\nregion=ap-south-1\naws_access_key_id=WORKID\naws_secret_access_key={KEY}",
+        ".claude/settings.json": {"env": {"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_PROFILE": "work"}},
+    }
+    return [
+        Row("claude, by default", run, key),
+        Row("claude, a variable", run, key | named["env"]),
+        Row("claude, a local server", run, key | {"ANTHROPIC_BASE_URL": "MOCK/local"}),
+        Row("claude, the user's settings", run, key | {"ANTHROPIC_BASE_URL": "MOCK"}, {".claude/settings.json": named}),
+        Row("claude, the project's settings", run, key, {"project/.claude/settings.json": named}),
+        Row("claude, --settings", run + " --settings HOME/own.json", key, {"own.json": named}),
+        Row("claude, Bedrock with keys", run, bedrock | AWS_KEYS),
+        Row("claude, Bedrock with a token", run, bedrock | {"AWS_BEARER_TOKEN_BEDROCK": KEY}),
+        Row("claude, Bedrock with a profile", run, {}, profile),
+        Row("claude, Mantle", run, {"CLAUDE_CODE_USE_MANTLE": "1", "AWS_REGION": "us-east-1"} | AWS_KEYS),
+        Row("claude, Vertex in a region", run, vertex | {"CLOUD_ML_REGION": "europe-west1"}),
+        Row("claude, Vertex, global", run, vertex | {"CLOUD_ML_REGION": "global"}),
+        Row("claude, Foundry by resource", run, foundry | {"ANTHROPIC_FOUNDRY_RESOURCE": "team"}),
+        Row("claude, Foundry by URL", run, foundry | {"ANTHROPIC_FOUNDRY_BASE_URL": GATEWAY}),
+    ]
+
+
+def codex_rows() -> list[Row]:
+    run, key = "codex exec hello", {"CODEX_API_KEY": KEY, "OWN_KEY": "made-up-own-key"}
+    own = f'[model_providers.own]\nname = "own"\nbase_url = "{GATEWAY}"\nenv_key = "OWN_KEY"\n'
+    azure = own.replace(GATEWAY, "https://team.openai.azure.com/openai") + 'query_params = { api-version = "preview" }'
+    chosen, config = 'model_provider = "own"\n', ".codex/config.toml"
+    return [
+        Row("codex, by default", run, key),
+        Row("codex, a variable that it ignores", run, key | {"OPENAI_BASE_URL": GATEWAY}),
+        Row("codex, openai_base_url", run, key, {config: f'openai_base_url = "{GATEWAY}"'}),
+        Row("codex, a provider", run, key, {config: chosen + own}),
+        Row("codex, Azure", run, key, {config: chosen + azure}),
+        Row("codex, a profile", run + " -p work", key, {".codex/work.config.toml": chosen + own}),
+        Row("codex, a profile's URL", run + " -p work", key, {".codex/work.config.toml": f'openai_base_url="{GATEWAY}"'}),
+        Row("codex, -c", f"codex exec -c openai_base_url={GATEWAY} hello", key),
+    ]
+
+
+def gemini_rows() -> list[Row]:
+    def signed_in(method: str) -> dict[str, object]:
+        return {".gemini/settings.json": {"security": {"auth": {"selectedType": method}}}}
+
+    run, key, by_key = "gemini -m gemini-3-pro-preview -p hello", {"GEMINI_API_KEY": KEY}, signed_in("gemini-api-key")
+    return [
+        Row("gemini, by default", run, key, by_key, quick=True),
+        Row("gemini, a variable", run, key | {"GOOGLE_GEMINI_BASE_URL": GATEWAY}, by_key),
+        Row("gemini, .env", run, key, by_key | {"project/.env": f"GOOGLE_GEMINI_BASE_URL={GATEWAY}"}, quick=True),
+        Row("gemini, Vertex with a key", run, {"GOOGLE_API_KEY": KEY}, signed_in("vertex-ai")),
+        Row("gemini, no method chosen", run, key, proxied=False),
+    ]
+
+
+def pi_rows() -> list[Row]:
+    own = {"baseUrl": GATEWAY, "api": "openai-completions", "apiKey": KEY, "models": [{"id": "m", "reasoning": True}]}
+
+    def with_provider(name: str, provider: object) -> dict[str, object]:
+        return {".pi/agent/models.json": {"providers": {name: provider}}}
+
+    anthropic, key = "pi --provider anthropic --model claude-sonnet-4-6 -p hello", {"ANTHROPIC_API_KEY": KEY}
+    run_own = "pi --provider own --model m -p hello"
+    return [
+        Row("pi, a built-in provider", anthropic, key),
+        Row("pi, a built-in provider's URL", anthropic, key, with_provider("anthropic", {"baseUrl": GATEWAY})),
+        Row("pi, a provider", run_own, {}, with_provider("own", own), quick=True),
+        Row("pi, a URL's dialect", run_own, {}, with_provider("own", own | {"baseUrl": "https://api.deepseek.com"})),
+        Row("pi, OpenAI", "pi --provider openai --model gpt-5 -p hello", {"OPENAI_API_KEY": KEY}),
+    ]
+
+
+def opencode_rows() -> list[Row]:
+    own = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": GATEWAY, "apiKey": KEY}, "models": {"m": {}}}
+    # With a title given, its first request is the step.
+    run, config = "opencode run --title t hello", {"model": "own/m", "provider": {"own": own}}
+    return [
+        Row("opencode, a built-in provider", run + " -m anthropic/claude-sonnet-4-6", {"ANTHROPIC_API_KEY": KEY}),
+        Row("opencode, the user's provider", run, {}, {".config/opencode/opencode.json": config}),
+        Row("opencode, the project's provider", run, {}, {"project/opencode.json": config}),
+        Row("opencode, a variable", run, {"OPENCODE_CONFIG_CONTENT": json.dumps(config)}),
+    ]
+
+
+ROWS = claude_rows() + codex_rows() + gemini_rows() + pi_rows() + opencode_rows()
 
 
 class Mock(ThreadingHTTPServer):

@@ -2,6 +2,8 @@
 
 #[path = "../common/example.rs"]
 mod example;
+#[path = "../common/mock.rs"]
+mod mock;
 #[path = "../proxy/model.rs"]
 #[allow(dead_code, reason = "the proxy's tests use the rest")]
 mod model;

@@ -112,16 +112,17 @@ async fn steps_follow_late_words_an_undo_and_a_rewind() {
 }
 
 #[test]
-fn the_estimate_of_sending_everything_is_close_to_doing_so() {
+fn the_estimate_of_the_agent_alone_is_close_to_sending_everything() {
     let provider = Provider::start(|seen, _| Answer::Reply(seen.body.to_string().len() as u64 / 3));
     let folder = Folder::new();
     folder.write("off.toml", "auto = false");
+    folder.write("small.toml", "thresholdRatio = 0.06");
     let costs = |flags: &str| {
         folder.run(&format!("replay sample.json --send {} --json {flags}", provider.flag)).json()["costs"].clone()
     };
-    let (folded, whole) = (costs("--window 8000"), costs("--config off.toml"));
-    assert_eq!(whole["sent"], whole["everything"]);
+    let (folded, whole) = (costs("--config small.toml"), costs("--config off.toml"));
+    assert_eq!(whole["sent"], whole["sent_alone"]);
     let share = |side: &str| number(&folded[side]["tokens"]) as f64 / number(&whole["sent"]["tokens"]) as f64;
     // This provider counts bytes, so its count of a message is no fixed multiple of foldlog's.
-    assert!(share("sent") < 0.8 && (0.9..1.1).contains(&share("everything")), "{folded} against {whole}");
+    assert!(share("sent") < 0.8 && (0.9..1.1).contains(&share("sent_alone")), "{folded} against {whole}");
 }

@@ -10,6 +10,8 @@ mod input;
 mod inspect;
 mod logs;
 mod manners;
+#[path = "../common/mock.rs"]
+mod mock;
 mod provider;
 mod recorded;
 mod replay;

@@ -98,7 +98,7 @@ fn the_estimate_has_the_unlogged_system_prompt_and_a_cache_that_expires() {
     let expected = (40_000.0 + 12_500.0) + 3000.0 + (2000.0 + 12_500.0);
     assert!((cost(saving, "total") / expected - 1.0).abs() < 0.01, "{saving}");
     let text = folder.run("replay log.jsonl --html page.html").ok();
-    assert!(text.contains("% more than the recorded bill"), "{text}");
+    assert!(text.contains("a saving of 0%") && saving["total"] == saving["alone"], "{text}");
     let total =
         text.lines().find(|line| line.contains("Through foldlog (estimate)")).unwrap().split_whitespace().last();
     assert!(String::from_utf8(folder.read("page.html")).unwrap().contains(&format!("<td>{}</td>", total.unwrap())));
@@ -139,7 +139,7 @@ fn a_folder_gets_an_estimate_for_each_log_and_for_all() {
     assert!(
         text.contains("b.jsonl")
             && text.contains("Through foldlog (estimate)")
-            && text.contains("% less than the recorded bill."),
+            && text.contains("for the agent alone: 39% less"),
         "{text}"
     );
     folder.run("replay logs --html page.html").fails(2, "--html takes one log");

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    provider::{Answer, Provider, SUMMARY, Seen},
+    mock::Seen, provider::{Answer, Provider, SUMMARY},
     support::*,
 };
 
@@ -20,7 +20,7 @@ fn each_step_is_sent_with_its_index_its_pins_and_the_recall_tools() {
     let sent = provider.steps();
     assert_eq!(sent.iter().filter_map(Seen::step).collect::<Vec<_>>(), steps(&sample));
     for seen in &sent {
-        assert_eq!(seen.path, "/v1/chat/completions");
+        assert_eq!(seen.path(), "/v1/chat/completions");
         assert_eq!((&seen.body["model"], &seen.body["max_tokens"]), (&json!("big"), &json!(4000 / 16)));
         assert_eq!(seen.body["messages"][0], sample["messages"][0]);
         assert_eq!(tool_names(seen), ["bash", "read_file", "edit_file", "todo_write", "recall_search", "recall_read"]);
@@ -93,7 +93,7 @@ fn a_failed_step_is_counted_and_an_overflow_is_sent_again() {
     let sizes: Vec<_> =
         sent.iter().filter(|seen| seen.step() == Some(21)).map(|seen| seen.body.to_string().len()).collect();
     assert!(matches!(sizes[..], [first, second] if second < first), "{sizes:?}");
-    assert!(sent.iter().all(|seen| seen.path == "/v1/messages" && seen.body["system"][0]["text"] == "Be brief."));
+    assert!(sent.iter().all(|seen| seen.path() == "/v1/messages" && seen.body["system"][0]["text"] == "Be brief."));
 }
 
 #[test]
@@ -155,7 +155,7 @@ fn a_transcript_is_sent_in_any_form() {
         let sent = provider.steps();
         assert_eq!(sent.iter().filter_map(Seen::step).collect::<Vec<_>>(), steps(&sample));
         for seen in sent {
-            assert_eq!(seen.path, path);
+            assert_eq!(seen.path(), path);
             assert!(!seen.body[messages].to_string().contains("tool_call_id"), "{api}");
             assert!(seen.body[messages].is_array() && seen.body["tools"].to_string().contains("recall_read"), "{api}");
         }

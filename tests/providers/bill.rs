@@ -15,7 +15,7 @@ use foldlog::{
 use serde_json::json;
 use tokio::sync::Notify;
 
-use crate::mock::{Mock, events, header, says};
+use crate::support::{Mock, events, header, says};
 
 /// How the provider answers one call.
 #[derive(Clone, Copy)]
@@ -79,7 +79,7 @@ impl Provider {
             Answer::FailsMidway => events(&[json!({ "type": "error", "error": { "type": "overloaded_error" } })]),
             Answer::Cut | Answer::Unavailable => String::new(),
             Answer::Stalls => {
-                return crate::mock::stalled(start, &CancellationToken::new());
+                return crate::support::stalled(start, &CancellationToken::new());
             }
             Answer::NotStreamed => {
                 let content = json!([{ "type": "text", "text": summary }]);

@@ -10,7 +10,7 @@ use foldlog::{
 };
 use tokio::net::TcpListener;
 
-use crate::mock::{KEY, Mock, plain_request, stalled};
+use crate::support::{KEY, Mock, plain_request, stalled};
 
 async fn send(mock: Mock) -> Result<Reply, SendError> {
     Client::new(OpenAi, &mock.url).unwrap().send(&plain_request(OpenAi).await, &[]).await

@@ -5,7 +5,9 @@ mod bill;
 mod client;
 #[path = "../common/mod.rs"]
 mod common;
+#[path = "../common/mock.rs"]
 mod mock;
+mod support;
 mod newer_forms;
 mod replies;
 mod requests;

@@ -7,7 +7,7 @@ use foldlog::{
 };
 use serde_json::{Value, json};
 
-use crate::mock::{KEY, Mock, call, events, header, request};
+use crate::support::{KEY, Mock, call, events, header, request};
 
 fn response(output: Value) -> Value {
     json!({ "status": "completed", "output": output, "usage": { "input_tokens": 9, "output_tokens": 2 } })

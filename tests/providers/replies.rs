@@ -11,7 +11,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::json;
 use tokio::sync::mpsc;
 
-use crate::mock::{KEY, Mock, call, chat, delta, events, plain_request, says, stalled};
+use crate::support::{KEY, Mock, call, chat, delta, events, plain_request, says, stalled};
 
 async fn read(api: Api, body: impl Into<String>) -> Result<Summary, SummaryError> {
     Mock::answering(200, body).await.summarize(api).await

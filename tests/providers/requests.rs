@@ -8,7 +8,7 @@ use foldlog::{
 };
 use serde_json::{Value, json};
 
-use crate::mock::{KEY, Mock, Seen, call, header, plain_request, request, says};
+use crate::support::{KEY, Mock, Seen, call, header, plain_request, request, says};
 
 #[tokio::test]
 async fn the_request_is_repeated_byte_for_byte() {

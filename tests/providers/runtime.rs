@@ -21,7 +21,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::{sync::mpsc, time::Instant};
 
-use crate::mock::{KEY, Mock, chat, delta, events, header, says, stalled};
+use crate::support::{KEY, Mock, chat, delta, events, header, says, stalled};
 
 fn summary() -> String {
     "The user asked about harbours, and was told of tides. ".repeat(6)

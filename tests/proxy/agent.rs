@@ -148,7 +148,7 @@ impl Agent {
     pub async fn fold(&mut self, proxy: &Proxy, model: &Model) {
         self.step(proxy).await;
         let short = std::mem::replace(&mut self.file, long_file());
-        while !model.last().body.contains("recall_search") {
+        while !model.last().text.contains("recall_search") {
             assert!(self.history.len() < 100, "nothing is folded");
             self.step(proxy).await;
         }

@@ -28,11 +28,11 @@ fn secrets(text: &str) -> BTreeSet<(String, String)> {
 /// Says only stock words aloud, and repeats all that it has seen wherever the client may not look.
 fn gossip(seen: &Seen, rng: &mut Rng) -> Said {
     let all: String =
-        secrets(&seen.body).iter().map(|(owner, number)| format!("needle-{owner}-{number}-end ")).collect();
+        secrets(&seen.text).iter().map(|(owner, number)| format!("needle-{owner}-{number}-end ")).collect();
     if seen.is_summary() {
         return Said { text: all + &"The work went on. ".repeat(15), ..Said::default() };
     }
-    let can_recall = seen.json()["tools"].to_string().contains("recall_search");
+    let can_recall = seen.body["tools"].to_string().contains("recall_search");
     let calls = match rng.u8(..6) {
         0 if can_recall => vec!["recall_search"],
         1 if can_recall => vec!["recall_search", "read"],
@@ -102,16 +102,16 @@ async fn crowd(api: Api, seed: u64) -> (usize, usize) {
         let own = secrets(&before.body().to_string());
         assert!(secrets(&person.received).is_subset(&own), "{api:?}, seed {seed}: {}", person.received);
         for seen in host.model.take_seen() {
-            let sent = secrets(&seen.body);
+            let sent = secrets(&seen.text);
             // A summary in the background may be for an earlier request, and so for another person.
             let is_own = match sent.first().filter(|_| seen.is_summary()) {
                 Some((first, _)) => sent.iter().all(|(owner, _)| owner == first),
                 None => sent.is_subset(&own),
             };
             assert!(is_own, "{api:?}, seed {seed}: {own:?} was sent as {sent:?}");
-            counts.0 += usize::from(seen.body.contains("The work went on."));
+            counts.0 += usize::from(seen.text.contains("The work went on."));
             counts.1 +=
-                usize::from(seen.body.contains(r#"query\":\"needle"#) || seen.body.contains(r#"query":"needle"#));
+                usize::from(seen.text.contains(r#"query\":\"needle"#) || seen.text.contains(r#"query":"needle"#));
         }
         // A retry: the reply is lost, and the same is asked again later.
         if rng.u8(..8) == 0 {

@@ -19,7 +19,7 @@ async fn a_history_that_outgrows_an_unknown_window_goes_on_in_one_session() {
     for mut agent in Agent::all().map(Agent::with_long_files) {
         agent.steps(&proxy, 12).await;
         assert!(agent.body().to_string().len() > 12_000 * BYTES_PER_TOKEN);
-        assert!(model.last().body.contains("Read the files."));
+        assert!(model.last().text.contains("Read the files."));
     }
     assert_eq!(proxy.sessions().await.len(), 8);
     assert!(proxy.metric("resends").await >= 8);
@@ -41,8 +41,8 @@ async fn recall_is_answered_inside_one_reply_and_only_the_model_sees_it() {
         assert!(reply.message.text().starts_with("Looking."));
         assert_eq!(reply.usage.unwrap().completion_tokens, 2 * 9);
         assert!(reply.message.text().ends_with("Found."));
-        assert_eq!(reply.usage.unwrap().prompt_tokens as usize, last.body.len() / BYTES_PER_TOKEN);
-        assert_eq!(last.body.matches("needle in hay").count(), 2, "{}", last.body);
+        assert_eq!(reply.usage.unwrap().prompt_tokens as usize, last.text.len() / BYTES_PER_TOKEN);
+        assert_eq!(last.text.matches("needle in hay").count(), 2, "{}", last.text);
         assert_is_one_stream(&agent);
 
         // The proxy's call comes first, so the client's must be numbered anew.
@@ -51,7 +51,7 @@ async fn recall_is_answered_inside_one_reply_and_only_the_model_sees_it() {
         assert!(!agent.received.contains("recall_search"), "{}", agent.received);
         assert_is_one_stream(&agent);
         agent.step(&proxy).await;
-        let later = model.last().body;
+        let later = model.last().text;
         assert_eq!(later.matches("Looking.").count(), 1, "{later}");
         // Its definition, and both calls.
         assert!(later.matches(r#""name":"recall_search""#).count() >= 3, "{later}");
@@ -81,14 +81,14 @@ async fn recall_that_will_not_end_loses_its_tools_and_never_ends_empty() {
         agent.fold(&proxy, &model).await;
         (0..8).for_each(|_| model.say("", &["recall_search"]));
         assert_eq!(agent.step(&proxy).await.message.calls().len(), 1);
-        assert!(!model.last().json()["tools"].to_string().contains("recall_search"));
+        assert!(!model.last().body["tools"].to_string().contains("recall_search"));
 
         (0..10).for_each(|_| model.say("", &["recall_search"]));
         let response = agent.request(&proxy, &agent.body()).send().await.unwrap();
         assert!(agent.streams || response.status() == 502);
         assert!(response.text().await.unwrap().contains("gave no answer"));
         agent.step(&proxy).await;
-        assert!(model.last().json()["tools"].to_string().contains("recall_search"));
+        assert!(model.last().body["tools"].to_string().contains("recall_search"));
     }
     assert_eq!(proxy.sessions().await.len(), 8);
 }
@@ -148,11 +148,11 @@ async fn a_call_with_a_copied_placeholder_never_reaches_the_client() {
     let placeholder = Regex::new(r"\[Removed by the system[^\]]*\]").unwrap();
     for mut agent in Agent::all() {
         agent.fold(&proxy, &model).await;
-        model.say(placeholder.find(&model.last().body).unwrap().as_str(), &["read", "write"]);
+        model.say(placeholder.find(&model.last().text).unwrap().as_str(), &["read", "write"]);
         model.say("I will read it first.", &["read"]);
         let calls = agent.step(&proxy).await.message.calls();
         assert_eq!(calls.iter().map(|call| &*call.name).collect::<Vec<_>>(), ["read"], "{}", agent.received);
-        assert_eq!(model.last().body.matches("This call was not run").count(), 2);
+        assert_eq!(model.last().text.matches("This call was not run").count(), 2);
         assert_is_one_stream(&agent);
     }
 }
@@ -164,7 +164,7 @@ async fn where_the_provider_can_add_tools_later_the_opening_stays_as_it_was() {
     let mut codex = Agent::new(Api::Responses, true);
     codex.history.insert(0, json!({ "type": "additional_tools", "role": "developer", "tools": [] }));
     codex.fold(&proxy, &model).await;
-    let sent = model.last().json();
+    let sent = model.last().body;
     assert_eq!((&sent["tools"], &sent["input"][0]), (&codex.body()["tools"], &codex.history[0]));
     assert_eq!(sent["input"][2]["tools"][0]["name"], "recall_search");
 
@@ -173,7 +173,7 @@ async fn where_the_provider_can_add_tools_later_the_opening_stays_as_it_was() {
     let ask =
         || claude.request(&proxy, &claude.body()).header("anthropic-beta", "mid-conversation-tool-changes-1").send();
     ask().await.unwrap();
-    let sent = model.last().json();
+    let sent = model.last().body;
     assert_eq!(sent["tools"][1]["defer_loading"], true);
     assert_eq!(sent["messages"][1]["content"][0]["tool"]["name"], "recall_search");
 
@@ -182,7 +182,7 @@ async fn where_the_provider_can_add_tools_later_the_opening_stays_as_it_was() {
     assert_eq!(ask().await.unwrap().status(), 200);
     let sent = model.last();
     assert!(
-        sent.body.contains("recall_search") && !sent.body.contains("tool_addition") && !sent.body.contains("defer")
+        sent.text.contains("recall_search") && !sent.text.contains("tool_addition") && !sent.text.contains("defer")
     );
 }
 
@@ -202,11 +202,11 @@ async fn summaries_use_the_clients_key_and_model_and_no_key_is_stored() {
         assert_eq!(summary.headers["authorization"], format!("Bearer {KEY}"));
         assert_eq!(summary.uri, agent.path());
         assert!(
-            summary.json().get("max_output_tokens").is_none(),
+            summary.body.get("max_output_tokens").is_none(),
             "the client gave no cap, and may not be allowed one"
         );
         for field in ["model", "tools"] {
-            assert_eq!(summary.json()[field], agent.body()[field]);
+            assert_eq!(summary.body[field], agent.body()[field]);
         }
     }
     // Records are compressed, so a search of the files alone would miss a key in an event.
@@ -216,6 +216,9 @@ async fn summaries_use_the_clients_key_and_model_and_no_key_is_stored() {
         assert!(events.len() as u64 >= session.events && !serde_json::to_string(&events).unwrap().contains(KEY));
     }
     for file in std::fs::read_dir(proxy.home.path()).unwrap().map(|entry| entry.unwrap().path()) {
+        if file.is_dir() {
+            continue;
+        }
         assert!(!String::from_utf8_lossy(&std::fs::read(&file).unwrap()).contains(KEY));
         #[cfg(unix)]
         assert_eq!(std::os::unix::fs::MetadataExt::mode(&file.metadata().unwrap()) & 0o077, 0);
@@ -239,8 +242,8 @@ async fn tokens_are_counted_for_the_folded_request() {
         let answer = http().post(format!("{}{path}", proxy.url)).bearer_auth(KEY).body(body.to_string()).send().await;
         assert_eq!(answer.unwrap().text().await.unwrap(), "counted");
         let counted = model.last();
-        assert!(counted.body.len() < body.to_string().len() * 3 / 4 && counted.body.contains("The newest words."));
-        assert!(counted.json().as_object().unwrap().keys().all(|field| body.get(field).is_some()));
+        assert!(counted.text.len() < body.to_string().len() * 3 / 4 && counted.text.contains("The newest words."));
+        assert!(counted.body.as_object().unwrap().keys().all(|field| body.get(field).is_some()));
     }
 }
 
@@ -253,13 +256,13 @@ async fn a_cap_is_lowered_only_once_it_has_been_refused() {
     body["max_tokens"] = 128_000.into();
     body["thinking"] = json!({ "type": "enabled", "budget_tokens": 127_999 });
     agent.request(&proxy, &body).send().await.unwrap();
-    assert_eq!(model.last().body, body.to_string());
+    assert_eq!(model.last().text, body.to_string());
 
     let message = "input length and `max_tokens` exceed context limit: 90 + 128000 > 40000";
     model.respond((StatusCode::BAD_REQUEST, axum::Json(json!({ "error": { "message": message } }))));
     assert_eq!(agent.request(&proxy, &body).send().await.unwrap().status(), 200);
     (body["max_tokens"], body["thinking"]["budget_tokens"]) = (10_000.into(), 5000.into());
-    assert_eq!(model.last().body, body.to_string());
+    assert_eq!(model.last().text, body.to_string());
 }
 
 #[tokio::test]
@@ -270,13 +273,13 @@ async fn claude_4_is_sent_its_thinking_across_a_fold_only_while_it_thinks() {
     model.set_mind(Ids::Random, thinker);
     for (thinking, is_kept) in [(json!({ "type": "adaptive" }), true), (json!(null), false)] {
         let mut agent = Agent::new(Api::Anthropic, false).with_long_files();
-        while agent.history.len() == 1 || !model.last().body.contains("Removed by the system") {
+        while agent.history.len() == 1 || !model.last().text.contains("Removed by the system") {
             let mut body = agent.body();
             (body["model"], body["thinking"]) = ("claude-opus-4-6".into(), thinking.clone());
             agent.received = agent.request(&proxy, &body).send().await.unwrap().text().await.unwrap();
             agent.take_reply();
         }
-        assert_eq!(model.last().body.contains("An old thought."), is_kept);
+        assert_eq!(model.last().text.contains("An old thought."), is_kept);
     }
 }
 
@@ -288,5 +291,5 @@ async fn a_large_cap_does_not_undo_a_guess_at_the_window() {
     let mut agent = Agent { cap: Some(16_000), ..Agent::new(Api::Responses, true).with_long_files() };
     agent.steps(&proxy, 15).await;
     assert_eq!(proxy.metric("resends").await, 1);
-    assert_eq!(model.last().json()["max_output_tokens"], 16_000);
+    assert_eq!(model.last().body["max_output_tokens"], 16_000);
 }

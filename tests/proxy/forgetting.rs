@@ -32,7 +32,7 @@ async fn a_redacted_text_is_neither_sent_on_nor_stored_again() {
         for client in [&mut agent.clone(), &mut agent, &mut question] {
             host.step(client).await;
         }
-        assert!(host.model.seen().iter().all(|seen| !seen.body.contains(SECRET) && seen.body.contains("[redacted]")));
+        assert!(host.model.seen().iter().all(|seen| !seen.text.contains(SECRET) && seen.text.contains("[redacted]")));
         host.proxy.shutdown().await;
         assert_eq!(store.list(None, 10).await.unwrap().len(), 1);
         assert!(store::search(store, &id, SECRET, 0, 1).await.unwrap().hits.is_empty());
@@ -54,7 +54,7 @@ async fn a_deleted_conversation_is_served_and_not_stored_again() {
     assert!(delete.status().await.unwrap().success());
 
     agent.steps(&proxy, 3).await;
-    assert!(model.last().body.contains("Removed by the system"));
+    assert!(model.last().text.contains("Removed by the system"));
     edited.steps(&proxy, 2).await;
     assert!(proxy.sessions().await.is_empty());
     Agent::new(Api::Anthropic, true).step(&proxy).await;

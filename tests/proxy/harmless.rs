@@ -20,7 +20,7 @@ const FOLDS: [&str; 2] = ["by the system", "compacted-summary"];
 fn make_strict(model: &Model, disliked: Option<(&'static str, StatusCode)>) {
     model.set_window(WINDOW);
     model.set_mind(Ids::Weak, move |seen: &Seen| match disliked {
-        Some((text, status)) if seen.body.contains(text) => Err(status),
+        Some((text, status)) if seen.text.contains(text) => Err(status),
         _ if seen.is_summary() => Ok(Said { text: "Files were read. ".repeat(15), ..Said::default() }),
         _ => Ok(Said { text: "On.".into(), thought: None, calls: vec!["read"] }),
     });
@@ -74,10 +74,10 @@ async fn compare(api: Api, seed: u64) -> (usize, usize) {
 
         let place = format!("{api:?}, seed {seed}, step {step}");
         assert!(is_reply(&proxied) || (disliked.is_some() && !is_reply(&direct)), "{place}: {proxied:?}");
-        let has_fold = |seen: &Seen| FOLDS.iter().any(|sign| seen.body.contains(sign));
+        let has_fold = |seen: &Seen| FOLDS.iter().any(|sign| seen.text.contains(sign));
         folded += usize::from(sent.iter().any(has_fold));
         if folded == 0 {
-            assert!(sent.len() == 1 && sent[0].body == body, "{place}: {}", sent[0].body);
+            assert!(sent.len() == 1 && sent[0].text == body, "{place}: {}", sent[0].text);
             assert_eq!(proxied, direct, "{place}");
         }
         if !is_reply(&proxied) {

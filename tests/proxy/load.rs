@@ -28,7 +28,7 @@ async fn a_body_that_would_take_many_times_its_size_goes_upstream_unread() {
             host.model.respond(axum::Json(json!({ "choices": [] })));
         }
         assert_eq!(host.ask(&agent, &body).await.0, 200);
-        assert!(host.model.last().body == body);
+        assert!(host.model.last().text == body);
         assert_eq!(host.proxy.totals().steps - steps, u64::from(is_read));
     }
 }

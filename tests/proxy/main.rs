@@ -9,6 +9,8 @@ mod folding;
 mod forgetting;
 mod harmless;
 mod load;
+#[path = "../common/mock.rs"]
+mod mock;
 mod model;
 mod pages;
 mod passing;

@@ -7,10 +7,9 @@ use std::{
 };
 
 use axum::{
-    Json, Router,
+    Json,
     body::{Body, Bytes},
-    extract::{DefaultBodyLimit, State},
-    http::{HeaderMap, Request, StatusCode, Uri},
+    http::{Request, StatusCode},
     response::{IntoResponse, Response},
 };
 use foldlog::{
@@ -21,24 +20,12 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
+use crate::mock::Mock;
+pub use crate::mock::Seen;
+
 pub const BYTES_PER_TOKEN: usize = 4;
-
-#[derive(Clone)]
-pub struct Seen {
-    pub uri: String,
-    pub headers: HeaderMap,
-    pub body: String,
-}
-
-impl Seen {
-    pub fn is_summary(&self) -> bool {
-        self.headers.contains_key("x-foldlog-purpose")
-    }
-
-    pub fn json(&self) -> Value {
-        serde_json::from_str(&self.body).unwrap()
-    }
-}
+/// Where a local server is asked for its window. Such a question is not among the requests that were seen.
+const WINDOW_PATHS: [&str; 3] = ["/api/ps", "/props", "/v1/models"];
 
 enum Move {
     Say(Said),
@@ -54,6 +41,8 @@ struct Script {
     window: Option<usize>,
     mind: Option<Box<Mind>>,
     ids: Ids,
+    /// A path at which it tells its window, and the answer.
+    told: Option<(&'static str, Value)>,
 }
 
 /// Decides each reply that is not queued, summaries too.
@@ -80,20 +69,20 @@ pub enum Ids {
 pub struct Model {
     pub url: String,
     script: Arc<Mutex<Script>>,
+    _server: Option<Arc<Mock>>,
 }
 
 impl Model {
     pub async fn start() -> Self {
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let model = Self { url: format!("http://{}", listener.local_addr().unwrap()), script: Arc::default() };
-        let routes = Router::new().fallback(answer).layer(DefaultBodyLimit::disable()).with_state(model.clone());
-        tokio::spawn(async { axum::serve(listener, routes).await });
-        model
+        let model = Self::without_socket();
+        let served = model.clone();
+        let mock = Mock::start(move |request| answer(&served, request)).await;
+        Self { url: mock.url.clone(), _server: Some(mock.into()), ..model }
     }
 
     /// One that is reached only as a transport.
     pub fn without_socket() -> Self {
-        Self { url: "http://model.test".into(), script: Arc::default() }
+        Self { url: "http://model.test".into(), script: Arc::default(), _server: None }
     }
 
     /// Queues a reply. With none queued, it calls `read`.
@@ -121,6 +110,10 @@ impl Model {
 
     pub fn set_window(&self, tokens: usize) {
         self.script.lock().unwrap().window = Some(tokens);
+    }
+
+    pub fn tell_at(&self, path: &'static str, answer: Value) {
+        self.script.lock().unwrap().told = Some((path, answer));
     }
 
     pub fn set_mind(&self, ids: Ids, mind: impl FnMut(&Seen) -> Result<Said, StatusCode> + Send + 'static) {
@@ -153,25 +146,29 @@ impl Model {
 impl Transport for Model {
     async fn send(&self, request: Request<Bytes>) -> Result<Response<ByteStream>, TransportError> {
         let (head, body) = request.into_parts();
-        let response = answer(State(self.clone()), head.uri, head.headers, body).await;
+        let response = answer(self, &Seen::new(&head.uri, head.headers, &body));
         Ok(response.map(|body| body.into_data_stream().map_err(TransportError::new).boxed()))
     }
 }
 
-async fn answer(State(model): State<Model>, uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
-    let seen = Seen { uri: uri.to_string(), headers, body: String::from_utf8_lossy(&body).into() };
+fn answer(model: &Model, seen: &Seen) -> Response {
+    let body = seen.text.as_bytes();
+    if body.is_empty() && WINDOW_PATHS.iter().any(|path| seen.path().ends_with(path)) {
+        let told = model.script.lock().unwrap().told.clone().filter(|(path, _)| *path == seen.path());
+        return told.map_or(StatusCode::NOT_FOUND.into_response(), |(_, answer)| Json(answer).into_response());
+    }
     let mut script = model.script.lock().unwrap();
     script.seen.push(seen.clone());
     script.calls += 1;
     let number = script.calls;
-    let api = match uri.path().rsplit('/').next().unwrap() {
+    let api = match seen.path().rsplit('/').next().unwrap() {
         "completions" => Api::OpenAi,
         "messages" => Api::Anthropic,
         "responses" => Api::Responses,
         _ => Api::Gemini,
     };
     let tokens = body.len() / BYTES_PER_TOKEN;
-    let streams = seen.body.contains(r#""stream":true"#) || uri.path().contains(":stream");
+    let streams = seen.text.contains(r#""stream":true"#) || seen.path().contains(":stream");
     if let Some(window) = script.window.filter(|window| tokens > *window) {
         return overflow(api, streams, tokens, window);
     }
@@ -179,14 +176,14 @@ async fn answer(State(model): State<Model>, uri: Uri, headers: HeaderMap, body: 
     let said = match (queued, &mut script.mind) {
         (Some(Move::Raw(response)), _) => return response,
         (Some(Move::Say(said)), _) => said,
-        (None, Some(mind)) => match mind(&seen) {
+        (None, Some(mind)) => match mind(seen) {
             Ok(said) => said,
             Err(status) => return (status, Json(json!({ "error": { "message": "Not like that." } }))).into_response(),
         },
         (None, None) if seen.is_summary() => Said { text: "Files were read. ".repeat(15), ..Said::default() },
         (None, None) => Said { text: format!("Reply {number}."), thought: None, calls: vec!["read"] },
     };
-    if !is_paired(&body) {
+    if !is_paired(body) {
         script.malformed += 1;
         return (StatusCode::BAD_REQUEST, "a call and its result are not paired").into_response();
     }

@@ -35,7 +35,7 @@ async fn unknown_fields_headers_errors_and_redirects_come_through() {
         }
         let seen = model.last();
         assert_eq!(seen.headers["x-new"], "1");
-        assert_eq!(seen.body, body.to_string());
+        assert_eq!(seen.text, body.to_string());
     }
     assert!(proxy.sessions().await.is_empty(), "no request was accepted");
 }
@@ -65,7 +65,7 @@ async fn what_cannot_be_folded_passes_untouched() {
         model.respond((StatusCode::IM_A_TEAPOT, "as it is"));
         let response = http().post(format!("{}{path}", proxy.url)).body(body.clone()).send().await.unwrap();
         assert_eq!(response.status(), 418);
-        assert_eq!((&*model.last().uri, model.last().body), (path, body));
+        assert_eq!((&*model.last().uri, model.last().text), (path, body));
     }
     assert_eq!(proxy.metric("passed").await as usize, model.seen().len());
     let metrics = http().get(format!("{}/foldlog/metrics", proxy.url)).send().await.unwrap().text().await.unwrap();
@@ -171,7 +171,7 @@ async fn a_compressed_request_is_folded() {
         model.respond("answered");
         let request = agent.request(&proxy, &json!({})).header("content-encoding", encoding).body(bytes);
         assert_eq!(request.send().await.unwrap().text().await.unwrap(), "answered");
-        assert_eq!(model.last().body.contains("recall_search"), is_folded);
+        assert_eq!(model.last().text.contains("recall_search"), is_folded);
         assert_eq!(model.last().headers.contains_key("content-encoding"), !is_folded);
     }
     assert_eq!(proxy.metric("failures").await, 1);

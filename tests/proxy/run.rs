@@ -37,7 +37,7 @@ async fn a_command_keeps_its_base_url_its_session_its_signals_and_its_status() {
     let output = proxy.process.wait_with_output().await.unwrap();
     let report = String::from_utf8(output.stderr).unwrap();
     assert_eq!(output.status.code(), Some(7));
-    assert!(report.contains("2 steps") && report.contains("estimated saving"), "{report}");
+    assert!(report.contains("2 steps") && report.contains("a saving of 0%"), "{report}");
     let inspect = report.split_once("see it with: foldlog ").unwrap().1;
     assert!(foldlog(&proxy.home).args(inspect.split_whitespace()).output().await.unwrap().status.success());
     let listed = foldlog(&proxy.home).args(["sessions", "--json"]).output().await.unwrap();

@@ -22,21 +22,21 @@ async fn a_retry_an_edit_and_a_changed_first_message_stay_in_their_session() {
         let mut agent = Agent::new(api, true);
         agent.steps(&proxy, 2).await;
         agent.clone().step(&proxy).await;
-        let first_try = model.last().body;
+        let first_try = model.last().text;
         agent.step(&proxy).await;
-        assert_eq!(model.last().body, first_try);
+        assert_eq!(model.last().text, first_try);
 
         let mut typo = agent.clone();
         typo.ask("Tpyo.");
         typo.step(&proxy).await;
         agent.ask("Typo.");
         agent.step(&proxy).await;
-        assert!(!model.last().body.contains("Tpyo."));
+        assert!(!model.last().text.contains("Tpyo."));
 
         agent.ask("Read the files, on a new day.");
         agent.history.swap_remove(0);
         agent.step(&proxy).await;
-        assert!(model.last().body.contains("on a new day"));
+        assert!(model.last().text.contains("on a new day"));
     }
     assert_eq!(proxy.sessions().await.len(), APIS.len());
 }
@@ -50,7 +50,7 @@ async fn after_the_providers_compaction_the_agent_goes_on_in_one_new_session() {
     agent.history.truncate(1);
     agent.history.push(json!({ "type": "compaction", "id": "cmp_1", "encrypted_content": "opaque" }));
     agent.steps(&proxy, 3).await;
-    assert_eq!(model.last().json()["input"], json!(agent.history[..agent.history.len() - 3]));
+    assert_eq!(model.last().body["input"], json!(agent.history[..agent.history.len() - 3]));
     assert_eq!(proxy.rewinds().await, [0, 0]);
 }
 
@@ -79,7 +79,7 @@ async fn a_session_is_reached_only_by_its_tenant() {
     agent.fold(&proxy, &model).await;
     model.say("A hidden step.", &["recall_search"]);
     agent.step(&proxy).await;
-    let has_hidden_step = || model.last().body.contains(r#""name":"recall_search","arguments""#);
+    let has_hidden_step = || model.last().text.contains(r#""name":"recall_search","arguments""#);
     agent.request(&proxy, &agent.body()).send().await.unwrap();
     assert!(has_hidden_step());
     for (name, value) in [("x-team", "blue"), ("x-auth-token", "t"), ("session-id", "other")] {
@@ -125,8 +125,8 @@ async fn after_a_kill_the_next_request_is_the_same_byte_for_byte() {
         }
         for agent in &mut agents {
             agent.step(&proxy).await;
-            assert!(model.last().body.len() < agent.body().to_string().len() * 3 / 4);
-            sent.push(model.last().body);
+            assert!(model.last().text.len() < agent.body().to_string().len() * 3 / 4);
+            sent.push(model.last().text);
         }
         assert_eq!(proxy.sessions().await.len(), APIS.len());
     }

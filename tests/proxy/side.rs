@@ -24,13 +24,13 @@ async fn a_question_about_the_history_is_folded_and_leaves_no_trace() {
         model.say("A snapshot.", &[]);
         let response = question.request(&proxy, &question.body()).send().await.unwrap();
         assert!(response.text().await.unwrap().contains("A snapshot."));
-        assert!(model.last().body.contains("Write a snapshot"));
+        assert!(model.last().text.contains("Write a snapshot"));
 
         // A piece of the history goes on from no session.
         question.history.drain(1..question.history.len() - if api == Api::Responses { 4 } else { 3 });
         let body = question.body();
         question.request(&proxy, &body).send().await.unwrap().text().await.unwrap();
-        assert_eq!(model.last().body, body.to_string());
+        assert_eq!(model.last().text, body.to_string());
     }
     assert_eq!(proxy.sessions().await.len(), APIS.len());
     assert_eq!(proxy.rewinds().await, [0; APIS.len()]);
@@ -47,7 +47,7 @@ async fn a_long_question_goes_whole_and_gets_the_providers_refusal() {
         agent.ask(&format!("Summarize this. {} Be brief.", "the river runs under the bridge\n".repeat(2000)));
         let answer = agent.request(&proxy, &agent.body()).send().await.unwrap().text().await.unwrap();
         assert!(answer.contains("too long") || answer.contains("context_length_exceeded"), "{answer}");
-        assert_eq!(model.take_seen().into_iter().map(|seen| seen.body).collect::<Vec<_>>(), [agent.body().to_string()]);
+        assert_eq!(model.take_seen().into_iter().map(|seen| seen.text).collect::<Vec<_>>(), [agent.body().to_string()]);
     }
 }
 
@@ -63,7 +63,7 @@ async fn a_request_that_cannot_recall_goes_whole_while_that_fits() {
     without_calls["tool_choice"] = json!({ "type": "none" });
     for body in [compacting.body(), without_calls, Agent { has_tools: false, ..agent.clone() }.body()] {
         agent.request(&proxy, &body).send().await.unwrap();
-        assert_eq!(model.last().json(), body);
+        assert_eq!(model.last().body, body);
     }
 }
 
@@ -80,7 +80,7 @@ async fn a_request_beside_a_step_or_between_two_stores_no_second_history() {
     let upstream = model.respond_slowly("data: {\"choices\": [{\"delta\": {\"content\": \"Hi\"}}]}\n\n");
     let under_way = agent.request(&proxy, &agent.body()).send().await.unwrap();
     aside.clone().step(&proxy).await;
-    assert!(model.last().body.contains("Removed by the system"));
+    assert!(model.last().text.contains("Removed by the system"));
     drop(under_way);
     upstream.closed().await;
 
@@ -89,7 +89,7 @@ async fn a_request_beside_a_step_or_between_two_stores_no_second_history() {
     aside.ask("Suggest what to ask next.");
     aside.step(&proxy).await;
     agent.steps(&proxy, 2).await;
-    assert!(!model.last().body.contains("Suggest"));
+    assert!(!model.last().text.contains("Suggest"));
     assert_eq!(proxy.sessions().await.len(), 1);
 }
 
@@ -104,6 +104,6 @@ async fn a_conversation_with_no_tools_is_folded_in_one_session() {
         agent.step(&proxy).await;
         agent.ask("More.");
     }
-    assert!(model.last().json().get("tools").is_none());
+    assert!(model.last().body.get("tools").is_none());
     assert_eq!(proxy.sessions().await.len(), 1);
 }

@@ -7,6 +7,8 @@ mod compaction;
 #[path = "../common/example.rs"]
 mod example;
 mod llama;
+#[path = "../common/mock.rs"]
+mod mock;
 mod model;
 mod process;
 mod refusals;

@@ -7,16 +7,17 @@
 use std::sync::{Arc, Mutex};
 
 use axum::{
-    Json, Router,
-    extract::{DefaultBodyLimit, State},
-    http::{HeaderMap, StatusCode},
+    Json,
+    http::StatusCode,
     response::{IntoResponse, Response},
 };
 use serde_json::{Value, json};
-use tokio::{net::TcpListener, sync::Semaphore};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::sync::Semaphore;
 
-use crate::server::{KEY, Server};
+use crate::{
+    mock::{Mock, Seen},
+    server::{KEY, Server},
+};
 
 /// The model's real window. It counts a token for each five bytes.
 pub const WINDOW: usize = 6000;
@@ -24,7 +25,7 @@ pub const WINDOW: usize = 6000;
 pub struct Model {
     pub url: String,
     shared: Arc<Shared>,
-    _server: AbortOnDropHandle<()>,
+    _mock: Mock,
 }
 
 struct Shared {
@@ -45,11 +46,9 @@ impl Model {
             held,
             released,
         });
-        let app = Router::new().fallback(answer).layer(DefaultBodyLimit::disable()).with_state(shared.clone());
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = format!("http://{}", listener.local_addr().unwrap());
-        let server = tokio::spawn(async { axum::serve(listener, app).await.unwrap() });
-        Self { url, shared, _server: AbortOnDropHandle::new(server) }
+        let state = shared.clone();
+        let mock = Mock::start_async(move |request, _| answer(state.clone(), request)).await;
+        Self { url: mock.url.clone(), shared, _mock: mock }
     }
 
     /// A model, and a server that knows its window.
@@ -86,7 +85,7 @@ impl Model {
     }
 }
 
-async fn answer(State(shared): State<Arc<Shared>>, headers: HeaderMap, Json(body): Json<Value>) -> Response {
+async fn answer(shared: Arc<Shared>, Seen { headers, body, .. }: Seen) -> Response {
     let key = headers["authorization"].to_str().unwrap().strip_prefix("Bearer ").unwrap();
     assert!(key.starts_with(KEY));
     shared.keys.lock().unwrap().push(key.into());

@@ -98,7 +98,7 @@ async fn usage_of_zero_is_no_usage() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_server_that_truncates_is_reported_once_and_not_believed() {
+async fn a_server_that_truncates_is_reported_once_and_its_window_is_kept_to() {
     let mut rig = Rig::new().await;
     for _ in 0..14 {
         let turn = rig.turn(words(500)).await;
@@ -106,7 +106,8 @@ async fn a_server_that_truncates_is_reported_once_and_not_believed() {
         turn.append_reply(Message::assistant("Done."), Some(Usage::new(rig.prompt.min(2048), 2))).await.unwrap();
     }
     assert_eq!(rig.remedies(|remedy| matches!(remedy, Remedy::ServerTruncates { reported: 2048, .. })).await, 1);
-    assert!(rig.tokens().await > 7000);
+    assert_eq!(rig.session.status().await.unwrap().window.map(|window| window / 1000), Some(2));
+    assert!(rig.prompt <= 2048, "{}", rig.prompt);
 }
 
 #[tokio::test(start_paused = true)]

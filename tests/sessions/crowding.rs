@@ -95,14 +95,10 @@ async fn a_request_that_has_lost_some_images_gives_up_the_rest_and_not_earlier_w
     rig.step(&turn).await;
     let left = images_sent(&rig);
     assert!((1..8).contains(&left), "{left}");
-    use_tools(&mut rig, &turn, 100, &words(200)).await;
+    use_tools(&mut rig, &turn, 3, &words(200)).await;
+    rig.setup.provider.window = 3000;
     let sent = rig.step(&turn).await;
-    assert!(
-        images_sent(&rig) < left && sent.contains(RULE) && sent.contains("Look at these."),
-        "{} {left} {}",
-        images_sent(&rig),
-        sent.contains(RULE)
-    );
+    assert!(images_sent(&rig) < left && sent.contains(RULE) && sent.contains("Look at these."), "{sent}");
 }
 
 #[tokio::test(start_paused = true)]

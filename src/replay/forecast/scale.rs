@@ -53,8 +53,9 @@ impl Scale {
         let density = if ours > 0.0 { theirs / ours } else { 1.0 };
 
         let opening = prompts.first().map_or(0.0, |(theirs, size)| theirs - size.other - size.text * density);
-        // Usage is outside input, and no system prompt was larger than the window.
-        let opening = (opening as u64).min(header.route.window.unwrap_or(MOST_OPENING)).min(MOST_OPENING);
+        // The log may be of a larger window, or may begin in mid-conversation. Its messages still need room.
+        let opening = (opening as u64).min(header.route.window.map_or(MOST_OPENING, |window| window / 2));
+        let opening = opening.min(MOST_OPENING);
         let logged = sizer(counts.scaled(density)).header(header).size.0;
         let usages = transcript.entries().iter().filter_map(|entry| entry.usage);
         let for_an_hour =

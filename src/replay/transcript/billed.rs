@@ -8,7 +8,7 @@ use crate::wire::Fingerprint;
 /// The model calls of the logs that have been read so far, so that a bill for many logs has each call once.
 ///
 /// ```
-/// use foldlog::{BilledCalls, Transcript};
+/// use foldlog::{Transcript, replay::BilledCalls};
 ///
 /// let log = br#"{"type": "assistant", "message": {"role": "assistant", "content": "Hi", "usage": {"input_tokens": 9}}}"#;
 /// let (mut parent, mut fork) = (Transcript::parse(log)?, Transcript::parse(log)?);
@@ -16,7 +16,7 @@ use crate::wire::Fingerprint;
 /// billed.mark_repeats(&mut parent);
 /// billed.mark_repeats(&mut fork);
 /// assert!(!parent.entries()[0].is_billed_elsewhere && fork.entries()[0].is_billed_elsewhere);
-/// # Ok::<(), foldlog::TranscriptError>(())
+/// # Ok::<(), foldlog::replay::TranscriptError>(())
 /// ```
 #[derive(Debug, Default)]
 pub struct BilledCalls {

@@ -42,7 +42,7 @@ use crate::{
 /// let transcript = Transcript::parse(body)?;
 /// assert_eq!(transcript.api(), Some(Api::Anthropic));
 /// assert_eq!(transcript.entries()[0].message.text(), "Hello");
-/// # Ok::<(), foldlog::TranscriptError>(())
+/// # Ok::<(), foldlog::replay::TranscriptError>(())
 /// ```
 #[derive(Clone)]
 pub struct Transcript {

@@ -1,15 +1,9 @@
-//! A provider that answers as a test tells it to, and keeps what it was sent.
+//! Replies for the mock provider to give, and requests to send it.
 
-use std::{
-    convert::Infallible,
-    sync::{Arc, Mutex},
-};
+use std::convert::Infallible;
 
 use axum::{
-    Router,
     body::Body,
-    extract::DefaultBodyLimit,
-    http::{HeaderMap, StatusCode, Uri},
     response::{IntoResponse, Response},
 };
 use foldlog::{
@@ -18,50 +12,12 @@ use foldlog::{
 };
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
-use tokio_util::task::AbortOnDropHandle;
+
+pub use crate::mock::{Mock, Seen};
 
 pub const KEY: &str = "sk-test-0123456789";
 
-#[derive(Clone)]
-pub struct Seen {
-    pub uri: String,
-    pub headers: HeaderMap,
-    pub text: String,
-    pub body: Value,
-}
-
-pub struct Mock {
-    pub url: String,
-    seen: Arc<Mutex<Vec<Seen>>>,
-    _server: AbortOnDropHandle<()>,
-}
-
 impl Mock {
-    pub async fn start<R: IntoResponse>(answer: impl Fn(&Seen) -> R + Clone + Send + Sync + 'static) -> Self {
-        let seen = Arc::<Mutex<Vec<Seen>>>::default();
-        let log = Arc::clone(&seen);
-        let handler = move |uri: Uri, headers: HeaderMap, text: String| async move {
-            let request = Seen { uri: uri.to_string(), headers, body: serde_json::from_str(&text).unwrap(), text };
-            log.lock().unwrap().push(request.clone());
-            answer(&request).into_response()
-        };
-        let app = Router::new().fallback(handler).layer(DefaultBodyLimit::disable());
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = format!("http://{}", listener.local_addr().unwrap());
-        let server = tokio::spawn(async { axum::serve(listener, app).await.unwrap() });
-        Self { url, seen, _server: AbortOnDropHandle::new(server) }
-    }
-
-    pub async fn answering(status: u16, body: impl Into<String>) -> Self {
-        let answer = (StatusCode::from_u16(status).unwrap(), body.into());
-        Self::start(move |_| answer.clone()).await
-    }
-
-    pub fn seen(&self) -> Vec<Seen> {
-        self.seen.lock().unwrap().clone()
-    }
-
     pub fn summarizer(&self, api: Api) -> HttpSummarizer {
         HttpSummarizer::new(api, &self.url, "m").unwrap().key(KEY).unwrap()
     }
