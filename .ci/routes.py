@@ -29,6 +29,8 @@ KEY = "made-up-key"
 WAIT_SECONDS = 90
 STEP_PATH = re.compile(r"(/messages|/completions|/responses|enerateContent|awPredict|/invoke[a-z-]*)(\?|$)")
 KEY_HEADERS = ["authorization", "x-api-key", "api-key", "x-goog-api-key"]
+# Claude Code sends this field only when it has no base URL.
+ONLY_DIRECT = {"diagnostics"}
 NEW_CERTIFICATE = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2".split()
 
 
@@ -196,14 +198,15 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
-        if not STEP_PATH.search(self.path):
+        # Claude Code first tries several models at once, with no tools.
+        if not STEP_PATH.search(self.path) or (body.startswith(b"{") and b'"tools"' not in body and "/invoke" in self.path):
             return self.send_error(404)
         # A signature differs each time, so only its scope is compared.
         keys = [f"{name}: {self.headers[name].split(',')[0]}" for name in KEY_HEADERS if name in self.headers]
-        fields = sorted(json.loads(body)) if body.startswith(b"{") else []
+        fields = sorted(json.loads(body).keys() - ONLY_DIRECT) if body.startswith(b"{") else []
         sockets = subprocess.check_output(["ss", "-Htnp", f"sport = :{self.client_address[1]}"], text=True)
         sender = "foldlog" if '"foldlog' in sockets else "the agent"
-        self.server.steps.put(Step(self.headers["host"] + self.path, keys, fields, sender))
+        self.server.steps.put(Step(self.headers["host"] + self.path.removeprefix(self.server.url), keys, fields, sender))
         self.rfile.read()
 
     def log_message(self, format: str, *arguments: object) -> None:

@@ -24,6 +24,7 @@ use super::{
     status::{self, ConversationStatus},
     steering::{self, Steering},
     storage,
+    tenancy::NotSentUpstream,
     tenants::Tenant,
 };
 use crate::{
@@ -37,7 +38,7 @@ const LATEST: &str = "current";
 
 #[derive(Debug, thiserror::Error)]
 enum ControlError {
-    #[error("the request has no tenant, or comes from a web page")]
+    #[error("the request has no tenant, has a cloud's token that only the cloud can check, or comes from a web page")]
     Forbidden,
     #[error("this tenant has no such conversation in memory; one is there from its next step on")]
     NoConversation,
@@ -178,6 +179,7 @@ impl FromRequestParts<Arc<Shared>> for Target {
             Path::from_request_parts(head, proxy).await.map_err(|_| ControlError::NoConversation)?;
         let url = Url::parse(&format!("http://localhost/?{}", head.uri.query().unwrap_or_default())).ok();
         let url = url.filter(|_| !head.headers.contains_key(header::ORIGIN));
+        head.extensions.insert(NotSentUpstream);
         let tenant = url.and_then(|url| proxy.tenancy.tenant(head, &url)).ok_or(ControlError::Forbidden)?;
         let found = status::named(proxy.tenants.conversations_of(&tenant), Some(&*name).filter(|name| *name != LATEST));
         let (tenant, conversation) = found.into_iter().next().ok_or(ControlError::NoConversation)?;

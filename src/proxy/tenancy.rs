@@ -12,6 +12,11 @@ use crate::provider::{Credentials, SESSION_TOKEN};
 /// The tenant of all requests that have no credential.
 const ANONYMOUS: &str = "anonymous";
 
+/// Marks a request that no provider will check. Anyone can write a cloud's token that names another's principal, so
+/// such a token then gives no tenant.
+#[derive(Clone)]
+pub(super) struct NotSentUpstream;
+
 type Rule = dyn Fn(&Parts, &Url) -> Option<String> + Send + Sync;
 
 /// How tenants are told apart. Nothing that is made from one's requests is ever used for another's.
@@ -67,6 +72,9 @@ impl fmt::Debug for Tenancy {
 fn by_credential(head: &Parts, url: &Url) -> Option<String> {
     let mut all = Credentials::of(&head.headers, url).0;
     if let Some(holder) = holder::of(&head.headers, url) {
+        if head.extensions.get::<NotSentUpstream>().is_some() {
+            return None;
+        }
         all.retain(|(name, _)| name != header::AUTHORIZATION.as_str() && name != SESSION_TOKEN);
         all.push((header::AUTHORIZATION.to_string(), holder.into()));
     }

@@ -59,10 +59,10 @@ impl Host {
                 // Masking leaves the model's own words, so these call for summaries.
                 (format!("File {read} is next. {}", "The last was about a river. ".repeat(40)), vec!["read"])
             } else if !std::mem::replace(&mut has_searched, true) {
-                assert!(!code.is_match(&seen.body), "the code was never folded away");
+                assert!(!code.is_match(&seen.text), "the code was never folded away");
                 (String::new(), vec!["recall_search"])
             } else {
-                (code.find(&seen.body).map_or("none", |code| code.as_str()).into(), vec![])
+                (code.find(&seen.text).map_or("none", |code| code.as_str()).into(), vec![])
             };
             Ok(Said { text, thought: None, calls })
         });

@@ -208,7 +208,7 @@ async fn a_dropped_stream_that_does_not_end_in_time_is_hung_up_and_not_billed() 
         agent.step().await.unwrap();
         let mut release = host.provider.hold_next_stream();
         agent.stop_early().await;
-        let unknown = (host.provider.model.last().body.len() / BYTES_PER_TOKEN) as u64;
+        let unknown = (host.provider.model.last().text.len() / BYTES_PER_TOKEN) as u64;
         agent.step().await.unwrap();
         agent.step().await.unwrap();
         tokio::time::timeout(AMPLE, release.closed()).await.unwrap();
@@ -235,9 +235,9 @@ async fn another_refusal_does_not_end_the_asking_for_usage() {
     host.provider.model.respond((StatusCode::BAD_REQUEST, "not now"));
     let mut agent = Agent::new(&host, Reading::Stream);
     agent.step().await.unwrap();
-    assert_eq!(host.provider.model.last().json().get("stream_options"), None);
+    assert_eq!(host.provider.model.last().body.get("stream_options"), None);
     agent.step().await.unwrap();
-    assert_eq!(host.provider.model.last().json()["stream_options"], json!({ "include_usage": true }));
+    assert_eq!(host.provider.model.last().body["stream_options"], json!({ "include_usage": true }));
 }
 
 #[tokio::test]
@@ -250,7 +250,7 @@ async fn the_clients_own_stream_options_stand() {
         let mut request = agent.request();
         request.stream_options = serde_json::from_value(given).unwrap();
         agent.gather(agent.client.chat().create_stream(request).await.unwrap()).await.unwrap();
-        assert_eq!(host.provider.model.last().json()["stream_options"], sent);
+        assert_eq!(host.provider.model.last().body["stream_options"], sent);
     }
 }
 

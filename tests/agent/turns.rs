@@ -53,7 +53,7 @@ async fn work_of_several_windows_is_done_with_recall_and_billed_as_the_model_cou
         let counted = model
             .seen()
             .iter()
-            .map(|seen| seen.body.len() / BYTES_PER_TOKEN)
+            .map(|seen| seen.text.len() / BYTES_PER_TOKEN)
             .filter(|size| *size <= WINDOW)
             .sum::<usize>();
         assert_eq!(session.view().await.unwrap().bill().total().prompt_tokens as usize, counted, "{api:?}");
@@ -74,9 +74,9 @@ async fn the_readmes_example_runs() {
     command.env_clear().env("OPENAI_BASE_URL", &model.url).env("OPENAI_API_KEY", "made-up").current_dir(&folder);
     let output = command.output().await.unwrap();
     assert_eq!(String::from_utf8_lossy(&output.stdout), "Looking. [read]\nOnly the docs.");
-    assert!(model.last().body.contains("Write the docs."));
+    assert!(model.last().text.contains("Write the docs."));
     // The catalogue's cap, and not a sixteenth of a window that nobody gave.
-    assert!(model.last().json()["max_completion_tokens"].as_u64() > Some(50_000));
+    assert!(model.last().body["max_completion_tokens"].as_u64() > Some(50_000));
 }
 
 #[tokio::test(start_paused = true)]
@@ -90,8 +90,8 @@ async fn a_rate_limit_and_a_cut_stream_are_retried_and_billed_once() {
     assert_eq!(all.iter().filter(|update| matches!(update, Ok(Update::Retry(..)))).count(), 2);
     assert!(start.elapsed() >= Duration::from_secs(7));
     let billed = session.view().await.unwrap().bill().total().prompt_tokens as usize;
-    assert_eq!(billed, 70 + model.last().body.len() / BYTES_PER_TOKEN);
-    assert!(!model.last().body.contains("Deleting"));
+    assert_eq!(billed, 70 + model.last().text.len() / BYTES_PER_TOKEN);
+    assert!(!model.last().text.contains("Deleting"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -103,7 +103,7 @@ async fn a_failure_that_lasts_and_a_model_that_never_ends_leave_a_turn_to_resume
     assert_eq!(session.resume(&agent).await.unwrap().answer().await.unwrap_err(), RunError::TooManySteps(3));
     model.say("Done.", &[]);
     assert_eq!(session.resume(&agent).await.unwrap().answer().await.unwrap().1.message.text(), "Done.");
-    assert_eq!(model.last().body.matches("Go.").count(), 1);
+    assert_eq!(model.last().text.matches("Go.").count(), 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -151,7 +151,7 @@ async fn a_paused_reply_goes_on_and_a_cut_call_is_not_run() {
     model.say("Done.", &[]);
     let all = updates(session.run(&agent.tool(shell), "Go.").await.unwrap()).await;
     assert_eq!((text_of(&all), runs.load(Ordering::Relaxed)), ("Searching. Done.".into(), 0));
-    assert!(model.last().body.contains("was not run"));
+    assert!(model.last().text.contains("was not run"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -195,7 +195,7 @@ async fn a_stateless_client_need_send_back_only_the_answer() {
             session.run_synced(&agent, &History::new(history.clone())).await.unwrap().answer().await.unwrap();
         history.extend([Message::assistant(reply.message.text()), Message::user(next)]);
     }
-    assert!(model.last().body.contains("A file."));
+    assert!(model.last().text.contains("A file."));
 }
 
 #[tokio::test(start_paused = true)]
@@ -206,7 +206,7 @@ async fn of_two_runs_at_once_the_refused_one_changes_nothing() {
     let (first, second) = tokio::join!(session.run(&agents[0], "Alpha"), session.run(&agents[1], "Omega"));
     let (winner, loser) = if first.is_ok() { (first, "Omega") } else { (second, "Alpha") };
     winner.unwrap().answer().await.unwrap();
-    assert!(!model.last().body.contains(loser), "{}", model.last().body);
+    assert!(!model.last().text.contains(loser), "{}", model.last().body);
     assert_eq!(session.resume(&agents[0]).await.unwrap_err(), Error::NothingToResume);
 }
 

@@ -4,6 +4,8 @@ mod browser;
 #[path = "../common/mod.rs"]
 mod common;
 mod compact;
+#[cfg(target_os = "linux")]
+mod enable;
 mod forget;
 mod forms;
 mod input;

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::{
-    mock::Seen, provider::{Answer, Provider, SUMMARY},
+    mock::Seen,
+    provider::{Answer, Provider, SUMMARY},
     support::*,
 };
 

@@ -7,9 +7,9 @@ mod client;
 mod common;
 #[path = "../common/mock.rs"]
 mod mock;
-mod support;
 mod newer_forms;
 mod replies;
 mod requests;
 mod runtime;
+mod support;
 mod usage;

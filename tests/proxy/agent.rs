@@ -26,6 +26,8 @@ pub struct Agent {
     /// The output cap, in the Responses form.
     pub cap: Option<u64>,
     pub key: &'static str,
+    /// Its own id for the conversation.
+    pub conversation: Option<&'static str>,
     pub system: String,
     pub history: Vec<Value>,
     /// What `read` gives.
@@ -42,6 +44,7 @@ impl Agent {
             has_tools: true,
             cap: None,
             key: KEY,
+            conversation: None,
             system: "Be brief.".into(),
             history: vec![],
             file: "a needle in hay".into(),
@@ -110,7 +113,8 @@ impl Agent {
     }
 
     pub fn request(&self, proxy: &Proxy, body: &Value) -> reqwest::RequestBuilder {
-        http().post(format!("{}{}", proxy.url, self.path())).bearer_auth(self.key).body(body.to_string())
+        let request = http().post(format!("{}{}", proxy.url, self.path())).bearer_auth(self.key).body(body.to_string());
+        self.conversation.into_iter().fold(request, |request, id| request.header("x-conversation-id", id))
     }
 
     /// Sends the history, and adds the reply and the results of its calls.

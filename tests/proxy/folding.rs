@@ -201,10 +201,7 @@ async fn summaries_use_the_clients_key_and_model_and_no_key_is_stored() {
         let summary = model.seen().into_iter().skip(before).find(|seen| seen.is_summary()).unwrap();
         assert_eq!(summary.headers["authorization"], format!("Bearer {KEY}"));
         assert_eq!(summary.uri, agent.path());
-        assert!(
-            summary.body.get("max_output_tokens").is_none(),
-            "the client gave no cap, and may not be allowed one"
-        );
+        assert!(summary.body.get("max_output_tokens").is_none(), "the client gave no cap, and may not be allowed one");
         for field in ["model", "tools"] {
             assert_eq!(summary.body[field], agent.body()[field]);
         }

@@ -41,6 +41,8 @@ struct Script {
     window: Option<usize>,
     mind: Option<Box<Mind>>,
     ids: Ids,
+    /// The most tokens that it reads and reports. It refuses no request for having more.
+    most_read: Option<usize>,
     /// A path at which it tells its window, and the answer.
     told: Option<(&'static str, Value)>,
 }
@@ -112,6 +114,10 @@ impl Model {
         self.script.lock().unwrap().window = Some(tokens);
     }
 
+    pub fn truncate_at(&self, tokens: usize) {
+        self.script.lock().unwrap().most_read = Some(tokens);
+    }
+
     pub fn tell_at(&self, path: &'static str, answer: Value) {
         self.script.lock().unwrap().told = Some((path, answer));
     }
@@ -167,7 +173,7 @@ fn answer(model: &Model, seen: &Seen) -> Response {
         "responses" => Api::Responses,
         _ => Api::Gemini,
     };
-    let tokens = body.len() / BYTES_PER_TOKEN;
+    let tokens = (body.len() / BYTES_PER_TOKEN).min(script.most_read.unwrap_or(usize::MAX));
     let streams = seen.text.contains(r#""stream":true"#) || seen.path().contains(":stream");
     if let Some(window) = script.window.filter(|window| tokens > *window) {
         return overflow(api, streams, tokens, window);
