@@ -45,7 +45,9 @@ def openai_on_azure(history: list[Any]) -> None:
 
     completions = AzureOpenAI(api_version="2025-04-01-preview").chat.completions
     tools: Any = [{"type": "function", "function": {"name": "read_file", "parameters": SCHEMA}}]
-    while calls := (reply := completions.create(model="team", messages=history, tools=tools).choices[0].message).tool_calls:
+    while calls := (
+        reply := completions.create(model="team", messages=history, tools=tools).choices[0].message
+    ).tool_calls:
         history.append(reply)
         for call in calls:
             assert call.type == "function"

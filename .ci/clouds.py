@@ -47,7 +47,13 @@ class Route:
 ROUTES = [
     Route(r"/model/[^/]+/invoke(-with-response-stream)?", "/messages", "", "bedrock-2023-05-31", ("model", "stream")),
     Route(r"/mantle/v1/messages(\?.*)?", "/messages", ""),
-    Route(VERTEX + r"/anthropic/models/claude[^/]+:(streamR|r)awPredict", "/messages", "authorization", "vertex-2023-10-16", ("model",)),
+    Route(
+        VERTEX + r"/anthropic/models/claude[^/]+:(streamR|r)awPredict",
+        "/messages",
+        "authorization",
+        "vertex-2023-10-16",
+        ("model",),
+    ),
     Route(VERTEX + r"/google/models/[^/]+:generateContent", "/m:generateContent", "authorization"),
     Route(VERTEX + r"/google/models/[^/]+:streamGenerateContent\?alt=sse", "/m:streamGenerateContent", "authorization"),
     Route(r"/anthropic/v1/messages(\?.*)?", "/messages", "x-api-key"),
@@ -73,7 +79,11 @@ CLIENTS: dict[str, tuple[list[str], dict[str, str]]] = {
     ),
     "Claude Code, Foundry": (
         CLAUDE,
-        {"CLAUDE_CODE_USE_FOUNDRY": "1", "ANTHROPIC_FOUNDRY_BASE_URL": "MOCK/anthropic", "ANTHROPIC_FOUNDRY_API_KEY": KEY},
+        {
+            "CLAUDE_CODE_USE_FOUNDRY": "1",
+            "ANTHROPIC_FOUNDRY_BASE_URL": "MOCK/anthropic",
+            "ANTHROPIC_FOUNDRY_API_KEY": KEY,
+        },
     ),
     "Anthropic's SDK, Vertex": ([*SDK, "anthropic", PROMPT], ON_VERTEX),
     "Google's SDK, Vertex": ([*SDK, "google", PROMPT], {"GOOGLE_VERTEX_BASE_URL": "MOCK"}),
@@ -84,7 +94,9 @@ CLIENTS: dict[str, tuple[list[str], dict[str, str]]] = {
 def frame(event: str) -> bytes:
     """One of the model's events in AWS's binary event stream."""
     named = {b":event-type": b"chunk", b":content-type": b"application/json", b":message-type": b"event"}
-    headers = b"".join(bytes([len(name)]) + name + struct.pack(">BH", 7, len(text)) + text for name, text in named.items())
+    headers = b"".join(
+        bytes([len(name)]) + name + struct.pack(">BH", 7, len(text)) + text for name, text in named.items()
+    )
     payload = json.dumps({"bytes": base64.b64encode(event.encode()).decode()}).encode()
     prelude = struct.pack(">II", len(headers) + len(payload) + 16, len(headers))
     start = prelude + struct.pack(">I", zlib.crc32(prelude)) + headers + payload
@@ -120,9 +132,11 @@ class Handler(BaseHTTPRequestHandler):
         kind, reply = answer.headers["content-type"], answer.read()
         if is_framed and answer.status == 200:
             kind = "application/vnd.amazon.eventstream"
-            reply = b"".join(map(frame, re.findall("^data: (.*)$", reply.decode(), re.M)))
+            reply = b"".join(map(frame, re.findall("^data: (.*)$", reply.decode(), re.MULTILINE)))
         elif "/invoke" in self.path and answer.status != 200:
-            reply = json.dumps({"message": "Input is too long for requested model." if b"too long" in reply else reply.decode()}).encode()
+            reply = json.dumps(
+                {"message": "Input is too long for requested model." if b"too long" in reply else reply.decode()}
+            ).encode()
         self.send_response(answer.status)
         self.send_header("content-type", kind)
         self.send_header("content-length", str(len(reply)))

@@ -29,9 +29,9 @@ KEY = "made-up-key"
 WAIT_SECONDS = 90
 STEP_PATH = re.compile(r"(/messages|/completions|/responses|enerateContent|awPredict|/invoke[a-z-]*)(\?|$)")
 KEY_HEADERS = ["authorization", "x-api-key", "api-key", "x-goog-api-key"]
-# Claude Code sends this field only when it has no base URL.
-ONLY_DIRECT = {"diagnostics"}
-NEW_CERTIFICATE = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2".split()
+# Claude Code sends `diagnostics` only when it has no base URL. pi is refused its `thread`, which could not be folded.
+ONLY_DIRECT = {"diagnostics", "thread"}
+NEW_CERTIFICATE = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes", "-days", "2"]
 
 
 @dataclass
@@ -57,8 +57,7 @@ class Step:
 
 # Keeps the agents from updating themselves and from reporting home.
 COMMON = dict.fromkeys(
-    "DISABLE_TELEMETRY DISABLE_AUTOUPDATER PI_OFFLINE OPENCODE_DISABLE_MODELS_FETCH OPENCODE_DISABLE_DEFAULT_PLUGINS "
-    "OPENCODE_DISABLE_LSP_DOWNLOAD".split(),
+    ["DISABLE_TELEMETRY", "DISABLE_AUTOUPDATER", "PI_OFFLINE", "OPENCODE_DISABLE_MODELS_FETCH", "OPENCODE_DISABLE_DEFAULT_PLUGINS", "OPENCODE_DISABLE_LSP_DOWNLOAD"],
     "1",
 ) | {"GEMINI_CLI_TRUST_WORKSPACE": "true", "npm_config_offline": "true", "AWS_EC2_METADATA_DISABLED": "true"}
 GATEWAY = "https://gateway.test/llm"
@@ -104,7 +103,9 @@ def codex_rows() -> list[Row]:
         Row("codex, a provider", run, key, {config: chosen + own}),
         Row("codex, Azure", run, key, {config: chosen + azure}),
         Row("codex, a profile", run + " -p work", key, {".codex/work.config.toml": chosen + own}),
-        Row("codex, a profile's URL", run + " -p work", key, {".codex/work.config.toml": f'openai_base_url="{GATEWAY}"'}),
+        Row(
+            "codex, a profile's URL", run + " -p work", key, {".codex/work.config.toml": f'openai_base_url="{GATEWAY}"'}
+        ),
         Row("codex, -c", f"codex exec -c openai_base_url={GATEWAY} hello", key),
     ]
 
@@ -199,14 +200,18 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
         # Claude Code first tries several models at once, with no tools.
-        if not STEP_PATH.search(self.path) or (body.startswith(b"{") and b'"tools"' not in body and "/invoke" in self.path):
+        if not STEP_PATH.search(self.path) or (
+            body.startswith(b"{") and b'"tools"' not in body and "/invoke" in self.path
+        ):
             return self.send_error(404)
         # A signature differs each time, so only its scope is compared.
         keys = [f"{name}: {self.headers[name].split(',')[0]}" for name in KEY_HEADERS if name in self.headers]
         fields = sorted(json.loads(body).keys() - ONLY_DIRECT) if body.startswith(b"{") else []
         sockets = subprocess.check_output(["ss", "-Htnp", f"sport = :{self.client_address[1]}"], text=True)
         sender = "foldlog" if '"foldlog' in sockets else "the agent"
-        self.server.steps.put(Step(self.headers["host"] + self.path.removeprefix(self.server.url), keys, fields, sender))
+        self.server.steps.put(
+            Step(self.headers["host"] + self.path.removeprefix(self.server.url), keys, fields, sender)
+        )
         self.rfile.read()
 
     def log_message(self, format: str, *arguments: object) -> None:

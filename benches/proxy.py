@@ -317,7 +317,9 @@ async def latency(args: argparse.Namespace) -> None:
         rows[name] = (step, first, later_first)
     if cliff := rows.get("CliffCompaction"):
         ratios = [own / theirs for own, theirs in zip(rows["foldlog"], cliff, strict=True)]
-        print("foldlog over CliffCompaction: step {:.2f}, first request {:.2f}, of a later agent {:.2f}".format(*ratios))
+        print(
+            "foldlog over CliffCompaction: step {:.2f}, first request {:.2f}, of a later agent {:.2f}".format(*ratios)
+        )
     assert not any(server.failures() for server in ours.values())
 
 
@@ -351,7 +353,9 @@ async def chats(args: argparse.Namespace) -> None:
     async def chat(client: Client, port: int) -> None:
         words = [f"Question {random.getrandbits(64)}", "An answer.", "And then?"]
         roles = "user", "assistant", "user"
-        await client.post(port, encode([{"role": role, "content": text} for role, text in zip(roles, words, strict=True)]))
+        await client.post(
+            port, encode([{"role": role, "content": text} for role, text in zip(roles, words, strict=True)])
+        )
 
     async def ticket(client: Client, port: int) -> None:
         question = {"role": "user", "content": f"Sort: ticket {random.getrandbits(64)}"}
@@ -394,14 +398,18 @@ async def bodies(args: argparse.Namespace) -> None:
         "a field of numbers": lambda: encode(short, x=[0] * (size // 2)),
         "a call of numbers": lambda: encode(ask + exchange(new_call(x=[0] * (size // 2)), "Done.")),
         "tiny messages": lambda: encode(ask + said * (size // 72)),
-        "short messages": lambda: encode(ask + [{**one, "content": file_text()[:600]} for one in said] * (size // 1300)),
+        "short messages": lambda: encode(
+            ask + [{**one, "content": file_text()[:600]} for one in said] * (size // 1300)
+        ),
     }
     for name, make in shapes.items():
         proxy, body = await warm_proxy(args, mock), make()
         memory, cpu = proxy.peak_megabytes(), proxy.cpu_milliseconds()
         await Client().post(proxy.port, gzip.compress(body, 1), "content-encoding: gzip\r\n")
         cpu, added = await proxy.settle() - cpu, proxy.peak_megabytes() - memory
-        print(f"{name}, {len(body) >> 20} MB: adds {added} MB to {memory}, {(added << 20) / len(body):.1f} times", end="")
+        print(
+            f"{name}, {len(body) >> 20} MB: adds {added} MB to {memory}, {(added << 20) / len(body):.1f} times", end=""
+        )
         print(f" its size; {cpu:.0f} ms of CPU; sends {mock.last_bytes:,} B")
         Server.stop_all()
 

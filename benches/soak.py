@@ -157,7 +157,9 @@ class Provider(http.server.BaseHTTPRequestHandler):
         if tools and not is_summary and random.random() < 0.85:
             recalls = "recall_search" in tools and random.random() < 0.1
             name, arguments = ("recall_search", {"query": "river"}) if recalls else ("read", {})
-            content.append({"type": "tool_use", "id": f"toolu_{secrets.token_hex(12)}", "name": name, "input": arguments})
+            content.append(
+                {"type": "tool_use", "id": f"toolu_{secrets.token_hex(12)}", "name": name, "input": arguments}
+            )
         self.send_message(content, {"input_tokens": tokens, "output_tokens": 150}, request.get("stream", False))
 
     def send_message(self, content: list[Json], usage: Json, streams: bool) -> None:
@@ -309,7 +311,9 @@ def judge_metrics(port: int) -> None:
     with direct.open(f"http://127.0.0.1:{port}/foldlog/metrics") as answer:
         series = [line for line in answer.read().decode().splitlines() if line.startswith("foldlog")]
     print(f"metrics: {len(series)} series")
-    FINDINGS.require(len(set(re.findall(r'tenant="(.*?)"', "".join(series)))) == 1, "credentials do not share one label")
+    FINDINGS.require(
+        len(set(re.findall(r'tenant="(.*?)"', "".join(series)))) == 1, "credentials do not share one label"
+    )
 
 
 def judge_logs(foldlog: str, url: str) -> None:

@@ -168,7 +168,13 @@ def stored_bytes(foldlog: str, provider: Provider, conversation: Conversation) -
         finally:
             proxy.terminate()
             proxy.wait()
-        if os.environ.get("KEEP"): Path(os.environ["KEEP"]+str(conversation.window)+str(conversation.kept_turns)+str(conversation.has_clock)).write_bytes(store.read_bytes())
+        if os.environ.get("KEEP"):
+            Path(
+                os.environ["KEEP"]
+                + str(conversation.window)
+                + str(conversation.kept_turns)
+                + str(conversation.has_clock)
+            ).write_bytes(store.read_bytes())
         return store.stat().st_size
 
 

@@ -167,7 +167,7 @@ async fn calls_run_at_once_and_whatever_goes_wrong_with_one_is_told_to_the_model
     model.say("All.", &["meet", "typed", "crash", "unknown", "meet"]);
     model.say("Done.", &[]);
     session.run(&agent.tool(meet).tool(typed).tool(crash), "Go.").await.unwrap().answer().await.unwrap();
-    let told = model.last().body;
+    let told = model.last().text;
     assert!(["Wrong arguments", "crashed", "no tool named"].iter().all(|text| told.contains(text)), "{told}");
     assert_eq!(told.matches("is_error").count(), 3);
 }
