@@ -146,7 +146,8 @@ class Handler(BaseHTTPRequestHandler):
     def fault_in(self, route: Route, raw: bytes, body: dict[str, Any]) -> str | None:
         if not (self.headers.get(route.key_header, "").endswith(KEY) if route.key_header else self.is_signed(raw)):
             return "a wrong credential"
-        if body.get("anthropic_version") != route.version:
+        # Anthropic's SDK gives the version of its own API to every cloud.
+        if body.get("anthropic_version") not in ([route.version, "2023-06-01"] if route.version else [None]):
             return "a wrong anthropic_version"
         return next((f"the field {name}" for name in route.refused_fields if name in body), None)
 
@@ -186,7 +187,9 @@ def finishes(name: str, foldlog: str, scripted_model: str, home: Path) -> bool:
         env = {name: value.replace("MOCK", f"http://127.0.0.1:{cloud.server_port}") for name, value in own.items()}
         env |= {"PATH": os.environ["PATH"], "HOME": str(home), "DISABLE_TELEMETRY": "1", "DISABLE_AUTOUPDATER": "1"}
         run = [foldlog, "run", "--window", str(WINDOW), "--", *command]
-        ran = subprocess.run(run, cwd=project, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=300)
+        ran = subprocess.run(
+            run, cwd=project, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=300, check=False
+        )
     finally:
         model.kill()
 

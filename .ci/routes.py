@@ -10,7 +10,6 @@ Without --all, only the quick rows run. Words choose the rows that have one of t
 """
 
 import contextlib
-import functools
 import json
 import os
 import queue
@@ -31,7 +30,18 @@ STEP_PATH = re.compile(r"(/messages|/completions|/responses|enerateContent|awPre
 KEY_HEADERS = ["authorization", "x-api-key", "api-key", "x-goog-api-key"]
 # Claude Code sends `diagnostics` only when it has no base URL. pi is refused its `thread`, which could not be folded.
 ONLY_DIRECT = {"diagnostics", "thread"}
-NEW_CERTIFICATE = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes", "-days", "2"]
+NEW_CERTIFICATE = [
+    "openssl",
+    "req",
+    "-x509",
+    "-newkey",
+    "ec",
+    "-pkeyopt",
+    "ec_paramgen_curve:prime256v1",
+    "-nodes",
+    "-days",
+    "2",
+]
 
 
 @dataclass
@@ -57,7 +67,14 @@ class Step:
 
 # Keeps the agents from updating themselves and from reporting home.
 COMMON = dict.fromkeys(
-    ["DISABLE_TELEMETRY", "DISABLE_AUTOUPDATER", "PI_OFFLINE", "OPENCODE_DISABLE_MODELS_FETCH", "OPENCODE_DISABLE_DEFAULT_PLUGINS", "OPENCODE_DISABLE_LSP_DOWNLOAD"],
+    [
+        "DISABLE_TELEMETRY",
+        "DISABLE_AUTOUPDATER",
+        "PI_OFFLINE",
+        "OPENCODE_DISABLE_MODELS_FETCH",
+        "OPENCODE_DISABLE_DEFAULT_PLUGINS",
+        "OPENCODE_DISABLE_LSP_DOWNLOAD",
+    ],
     "1",
 ) | {"GEMINI_CLI_TRUST_WORKSPACE": "true", "npm_config_offline": "true", "AWS_EC2_METADATA_DISABLED": "true"}
 GATEWAY = "https://gateway.test/llm"
@@ -170,7 +187,6 @@ class Mock(ThreadingHTTPServer):
     def openssl(self, arguments: str) -> None:
         subprocess.run(NEW_CERTIFICATE + arguments.split(), cwd=self.folder, check=True, capture_output=True)
 
-    @functools.cache
     def tls_for(self, host: str) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         with self.making_certificate:

@@ -20,6 +20,7 @@ impl Home {
         let home = Self(TempDir::new().unwrap());
         home.write(".bashrc", "alias l=ls\r\n# no line break at the end");
         home.write(EDITOR_SETTINGS, "{\n  // Larger.\n  \"editor.fontSize\": 14,\n}\n");
+        home.write(".vscode/extensions/anthropic.claude-code-2.1.0/package.json", "{}");
         home.write("bin/claude", "#!/bin/sh\necho \"$* at ${ANTHROPIC_BASE_URL:-the vendor}\"\n");
         fs::set_permissions(home.0.path().join("bin/claude"), fs::Permissions::from_mode(0o755)).unwrap();
         home

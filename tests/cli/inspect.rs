@@ -116,11 +116,12 @@ fn the_estimate_of_the_agent_alone_is_close_to_sending_everything() {
     let provider = Provider::start(|seen, _| Answer::Reply(seen.body.to_string().len() as u64 / 3));
     let folder = Folder::new();
     folder.write("off.toml", "auto = false");
-    folder.write("small.toml", "thresholdRatio = 0.06");
+    // The sample's 12,000 tokens fit this window, so the agent alone would not summarize.
+    folder.write("early.toml", "thresholdRatio = 0.3");
     let costs = |flags: &str| {
         folder.run(&format!("replay sample.json --send {} --json {flags}", provider.flag)).json()["costs"].clone()
     };
-    let (folded, whole) = (costs("--config small.toml"), costs("--config off.toml"));
+    let (folded, whole) = (costs("--config early.toml --window 24000"), costs("--config off.toml"));
     assert_eq!(whole["sent"], whole["sent_alone"]);
     let share = |side: &str| number(&folded[side]["tokens"]) as f64 / number(&whole["sent"]["tokens"]) as f64;
     // This provider counts bytes, so its count of a message is no fixed multiple of foldlog's.

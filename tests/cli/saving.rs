@@ -94,8 +94,8 @@ fn the_estimate_has_the_unlogged_system_prompt_and_a_cache_that_expires() {
 
     let saving = &report["saving"];
     assert_eq!(cost(saving, "billed").round(), 37_500.0 + 3000.0 + 3001.0 + 25.0);
-    // The system prompt is written once, for an hour, and the rest again after the long pause.
-    let expected = (40_000.0 + 12_500.0) + 3000.0 + (2000.0 + 12_500.0);
+    // After the long pause the cache has only the system prompt, which other sessions share.
+    let expected = 37_500.0 + 3000.0 + (2000.0 + 12_500.0);
     assert!((cost(saving, "total") / expected - 1.0).abs() < 0.01, "{saving}");
     let text = folder.run("replay log.jsonl --html page.html").ok();
     assert!(text.contains("a saving of 0%") && saving["total"] == saving["alone"], "{text}");

@@ -48,24 +48,25 @@ async fn a_pin_is_in_every_request_until_it_is_removed() {
 }
 
 #[tokio::test]
-async fn a_pause_sends_the_clients_own_request_and_a_compaction_shortens_it() {
+async fn nothing_is_folded_during_a_pause_and_a_compaction_can_be_asked_for() {
     let model = Model::start().await;
-    let proxy = Proxy::start(&model, "--window 100000").await;
+    let proxy = Proxy::start(&model, "--window 20000").await;
     let mut agent = Agent::new(Api::OpenAi, false).with_long_files();
-    agent.steps(&proxy, 12).await;
-    assert_eq!(ask(&proxy, KEY, Method::POST, "current/compact", "").await.1["compactions"], 1);
-    agent.step(&proxy).await;
-    assert!(model.last().text.len() < agent.body().to_string().len() / 2);
-
+    agent.steps(&proxy, 2).await;
     assert_eq!(ask(&proxy, KEY, Method::POST, "current/pause", "").await.1["is_paused"], true);
-    let own = agent.body().to_string();
-    agent.step(&proxy).await;
-    assert_eq!(model.last().text, own);
+    for _ in 0..15 {
+        let own = agent.body().to_string();
+        agent.step(&proxy).await;
+        assert!(model.last().text == own);
+    }
     assert!(printed(&proxy, "status --line").await.contains("paused"));
 
     ask(&proxy, KEY, Method::POST, "current/resume", "").await;
+    agent.steps(&proxy, 2).await;
+    assert!(model.last().text.contains("recall_search"));
+    assert_eq!(ask(&proxy, KEY, Method::POST, "current/compact", "").await.1["compactions"], 1);
     agent.step(&proxy).await;
-    assert!(model.last().text.len() < own.len() / 2);
+    assert!(model.last().text.contains("Files were read."));
 }
 
 #[tokio::test]

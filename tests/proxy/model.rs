@@ -159,7 +159,7 @@ impl Transport for Model {
 
 fn answer(model: &Model, seen: &Seen) -> Response {
     let body = seen.text.as_bytes();
-    if body.is_empty() && WINDOW_PATHS.iter().any(|path| seen.path().ends_with(path)) {
+    if body.is_empty() && WINDOW_PATHS.iter().any(|path| seen.uri.ends_with(path)) {
         let told = model.script.lock().unwrap().told.clone().filter(|(path, _)| *path == seen.path());
         return told.map_or(StatusCode::NOT_FOUND.into_response(), |(_, answer)| Json(answer).into_response());
     }
