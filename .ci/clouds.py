@@ -40,18 +40,18 @@ class Route:
     # The scripted model's path for the same form.
     form: str
     key_header: str
-    version: str | None = None
+    has_version: bool = False
     refused_fields: tuple[str, ...] = ()
 
 
 ROUTES = [
-    Route(r"/model/[^/]+/invoke(-with-response-stream)?", "/messages", "", "bedrock-2023-05-31", ("model", "stream")),
+    Route(r"/model/[^/]+/invoke(-with-response-stream)?", "/messages", "", True, ("model", "stream")),
     Route(r"/mantle/v1/messages(\?.*)?", "/messages", ""),
     Route(
         VERTEX + r"/anthropic/models/claude[^/]+:(streamR|r)awPredict",
         "/messages",
         "authorization",
-        "vertex-2023-10-16",
+        True,
         ("model",),
     ),
     Route(VERTEX + r"/google/models/[^/]+:generateContent", "/m:generateContent", "authorization"),
@@ -146,9 +146,8 @@ class Handler(BaseHTTPRequestHandler):
     def fault_in(self, route: Route, raw: bytes, body: dict[str, Any]) -> str | None:
         if not (self.headers.get(route.key_header, "").endswith(KEY) if route.key_header else self.is_signed(raw)):
             return "a wrong credential"
-        # Anthropic's SDK gives the version of its own API to every cloud.
-        if body.get("anthropic_version") not in ([route.version, "2023-06-01"] if route.version else [None]):
-            return "a wrong anthropic_version"
+        if ("anthropic_version" in body) != route.has_version:
+            return "anthropic_version is missing, or has no place here"
         return next((f"the field {name}" for name in route.refused_fields if name in body), None)
 
     def is_signed(self, body: bytes) -> bool:

@@ -386,7 +386,7 @@ async def bodies(args: argparse.Namespace) -> None:
     said: list[Json] = [{"role": role, "content": "Yes."} for role in ("assistant", "user")]
 
     def text() -> str:
-        return file_text() * (size * 95 // 100 // FILE_BYTES)
+        return file_text() * int(size * 95 // 100 // FILE_BYTES)
 
     shapes: dict[str, Callable[[], bytes]] = {
         "an agent's history": lambda: encode(Agent(size * 95 // 100).history),

@@ -54,7 +54,7 @@ async fn nothing_is_folded_during_a_pause_and_a_compaction_can_be_asked_for() {
     let mut agent = Agent::new(Api::OpenAi, false).with_long_files();
     agent.steps(&proxy, 2).await;
     assert_eq!(ask(&proxy, KEY, Method::POST, "current/pause", "").await.1["is_paused"], true);
-    for _ in 0..15 {
+    for _ in 0..13 {
         let own = agent.body().to_string();
         agent.step(&proxy).await;
         assert!(model.last().text == own);

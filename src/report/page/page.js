@@ -233,7 +233,8 @@ function compared(id, other, tag) {
  * A deep path keeps its end, so that the file's name is in view. Opening its row shows all of it.
  * @param {string} subject
  */
-const shortened = (subject) => subject.replace(/(^|\s)(?:[A-Z]:)?(?:[/\\][^\s/\\]+){2,}((?:[/\\][^\s/\\]+){2})/g, "$1…$2");
+const shortened = (subject) =>
+  subject.replace(/(^|\s)(?:[A-Z]:)?(?:[/\\][^\s/\\]+){2,}((?:[/\\][^\s/\\]+){2})/g, "$1…$2");
 
 /**
  * Whose a message is, and its tool and target or else its first words.
@@ -586,7 +587,9 @@ function mainResults(calls, word) {
     fit: 2 * Number(wholeName.test(subject)) + Number(/^\S*(read|view)/i.test(subject)),
     size: tokensOf(results.map(({ versions }) => versions[0])),
   }));
-  return ranked.sort((one, other) => other.fit - one.fit || other.size - one.size).at(0) ?? { subject: "", results: [] };
+  return (
+    ranked.sort((one, other) => other.fit - one.fit || other.size - one.size).at(0) ?? { subject: "", results: [] }
+  );
 }
 
 /** Finds the messages that have all of the words, in any letter case. */
