@@ -105,7 +105,10 @@ class Mock:
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             while True:
-                _, headers = await read_head(reader)
+                request, headers = await read_head(reader)
+                if request.startswith("get "):
+                    writer.write(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")
+                    continue
                 self.last_bytes = sum([len(part) async for part in read_body(reader, headers)])
                 await self.answer(writer, self.last_bytes // BYTES_PER_TOKEN, "x-foldlog-purpose" in headers)
         except (OSError, asyncio.IncompleteReadError, asyncio.CancelledError):

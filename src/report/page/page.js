@@ -438,10 +438,8 @@ function drawEditList(open) {
   const listed = listedEdits();
   const first = Math.max(listed.indexOf(open) - ROWS / 2, 0);
   const shown = listed.slice(first, first + ROWS);
-  byId("edit-range").textContent =
-    shown.length < listed.length
-      ? `Edits ${number(first + 1)} to ${number(first + shown.length)} of ${number(listed.length)}. Open one near an end to see more.`
-      : "";
+  const range = `Edits ${number(first + 1)} to ${number(first + shown.length)} of ${number(listed.length)}.`;
+  byId("edit-range").textContent = shown.length < listed.length ? `${range} Open one near an end to see more.` : "";
   const links = shown.map((edit) => {
     const [before, after] = edit.tokens;
     const change = `${after > before ? "+" : "−"}${number(Math.abs(before - after))}`;
