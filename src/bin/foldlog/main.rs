@@ -23,8 +23,16 @@ const FAILURE: u8 = 1;
 const WRONG_USAGE: u8 = 2;
 const NOT_FOUND: u8 = 3;
 
-#[tokio::main]
-async fn main() -> ExitCode {
+/// The work on these threads is mostly counting and compressing. Tokio's 512 would only take more memory in a burst.
+const BLOCKING_THREADS: usize = 32;
+
+fn main() -> std::io::Result<ExitCode> {
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().enable_all().max_blocking_threads(BLOCKING_THREADS).build()?;
+    Ok(runtime.block_on(run()))
+}
+
+async fn run() -> ExitCode {
     let command = match Command::try_parse().and_then(Command::checked) {
         Ok(command) => command,
         // These quote the arguments, which may hold anything.

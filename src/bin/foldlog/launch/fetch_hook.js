@@ -1,5 +1,7 @@
 // Sends an agent's requests for a model to foldlog's proxy, with the address that the agent gave them.
-/* global PROXY */
+
+/** foldlog puts the proxy's address here. @type {{ url: string, takesOrigin: boolean }} */
+const PROXY = JSON.parse("{}");
 
 const MODEL_PATH = /(\/chat\/completions|\/responses(\/compact)?|:(stream)?(generateContent|rawPredict))$/i;
 // Chat services and MCP servers have such a path too, so a header must show that it is a model's.
@@ -7,7 +9,11 @@ const ANTHROPIC_PATH = /\/messages(\/count_tokens)?$/;
 // The agent may load this file again, and must not then send a request through the proxy twice.
 const IS_INSTALLED = Symbol.for("foldlog.fetch-hook");
 
-// A signature would not hold for the proxy's address, and the proxy would not know of a connection's own options.
+/**
+ * A signature would not hold for the proxy's address, and the proxy would not know of a connection's own options.
+ * @param {URL} url
+ * @param {Record<string, any>} options
+ */
 function isForProxy(url, options) {
   const headers = new Headers(options.headers);
   const isForModel =
@@ -17,7 +23,10 @@ function isForProxy(url, options) {
   return options.method?.toUpperCase() === "POST" && isForModel && !isSigned && !hasOwnConnection;
 }
 
-// In a thread Anthropic keeps the history, so there is none to fold. After this refusal an agent sends it whole.
+/**
+ * In a thread Anthropic keeps the history, so there is none to fold. After this refusal an agent sends it whole.
+ * @param {unknown} body
+ */
 function refuseThread(body) {
   if (typeof body !== "string" || !body.includes('"thread":{') || !JSON.parse(body).thread) return undefined;
   const details = { error_code: "thread_unsupported_request" };
@@ -25,6 +34,11 @@ function refuseThread(body) {
   return Response.json({ type: "error", error }, { status: 400 });
 }
 
+/**
+ * @param {typeof globalThis.fetch} fetch
+ * @param {unknown} _
+ * @param {Parameters<typeof globalThis.fetch>} parameters
+ */
 function sendByProxy(fetch, _, [input, options]) {
   const isRequest = input instanceof Request;
   const address = isRequest ? input.url : String(input);
@@ -37,15 +51,20 @@ function sendByProxy(fetch, _, [input, options]) {
   return fetch(isRequest ? new Request(target, input) : target, options);
 }
 
-// An agent that cannot open a websocket to a model falls back to HTTP.
+/**
+ * An agent that cannot open a websocket to a model falls back to HTTP.
+ * @param {typeof globalThis.WebSocket} WebSocket
+ * @param {unknown[]} parameters
+ * @param {Function} subclass
+ */
 function refuseModelSocket(WebSocket, parameters, subclass) {
   if (/\/responses(\?|$)/.test(String(parameters[0]))) throw new Error("foldlog does not use a websocket");
   return Reflect.construct(WebSocket, parameters, subclass);
 }
 
 export default async function foldlog() {
-  if (!globalThis[IS_INSTALLED]) {
-    globalThis[IS_INSTALLED] = true;
+  if (!(IS_INSTALLED in globalThis)) {
+    Reflect.set(globalThis, IS_INSTALLED, true);
     globalThis.fetch = new Proxy(globalThis.fetch, { apply: sendByProxy });
     globalThis.WebSocket &&= new Proxy(globalThis.WebSocket, { construct: refuseModelSocket });
   }

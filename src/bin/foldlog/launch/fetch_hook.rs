@@ -13,6 +13,6 @@ use super::plan::Plan;
 /// Writes the script, and gives its path.
 pub fn write(plan: &mut Plan) -> Result<PathBuf> {
     let proxy = json!({ "url": plan.mounts.add_any_origin()?, "takesOrigin": !plan.mounts.has_upstream() });
-    let script = format!("const PROXY = {proxy};\n{}", include_str!("fetch_hook.js"));
+    let script = include_str!("fetch_hook.js").replace(r#"JSON.parse("{}")"#, &proxy.to_string());
     plan.write_file(&env::temp_dir(), ".js", &script)
 }
