@@ -1,6 +1,9 @@
 //! The rules of `docs/code.md`, checked against the source.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use regex::Regex;
 
@@ -8,6 +11,21 @@ use regex::Regex;
 const CORE: &[&str] = &[
     "lock", "net", "limits", "model", "wire", "settings", "log", "meter", "render", "summary", "tools", "policy",
     "engine", "cost", "provider", "store",
+];
+/// What is built on the core and the actors, in the same order.
+const OUTER: &[&str] = &["actors", "replay", "report", "proxy"];
+const BINARY: &[&str] = &[
+    "terminal",
+    "token",
+    "args",
+    "settings_file",
+    "stores",
+    "page_file",
+    "transcript",
+    "launch",
+    "launchers",
+    "server",
+    "commands",
 ];
 const ACTORS: &[&str] = &[
     "lifecycle",
@@ -72,6 +90,37 @@ fn the_core_imports_by_module_path_and_one_way() {
                 assert!(CORE[..=position].contains(&name), "{} names crate::{name}", path.display());
             }
         }
+    }
+}
+
+#[test]
+fn the_outer_modules_and_the_binary_import_one_way() {
+    let library = [CORE, OUTER].concat();
+    for (folder, layers, first) in [("src", &*library, CORE.len() + 1), ("src/bin/foldlog", BINARY, 0)] {
+        for (position, layer) in layers.iter().enumerate().skip(first) {
+            for (path, code) in module(folder, layer) {
+                for name in named_after("crate::", &code) {
+                    assert!(layers[..=position].contains(&name), "{} names crate::{name}", path.display());
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn the_files_of_these_folders_import_each_other_in_no_circle() {
+    for folder in ["proxy", "cost", "report", "render", "policy/standard", "replay/transcript", "bin/foldlog/launch"] {
+        let files = module("src", folder);
+        let in_folder = files.iter().filter(|(path, _)| path.parent().unwrap().ends_with(folder));
+        let mut imports: BTreeMap<_, _> = in_folder
+            .map(|(path, code)| (path.file_stem().unwrap().to_str().unwrap(), named_after("super::", code)))
+            .collect();
+        let imports_none =
+            |all: &BTreeMap<&str, Vec<&str>>, names: &[&str]| names.iter().all(|name| !all.contains_key(name));
+        while let Some((&leaf, _)) = imports.iter().find(|(_, names)| imports_none(&imports, names)) {
+            imports.remove(leaf);
+        }
+        assert!(imports.is_empty(), "in {folder}, a circle is among {:?}", imports.keys());
     }
 }
 

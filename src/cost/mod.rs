@@ -23,13 +23,14 @@
 mod alone;
 mod calls;
 mod figures;
+mod model;
 mod pricing;
 #[cfg(test)]
 mod tests;
 
 pub use self::{
-    calls::CostModel,
     figures::{Amounts, Costs, PromptTokens},
+    model::CostModel,
     pricing::PricedCall,
 };
 pub use crate::log::SessionOrigin;

@@ -56,7 +56,7 @@ pub(crate) trait Policy: Counting + Measuring {
     fn prune_marker(&self, cx: Context, original: Seq) -> String;
 }
 
-/// The differences that are a plain yes or no.
+/// What the default preset does and the reference does not. It is one flag, with a name for each place that asks.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Behaviour {
     /// A step's request fits the window, or the step fails.
@@ -76,4 +76,19 @@ pub(crate) struct Behaviour {
     pub(crate) takes_focus: bool,
     /// Writing a checkpoint reads the whole surface, which is too slow for an async worker.
     pub(crate) checkpoint_is_slow: bool,
+}
+
+impl Behaviour {
+    pub(super) const fn all(is_on: bool) -> Self {
+        Self {
+            promises_fit: is_on,
+            repairs_requests: is_on,
+            adapts_summaries: is_on,
+            allows_input_while_summarizing: is_on,
+            reply_precedes_late_input: is_on,
+            plans_caching: is_on,
+            takes_focus: is_on,
+            checkpoint_is_slow: is_on,
+        }
+    }
 }

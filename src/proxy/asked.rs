@@ -2,12 +2,18 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::{
-    Shared, error::Fault, exchange::Exchange, listed::Listed, scope, scope::Scope, tenants::Tenant, tuning::*,
+    Shared, caller::Caller, error::Fault, exchange::Exchange, listed::Listed, scope, scope::Scope, tenant::Tenant,
+    tuning::*,
 };
 use crate::{
     log::SessionOrigin,
-    model::{MessageError, Route, json},
+    model::{
+        MessageError, Route,
+        json::{self, Object},
+    },
     wire::{ClientMarks, Header, Message, ModelTool, PassReason, Pieces, ToolChoice},
 };
 
@@ -19,7 +25,7 @@ const CODEX_COMPACTION: (&str, &str) = ("x-codex-turn-metadata", r#""request_kin
 const CHATGPT_LOGIN: &str = "chatgpt-account-id";
 const CLAUDE_LOGIN_BETA: &str = "oauth-";
 /// Fields that every call needs and the log must not hold. They name the user, or may hold a key.
-pub(super) const PRIVATE: [&str; 5] = ["metadata", "client_metadata", "user", "safety_identifier", "mcp_servers"];
+const PRIVATE: [&str; 5] = ["metadata", "client_metadata", "user", "safety_identifier", "mcp_servers"];
 /// Fields that are about one request, and so are neither logged nor sent with a summary call.
 const PASSING: [&str; 6] =
     ["stream", "stream_options", "diagnostics", "comparison_response_id", "safeguards", "fallback_credit_token"];
@@ -93,6 +99,22 @@ impl<'a> Asked<'a> {
     pub(super) fn betas(&self) -> String {
         let in_headers = self.exchange.headers.get_all("anthropic-beta").iter().filter_map(|betas| betas.to_str().ok());
         in_headers.chain(self.body.fields.get("anthropic_beta").map(|betas| betas.get())).collect::<Vec<_>>().join(",")
+    }
+
+    /// How to ask for a summary as this request was asked.
+    pub(super) fn caller(&self) -> Caller {
+        let body = self.body;
+        let given = PRIVATE.into_iter().filter(|name| body.fields.get(name).is_some());
+        // The client may have a reason to give no cap.
+        let cap = body.form.refusable_cap().filter(|_| body.cap().is_none());
+        Caller {
+            exchange: self.exchange.clone().with_body(Bytes::new()).for_reading().further(),
+            header: Header { fields: self.header.fields.clone(), ..Header::new(self.header.route.clone()) },
+            unlogged: given
+                .chain(cap)
+                .fold(Object::default(), |fields, name| fields.with(name, &body.fields.get(name))),
+            uses_marks: self.marks.are_used(),
+        }
     }
 
     /// What its headers tell of where it comes from.

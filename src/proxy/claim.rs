@@ -13,8 +13,7 @@ use super::{
     conversation::{Conversation, Held, Keeping},
     error::{Fault, in_time},
     opening, steering, storage,
-    summaries::Caller,
-    tenants::Tenant,
+    tenant::Tenant,
     tuning::{LARGE_SYNC_BYTES, SAVE_WAIT},
     ways::Lessons,
 };
@@ -98,7 +97,7 @@ impl Claim {
         }
         {
             let mut known = lock(&self.conversation.known);
-            (known.caller, known.agent_id) = (Some(Caller::of(asked).into()), asked.origin().agent_id);
+            (known.caller, known.agent_id) = (Some(asked.caller().into()), asked.origin().agent_id);
             (known.takes_tools, known.used, known.unsaved_bytes) =
                 (asked.takes_tools, Instant::now(), asked.listed.bytes(0));
         }

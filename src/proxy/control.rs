@@ -25,7 +25,7 @@ use super::{
     steering::{self, Steering},
     storage,
     tenancy::NotSentUpstream,
-    tenants::Tenant,
+    tenant::Tenant,
 };
 use crate::{
     actors::Session,

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio::time::Instant;
 
-use super::{scope::Scope, steering::SharedSteering, summaries::Caller, ways::Lessons};
+use super::{caller::Caller, scope::Scope, steering::SharedSteering, ways::Lessons};
 use crate::{
     actors::{Session, Turn},
     cost::CostModel,

@@ -1,13 +1,14 @@
 //! What can go wrong in the proxy.
 
 use http::StatusCode;
+use serde_json::Value;
 
 use super::tuning::SESSION_WAIT;
 use crate::{
     limits::Limit,
     model::{Error, MessageError, StoreError},
     provider::TransportError,
-    wire::PassReason,
+    wire::{Form, PassReason},
 };
 
 /// Why there is no response of the provider's to give. It never holds a key or a URL.
@@ -93,4 +94,9 @@ impl From<StoreError> for Fault {
 /// Work of a session's, which is taken to be stuck if that takes too long.
 pub(super) async fn in_time<T, E: Into<Fault>>(work: impl Future<Output = Result<T, E>>) -> Result<T, Fault> {
     tokio::time::timeout(SESSION_WAIT, work).await?.map_err(Into::into)
+}
+
+/// An error of the proxy's own, as the client's provider would write it.
+pub(super) fn error_body(form: &dyn Form, error: &ProxyError) -> Value {
+    form.error(error.status().as_u16(), &format!("foldlog: {error}"))
 }

@@ -4,7 +4,6 @@ use std::{borrow::Cow, sync::Arc};
 
 use bytes::Bytes;
 use http::{Method, Response, header, request::Parts};
-use serde_json::Value;
 
 use super::{
     ProxyError, Shared,
@@ -91,11 +90,6 @@ async fn receive(proxy: &Arc<Shared>, head: &Parts, exchange: &mut Exchange) -> 
         return Err(PassReason::NothingToFold.into());
     }
     Ok(Incoming { form, asks, tenant, exchange: exchange.clone(), json, redactions })
-}
-
-/// An error of the proxy's own, as the client's provider would write it.
-pub(super) fn error_body(form: &dyn Form, error: &ProxyError) -> Value {
-    form.error(error.status().as_u16(), &format!("foldlog: {error}"))
 }
 
 /// Takes redacted text out of a request. Gives its body, decompressed, and how many texts were looked for.

@@ -12,8 +12,8 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{
     ProxyError,
+    error::error_body,
     exchange::whole,
-    handler::error_body,
     outlet::{Ending, Outlet},
     tuning::{ENDING_WAIT, HEAD_WAIT, HOLD_WAIT, KEEP_ALIVE_AFTER},
 };

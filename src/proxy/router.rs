@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use super::{
     Proxy, ProxyError, Upstreams,
     budget::BodyBudget,
-    handler::error_body,
+    error::error_body,
     tuning::{BODY_SILENCE, BODY_WAIT, DISCARD_WAIT, RETRY_AFTER_SECONDS},
 };
 use crate::{

@@ -8,7 +8,7 @@ use super::{
     Proxy, Shared,
     conversation::{Conversation, Keeping},
     error::{Fault, in_time},
-    tenants::Tenant,
+    tenant::Tenant,
 };
 use crate::{
     cost::{CostModel, Costs},

@@ -9,7 +9,7 @@ use super::{
     asked::Asked,
     conversation::{Conversation, Keeping},
     steering::Steering,
-    tenants::Tenant,
+    tenant::Tenant,
     tuning::{SAVE_WAIT, STORE_REST, STORE_WAIT, STORED_IN_FAMILY},
 };
 use crate::{

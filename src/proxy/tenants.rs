@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     sync::{
-        Arc, Mutex, Weak,
+        Arc, Mutex,
         atomic::{AtomicUsize, Ordering},
     },
     time::Duration,
@@ -12,57 +12,11 @@ use std::{
 use super::{
     Shared,
     conversation::Conversation,
-    index::Index,
-    listed::Memo,
-    scope::Scope,
-    steering::{SharedSteering, Steering},
-    storage,
-    summaries::{self, Recent},
+    storage, summaries,
+    tenant::Tenant,
     tuning::{CONVERSATION_BYTES, UNSAVED_BYTES},
 };
-use crate::{engine::SessionView, lock::lock, model::Error};
-
-pub(super) struct Tenant {
-    pub(super) name: String,
-    pub(super) memo: Memo,
-    pub(super) index: Mutex<Index>,
-    pub(super) summaries: Recent,
-    /// The steering of conversations that their clients name.
-    steerings: Mutex<HashMap<SteeringKey, Weak<Mutex<Steering>>>>,
-}
-
-/// A scope, and how many texts had been redacted. After a further redaction, a pin in memory may hold that text.
-type SteeringKey = (u128, usize);
-
-impl Tenant {
-    /// Has later sessions under the same id of the client's take over this conversation's steering.
-    pub(super) fn share_steering(&self, conversation: &Conversation) {
-        if conversation.scope.is_unique && lock(&conversation.steering).is_set() {
-            let key = (conversation.scope.key, conversation.redactions);
-            lock(&self.steerings).insert(key, Arc::downgrade(&conversation.steering));
-        }
-    }
-
-    /// The steering that a new session in this scope takes over.
-    pub(super) fn steering(&self, scope: Scope, redactions: usize) -> Option<SharedSteering> {
-        lock(&self.steerings).get(&(scope.key, redactions))?.upgrade()
-    }
-
-    fn conversations(self: Arc<Self>) -> impl Iterator<Item = (Arc<Self>, Arc<Conversation>)> {
-        let all = lock(&self.index).all();
-        all.into_iter().map(move |conversation| (self.clone(), conversation))
-    }
-
-    /// Notes what a conversation's session has come to.
-    pub(super) fn remember(&self, conversation: &Conversation, view: &SessionView) {
-        let Some(copy) = view.client_copy() else { return };
-        let mut known = lock(&conversation.known);
-        if !known.is_closed {
-            (known.copy, known.is_folded) = (copy.clone(), view.state().is_folded);
-            lock(&self.index).update(&conversation.id, &copy.fingerprints());
-        }
-    }
-}
+use crate::{lock::lock, model::Error};
 
 #[derive(Default)]
 pub(super) struct Tenants {
@@ -83,8 +37,7 @@ impl Tenants {
         if let Some(registered) = by_name.get(&name) {
             return Ok(registered.tenant.clone());
         }
-        let (memo, index, summaries, steerings) = Default::default();
-        let tenant = Arc::new(Tenant { name: name.clone(), memo, index, summaries, steerings });
+        let tenant = Arc::new(Tenant::new(name.clone()));
         let unregister =
             proxy.runtime.lend_tenant(&name, summaries::for_tenant(proxy, &tenant), proxy.tenancy.is_by_credential)?;
         by_name.insert(name, Registered { tenant: tenant.clone(), unregister });
@@ -145,9 +98,6 @@ pub(super) async fn sweep(proxy: &Arc<Shared>, idle: Duration) {
     }
     let mut by_name = lock(&proxy.tenants.by_name);
     let is_unused = |tenant: &Arc<Tenant>| Arc::strong_count(tenant) == 1 && lock(&tenant.index).all().is_empty();
-    for Registered { tenant, .. } in by_name.values() {
-        tenant.summaries.drop_old();
-        lock(&tenant.steerings).retain(|_, steering| steering.strong_count() > 0);
-    }
+    by_name.values().for_each(|registered| registered.tenant.drop_old());
     by_name.extract_if(|_, registered| is_unused(&registered.tenant)).for_each(|(_, unused)| (unused.unregister)());
 }

@@ -49,16 +49,7 @@ pub(super) struct Reference;
 
 impl Policy for Reference {
     fn behaviour(&self) -> Behaviour {
-        Behaviour {
-            promises_fit: false,
-            repairs_requests: false,
-            adapts_summaries: false,
-            allows_input_while_summarizing: false,
-            reply_precedes_late_input: false,
-            plans_caching: false,
-            takes_focus: false,
-            checkpoint_is_slow: false,
-        }
+        Behaviour::all(false)
     }
 
     fn layout(&self) -> NewLayout {

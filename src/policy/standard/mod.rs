@@ -53,16 +53,7 @@ pub(super) struct Standard;
 
 impl Policy for Standard {
     fn behaviour(&self) -> Behaviour {
-        Behaviour {
-            promises_fit: true,
-            repairs_requests: true,
-            adapts_summaries: true,
-            allows_input_while_summarizing: true,
-            reply_precedes_late_input: true,
-            plans_caching: true,
-            takes_focus: true,
-            checkpoint_is_slow: true,
-        }
+        Behaviour::all(true)
     }
 
     fn layout(&self) -> NewLayout {

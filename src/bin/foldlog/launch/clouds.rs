@@ -3,9 +3,9 @@
 use anyhow::Result;
 use aws_config::{meta::region::ProvideRegion, profile::ProfileFileRegionProvider};
 use aws_credential_types::Credentials;
-use foldlog::provider::{AwsSigner, Network};
 
 use super::{
+    aws_identity::AwsIdentity,
     mounts::Destination,
     plan::{Plan, leave_alone},
 };
@@ -46,25 +46,6 @@ const AWS_MODES: [AwsMode; 3] = [
         unsigned: ["ANTHROPIC_AWS_API_KEY", "CLAUDE_CODE_SKIP_ANTHROPIC_AWS_AUTH"],
     },
 ];
-
-/// What an agent's own settings say of its credentials for AWS. With neither field, AWS's default chain has them.
-#[derive(Clone, Default)]
-pub struct AwsIdentity {
-    profile: Option<String>,
-    keys: Option<Credentials>,
-}
-
-impl AwsIdentity {
-    /// A transport that signs as this identity, and sends by `network`.
-    pub fn signer(self, network: Network) -> AwsSigner {
-        let signer = AwsSigner::new(network);
-        match (self.profile, self.keys) {
-            (Some(profile), _) => signer.profile(profile),
-            (None, Some(keys)) => signer.credentials(keys),
-            (None, None) => signer,
-        }
-    }
-}
 
 /// Redirects each mode that is on, and says whether any is. `exports_credentials` says that a command in Claude Code's
 /// settings supplies its credentials for AWS.

@@ -5,6 +5,7 @@
 //! folded costs money, but one that goes to the wrong host gives a key away.
 
 mod arguments;
+mod aws_identity;
 pub mod child;
 mod claude;
 mod clouds;
@@ -33,10 +34,12 @@ use tokio::process::Command;
 
 use self::{arguments::Arguments, mounts::Mounts, network::NetworkRules, variables::Variables};
 pub use self::{
-    clouds::AwsIdentity,
+    aws_identity::AwsIdentity,
     plan::{LeftAlone, Plan},
 };
-use crate::launchers::path_without_launchers;
+
+/// A file that marks the folder of launchers. It holds how many folders were made for them, to be removed again.
+pub const MARKER: &str = ".foldlog-launchers";
 
 /// The agents whose rules are known, by the names of their programs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, strum::Display)]
@@ -109,6 +112,12 @@ pub fn own_network(notes: &mut Vec<String>) -> Result<Network> {
 /// Finds a program as a shell would, but never one of foldlog's own launchers.
 pub fn find_program(program: &OsStr) -> Option<PathBuf> {
     which::which_in(program, path_without_launchers(), env::current_dir().unwrap_or_default()).ok()
+}
+
+/// This process's `PATH`, so changed that no program finds a launcher by it.
+fn path_without_launchers() -> Option<OsString> {
+    let path = env::var_os("PATH")?;
+    env::join_paths(env::split_paths(&path).filter(|folder| !folder.join(MARKER).exists())).ok()
 }
 
 fn command(program: &OsStr, arguments: &[OsString], variables: &Variables) -> Command {

@@ -13,7 +13,7 @@ use tokio::process::Command;
 
 use super::{
     Agent, Arguments,
-    clouds::AwsIdentity,
+    aws_identity::AwsIdentity,
     command,
     mounts::{Destination, Mounts},
     variables::{Change, Variables},

@@ -10,9 +10,7 @@ mod scripts;
 mod shells;
 
 use std::{
-    env,
-    ffi::OsString,
-    fs,
+    env, fs,
     path::{Path, PathBuf},
 };
 
@@ -20,10 +18,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 
 pub use self::file_edit::FileEdit;
-use crate::launch::{Agent, find_program};
-
-/// A file that marks the folder of launchers. It holds how many folders were made for them, to be removed again.
-const MARKER: &str = ".foldlog-launchers";
+use crate::launch::{Agent, MARKER, find_program};
 
 pub fn folder() -> PathBuf {
     crate::stores::data_folder().join("launchers")
@@ -39,12 +34,6 @@ pub fn for_editor(agent: Agent) -> PathBuf {
 
 pub fn is_enabled(agent: Agent) -> bool {
     for_terminal(agent).exists()
-}
-
-/// This process's `PATH`, so changed that no program finds a launcher by it.
-pub fn path_without_launchers() -> Option<OsString> {
-    let path = env::var_os("PATH")?;
-    env::join_paths(env::split_paths(&path).filter(|folder| !folder.join(MARKER).exists())).ok()
 }
 
 /// What is to be done to the user's files, in an order that is safe to stop at any point.
