@@ -45,12 +45,12 @@ impl Lifecycle {
     }
 
     /// Has `send` send a request, and waits for its answer.
-    pub(super) async fn ask<T: Send + 'static>(&self, send: impl FnOnce(Answer<T>)) -> Result<T, Error> {
+    pub(super) async fn ask<T: Send + 'static>(&self, send: impl FnOnce(ReplyTo<T>)) -> Result<T, Error> {
         answer_to(send).await.unwrap_or_else(|| Err(self.unanswered()))
     }
 
     /// The same for a request that is safe to send again if an actor dies with it.
-    pub(super) async fn ask_retrying<T: Send + 'static>(&self, send: impl Fn(Answer<T>)) -> Result<T, Error> {
+    pub(super) async fn ask_retrying<T: Send + 'static>(&self, send: impl Fn(ReplyTo<T>)) -> Result<T, Error> {
         for _ in 0..ATTEMPTS {
             match answer_to(&send).await {
                 Some(answer) => return answer,
@@ -90,16 +90,16 @@ impl Lifecycle {
 }
 
 /// `None` if the request was dropped.
-async fn answer_to<T: Send + 'static>(send: impl FnOnce(Answer<T>)) -> Option<Result<T, Error>> {
+async fn answer_to<T: Send + 'static>(send: impl FnOnce(ReplyTo<T>)) -> Option<Result<T, Error>> {
     let (sender, receiver) = oneshot::channel();
-    send(Answer::new(|result| drop(sender.send(result))));
+    send(ReplyTo::new(|result| drop(sender.send(result))));
     receiver.await.ok()
 }
 
 /// Where the outcome of a request goes. It is called inside an actor, so it must not wait.
-pub(super) struct Answer<T>(Box<dyn FnOnce(Result<T, Error>) + Send>);
+pub(super) struct ReplyTo<T>(Box<dyn FnOnce(Result<T, Error>) + Send>);
 
-impl<T: 'static> Answer<T> {
+impl<T: 'static> ReplyTo<T> {
     pub(super) fn new(receive: impl FnOnce(Result<T, Error>) + Send + 'static) -> Self {
         Self(Box::new(receive))
     }
@@ -114,20 +114,20 @@ impl<T: 'static> Answer<T> {
     }
 
     /// An answer for an earlier step. Its failure comes straight here, and its success goes to `next`.
-    pub(super) fn after<U: 'static>(self, next: impl FnOnce(U, Self) + Send + 'static) -> Answer<U> {
-        Answer::new(|result| match result {
+    pub(super) fn after<U: 'static>(self, next: impl FnOnce(U, Self) + Send + 'static) -> ReplyTo<U> {
+        ReplyTo::new(|result| match result {
             Ok(value) => next(value, self),
             Err(error) => self.send(Err(error)),
         })
     }
 
     /// An answer for a value that is first converted.
-    pub(super) fn converting<U: 'static>(self, convert: impl FnOnce(U) -> T + Send + 'static) -> Answer<U> {
+    pub(super) fn converting<U: 'static>(self, convert: impl FnOnce(U) -> T + Send + 'static) -> ReplyTo<U> {
         self.after(|value, answer| answer.send(Ok(convert(value))))
     }
 }
 
-impl<T: Send + 'static> From<RpcReplyPort<Result<T, Error>>> for Answer<T> {
+impl<T: Send + 'static> From<RpcReplyPort<Result<T, Error>>> for ReplyTo<T> {
     fn from(port: RpcReplyPort<Result<T, Error>>) -> Self {
         // A caller that has gone needs no answer.
         Self::new(|result| drop(port.send(result)))

@@ -12,7 +12,7 @@ use tracing::{Instrument, Span};
 
 use super::{
     compaction::{Backend, Compactor, Coordinator, Scope, StandardBackend},
-    lifecycle::Answer,
+    lifecycle::ReplyTo,
     session::{Rendered, SessionMessage, TurnRef},
 };
 use crate::{
@@ -45,11 +45,11 @@ pub(super) struct PressureEvent {
 
 pub(super) enum PressureKind {
     /// A step is about to be sent, as `rendered` unless something is done first.
-    PreStep { turn: TurnRef, rendered: Rendered, answer: Answer<Request> },
+    PreStep { turn: TurnRef, rendered: Rendered, answer: ReplyTo<Request> },
     /// The provider refused the request of `engine`.
-    RequestError { engine: Engine, error: ProviderError, answer: Answer<Recovery> },
+    RequestError { engine: Engine, error: ProviderError, answer: ReplyTo<Recovery> },
     /// The host asks for the policy to be applied, even with `auto` off.
-    CompactIfNeeded { trigger: Trigger, answer: Answer<Option<Compaction>> },
+    CompactIfNeeded { trigger: Trigger, answer: ReplyTo<Option<Compaction>> },
 }
 
 #[derive(Clone)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 
-use super::lifecycle::{Answer, Lifecycle, blocking};
+use super::lifecycle::{Lifecycle, ReplyTo, blocking};
 use crate::{
     engine::Engine,
     policy::rewrite::{Proposal, Rewriter},
@@ -14,7 +14,7 @@ use crate::{
 pub(super) struct Propose {
     pub(super) engine: Engine,
     pub(super) rewriter: Arc<dyn Rewriter>,
-    pub(super) answer: Answer<Proposal>,
+    pub(super) answer: ReplyTo<Proposal>,
 }
 
 #[derive(Clone)]

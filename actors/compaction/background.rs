@@ -4,7 +4,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    actors::{session::Link, summarizer::Urgency},
+    actors::{session::SessionAddress, summarizer::Urgency},
     log::Compaction,
     model::Error,
     policy::BackgroundSummary,
@@ -88,7 +88,7 @@ impl Background {
 
 impl BackgroundTask {
     /// Waits for a moment at which an edit costs the cache least: between steps, or between turns.
-    pub(super) async fn good_moment(&self, link: &Link) -> Result<(), Error> {
+    pub(super) async fn good_moment(&self, link: &SessionAddress) -> Result<(), Error> {
         self.phase.send_replace(Phase::Ready);
         tokio::select! {
             biased;

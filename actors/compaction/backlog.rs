@@ -1,7 +1,7 @@
 //! Reads back from the log what digests stood for, so that a model can summarize it after all.
 
 use crate::{
-    actors::session::Link,
+    actors::session::SessionAddress,
     engine::{Engine, SessionView},
     log::{EventKind, Item, Node, Source},
     model::{Error, Estimate, Seq, Tokens, tuning::summary::*},
@@ -20,7 +20,7 @@ pub(super) struct Covered {
 
 /// The span's messages, with each digest replaced by what it stood for.
 pub(super) async fn span_messages(
-    link: &Link,
+    link: &SessionAddress,
     engine: &Engine,
     writing: &Writing,
     covered: Option<&Covered>,
@@ -39,7 +39,7 @@ pub(super) async fn span_messages(
 }
 
 struct Backlog<'a> {
-    link: &'a Link,
+    link: &'a SessionAddress,
     view: &'a SessionView,
     /// The summarizer's.
     window: Estimate,

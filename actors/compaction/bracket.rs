@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use crate::{
     actors::{
-        lifecycle::Answer,
-        session::{Claim, Link, SessionMessage},
-        summarizer::Tally,
+        lifecycle::ReplyTo,
+        session::{Claim, SessionAddress, SessionMessage},
+        summarizer::UsageTally,
     },
     engine::{Chosen, Committed, Engine},
     log::Compaction,
@@ -15,18 +15,18 @@ use crate::{
 };
 
 /// However its holder ends, the session is told to close what is left open.
-pub(super) struct Bracket {
-    link: Link,
+pub(super) struct CompactionLock {
+    link: SessionAddress,
     id: Seq,
     chosen: Chosen,
     /// What its calls have used, which is logged however it ends.
-    pub(super) tally: Arc<Tally>,
+    pub(super) tally: Arc<UsageTally>,
     /// `None` once the end is logged.
     claim: Option<Claim>,
 }
 
-impl Bracket {
-    pub(super) async fn open(link: &Link, chosen: Chosen) -> Result<Self, Error> {
+impl CompactionLock {
+    pub(super) async fn open(link: &SessionAddress, chosen: Chosen) -> Result<Self, Error> {
         let message = Box::new(chosen.clone());
         let own = link.clone();
         // The bracket is made inside the answer, so that it is closed even if this future is dropped first.
@@ -58,7 +58,7 @@ impl Bracket {
     }
 }
 
-impl Drop for Bracket {
+impl Drop for CompactionLock {
     fn drop(&mut self) {
         let Some(claim) = self.claim.take() else { return };
         let link = self.link.clone();
@@ -70,6 +70,6 @@ impl Drop for Bracket {
         let Some(charge) = self.tally.charge_for_failure() else { return close() };
         let id = self.id;
         let end = move |engine: &Engine| Ok((engine.fail_compaction(id, "abandoned".into(), Some(charge)), ()));
-        self.link.send_transaction(false, end, Answer::new(move |_| close()));
+        self.link.send_transaction(false, end, ReplyTo::new(move |_| close()));
     }
 }

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     actors::{
         pruner::Propose,
-        session::Link,
+        session::SessionAddress,
         summarizer::{Breaker, Lane},
         worker::Worker,
     },
@@ -42,7 +42,7 @@ pub(in crate::actors) struct Services {
 }
 
 pub(in crate::actors) struct Coordinator {
-    pub(in crate::actors) link: Link,
+    pub(in crate::actors) link: SessionAddress,
     pub(super) services: Arc<Services>,
     pub(super) waiting: Waiting,
     history: Mutex<History>,
@@ -83,7 +83,7 @@ impl Scope {
 }
 
 impl Coordinator {
-    pub(in crate::actors) fn new(link: Link, services: Arc<Services>) -> Self {
+    pub(in crate::actors) fn new(link: SessionAddress, services: Arc<Services>) -> Self {
         let history = History {
             background: None,
             failures: Breaker::after_failures(1),

@@ -9,13 +9,13 @@ use tracing::Instrument;
 use super::{
     background::BackgroundTask,
     backlog::Covered,
-    bracket::Bracket,
+    bracket::CompactionLock,
     coordinator::Coordinator,
     outcome,
-    writer::{Pending, Writer},
+    writer::{Pending, SummaryWriter},
 };
 use crate::{
-    actors::{lifecycle::unless_cancelled, summarizer::Tally},
+    actors::{lifecycle::unless_cancelled, summarizer::UsageTally},
     engine::{Chosen, Engine},
     log::{Compaction, EventKind, Trigger},
     model::{Error, Seq},
@@ -24,7 +24,7 @@ use crate::{
 };
 
 pub(super) struct FollowUp {
-    pub(super) writer: Writer,
+    pub(super) writer: SummaryWriter,
     pub(super) summary: Pending,
     /// The seq of the digest's checkpoint.
     pub(super) digest: Seq,
@@ -63,7 +63,7 @@ impl FollowUp {
         self,
         session: &Coordinator,
         task: &BackgroundTask,
-        unbilled: &mut Option<Arc<Tally>>,
+        unbilled: &mut Option<Arc<UsageTally>>,
     ) -> Result<Compaction, Error> {
         let Self { writer, mut summary, mut digest, chosen_at } = self;
         let mut draft = unless_cancelled(&task.stop, summary).await?;
@@ -98,12 +98,12 @@ async fn replace(
     engine: &Engine,
     position: usize,
     draft: Draft,
-    unbilled: &mut Option<Arc<Tally>>,
+    unbilled: &mut Option<Arc<UsageTally>>,
 ) -> Result<Compaction, Error> {
     let then = engine.view().clone();
     let span = position..position + 1;
     let chosen = Chosen { trigger: Trigger::Pressure, command: None, then, span, keep: Keep::UserRequest };
-    let mut bracket = Bracket::open(&session.link, chosen).await?;
+    let mut bracket = CompactionLock::open(&session.link, chosen).await?;
     bracket.tally = unbilled.take().unwrap_or_default();
     let outcome = bracket.commit(draft, false, true).await;
     if let Err(error) = &outcome {

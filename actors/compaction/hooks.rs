@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    actors::{lifecycle::host_code, session::Link},
+    actors::{lifecycle::host_code, session::SessionAddress},
     engine::SessionView,
     log::{Compaction, Remedy, Trigger},
     model::SessionId,
@@ -86,7 +86,7 @@ pub enum Verdict {
 
 /// Runs a hook in a task of its own, and tells the host if it does not end well.
 pub(super) async fn run<T: Send + 'static>(
-    link: &Link,
+    link: &SessionAddress,
     timeout: Duration,
     hook: impl Future<Output = Result<T, HookError>> + Send + 'static,
 ) -> Option<T> {

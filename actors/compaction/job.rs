@@ -8,12 +8,12 @@ use tracing::Instrument;
 
 use super::{
     background::BackgroundTask,
-    bracket::Bracket,
+    bracket::CompactionLock,
     coordinator::Coordinator,
     follow_up::FollowUp,
     hooks::{self, Upcoming, Verdict},
     outcome,
-    writer::Writer,
+    writer::SummaryWriter,
 };
 use crate::{
     actors::{
@@ -89,7 +89,7 @@ impl Job {
         // The hook is not asked about a compaction that could not have begun.
         self.engine.begin_compaction(&self.chosen)?;
         unless_cancelled(cancel, self.consult_hook(session)).await?;
-        let mut bracket = Bracket::open(&session.link, self.chosen.clone()).await?;
+        let mut bracket = CompactionLock::open(&session.link, self.chosen.clone()).await?;
         let outcome = self.write_and_commit(session, &mut bracket, cancel, task).await;
         if let Err(error) = &outcome {
             bracket.fail(error).await;
@@ -103,7 +103,7 @@ impl Job {
     async fn write_and_commit(
         &self,
         session: &Arc<Coordinator>,
-        bracket: &mut Bracket,
+        bracket: &mut CompactionLock,
         cancel: &CancellationToken,
         task: Option<&BackgroundTask>,
     ) -> Result<Compaction, Error> {
@@ -133,14 +133,19 @@ impl Job {
     }
 
     /// Who would write the summary, if the session has a summarizer.
-    fn writer(&self, session: &Coordinator, bracket: &Bracket, task: Option<&BackgroundTask>) -> Option<Writer> {
+    fn writer(
+        &self,
+        session: &Coordinator,
+        bracket: &CompactionLock,
+        task: Option<&BackgroundTask>,
+    ) -> Option<SummaryWriter> {
         let lanes = session.lanes(&self.engine);
         let (lane, model) = Lane::choose(&lanes, &self.engine)?;
         let urgency = task.map_or_else(Urgency::default, |task| task.urgency.clone());
         if task.is_none() {
             urgency.raise();
         }
-        Some(Writer {
+        Some(SummaryWriter {
             link: session.link.clone(),
             lane: lane.clone(),
             model: model.into(),
@@ -154,7 +159,7 @@ impl Job {
     async fn commit(
         &self,
         session: &Coordinator,
-        bracket: &mut Bracket,
+        bracket: &mut CompactionLock,
         draft: Draft,
         task: Option<&BackgroundTask>,
     ) -> Result<Compaction, Error> {
@@ -212,7 +217,7 @@ impl Job {
 }
 
 /// Waits until the digest must stand in: a step is past its deadline, or would have to wait for a backlog.
-async fn too_late(session: &Coordinator, writer: &Writer) {
+async fn too_late(session: &Coordinator, writer: &SummaryWriter) {
     let blocked_by_backlog = async {
         drop(writer.has_backlog.subscribe().wait_for(|has_backlog| *has_backlog).await);
         session.waiting.until_blocked().await;

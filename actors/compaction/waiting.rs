@@ -17,12 +17,12 @@ struct Steps {
 pub(super) struct Waiting(watch::Sender<Steps>);
 
 /// Keeps a step counted until it is dropped.
-struct Counted<'a> {
+struct WaitingStep<'a> {
     steps: &'a watch::Sender<Steps>,
     count: fn(&mut Steps) -> &mut usize,
 }
 
-impl Drop for Counted<'_> {
+impl Drop for WaitingStep<'_> {
     fn drop(&mut self) {
         self.steps.send_modify(|steps| *(self.count)(steps) -= 1);
     }
@@ -61,8 +61,8 @@ impl Waiting {
         drop(self.0.subscribe().wait_for(|steps| steps.blocked > 0).await);
     }
 
-    fn count(&self, count: fn(&mut Steps) -> &mut usize) -> Counted<'_> {
+    fn count(&self, count: fn(&mut Steps) -> &mut usize) -> WaitingStep<'_> {
         self.0.send_modify(|steps| *count(steps) += 1);
-        Counted { steps: &self.0, count }
+        WaitingStep { steps: &self.0, count }
     }
 }

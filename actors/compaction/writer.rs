@@ -9,8 +9,8 @@ use super::backlog::{self, Covered};
 use crate::{
     actors::{
         lifecycle::{blocking, compute},
-        session::Link,
-        summarizer::{Lane, Tally, Urgency},
+        session::SessionAddress,
+        summarizer::{Lane, Urgency, UsageTally},
     },
     engine::Engine,
     log::Source,
@@ -25,18 +25,18 @@ pub(super) type Pending = BoxFuture<'static, Result<Draft, Error>>;
 
 /// Who writes a session's summary.
 #[derive(Clone)]
-pub(super) struct Writer {
-    pub(super) link: Link,
+pub(super) struct SummaryWriter {
+    pub(super) link: SessionAddress,
     pub(super) lane: Arc<Lane>,
     pub(super) model: String,
     pub(super) focus: Option<String>,
     pub(super) urgency: Urgency,
-    pub(super) tally: Arc<Tally>,
+    pub(super) tally: Arc<UsageTally>,
     /// Set once the span turns out to hold a backlog: more of what digests stood for than one call can take.
     pub(super) has_backlog: watch::Sender<bool>,
 }
 
-impl Writer {
+impl SummaryWriter {
     pub(super) fn start(&self, engine: Engine, span: Range<usize>, covered: Option<Covered>) -> Pending {
         let this = self.clone();
         let writing = engine.writing(span, self.lane.pool.route(&self.model, &engine), self.focus.clone());

@@ -3,9 +3,9 @@
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
-use super::port::Port;
+use super::port::SessionClient;
 use crate::{
-    actors::lifecycle::Answer,
+    actors::lifecycle::ReplyTo,
     engine::Engine,
     limits,
     log::{Compaction, EventKind, Trigger},
@@ -40,14 +40,14 @@ impl From<Result<Option<Compaction>, Error>> for CommandReply {
 }
 
 /// Logs the command in its place among the session's requests, and carries it out in a task.
-pub(super) fn send(port: &Port, arguments: String, signal: &CancellationToken, answer: Answer<CommandReply>) {
+pub(super) fn send(port: &SessionClient, arguments: String, signal: &CancellationToken, answer: ReplyTo<CommandReply>) {
     if let Err(limit) = limits::QUERY_BYTES.check(arguments.len()) {
         return answer.send(Err(limit.into()));
     }
     let focus = Some(arguments.trim().to_owned()).filter(|focus| !focus.is_empty());
     let scope = port.coordinator.scope(signal);
     let own = port.clone();
-    let logged = Answer::new(move |logged: Result<Engine, Error>| match logged {
+    let logged = ReplyTo::new(move |logged: Result<Engine, Error>| match logged {
         Ok(engine) => own.clone().spawn(answer, scope.run(|cancel| carry_out(own, engine, focus, cancel))),
         Err(error) => answer.send(Ok(Err(error).into())),
     });
@@ -57,7 +57,7 @@ pub(super) fn send(port: &Port, arguments: String, signal: &CancellationToken, a
 
 /// `engine` is the session just before the command was logged.
 async fn carry_out(
-    port: Port,
+    port: SessionClient,
     engine: Engine,
     focus: Option<String>,
     cancel: CancellationToken,
@@ -76,7 +76,7 @@ async fn carry_out(
 
 /// Idleness is judged by `engine`, which is the session when it was asked. A turn that begins later is no obstacle.
 pub(super) async fn compact_if_idle(
-    port: &Port,
+    port: &SessionClient,
     engine: Engine,
     command: Option<Seq>,
     focus: Option<String>,

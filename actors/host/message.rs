@@ -8,10 +8,10 @@ use super::{
     CommandReply, Session, Subscription, Synced, Turn,
     agent::{Agent, Run},
     command, model_tools,
-    port::Port,
+    port::SessionClient,
 };
 use crate::{
-    actors::{lifecycle::Answer, pressure::Recovery, session::SessionMessage},
+    actors::{lifecycle::ReplyTo, pressure::Recovery, session::SessionMessage},
     engine::{Arrival, Engine, History, RewindTo},
     log::{Compaction, Redaction, Rewound, Trigger},
     meter::Status,
@@ -19,80 +19,80 @@ use crate::{
     wire::{Header, Message, Request},
 };
 
-type Reply<T> = ractor::RpcReplyPort<Result<T, Error>>;
+type MessageReply<T> = ractor::RpcReplyPort<Result<T, Error>>;
 
 /// What a session can be asked. A [`Seq`] names the turn, as [`Turn::id`] gives it. If an actor dies
 /// with the request, its reply port is dropped.
 #[non_exhaustive]
 pub enum SessionRequest {
     /// [`Session::set_header`].
-    SetHeader(Box<Header>, Reply<()>),
+    SetHeader(Box<Header>, MessageReply<()>),
     /// [`Session::begin_turn`] or, with no message, [`Session::resume_turn`]. The turn is open until
     /// the reply is ended or dropped.
-    BeginTurn(Option<Message>, Reply<Turn>),
+    BeginTurn(Option<Message>, MessageReply<Turn>),
     /// [`Turn::pre_step`].
-    PreStep(Seq, CancellationToken, Reply<Request>),
+    PreStep(Seq, CancellationToken, MessageReply<Request>),
     /// [`Turn::request_error`].
-    RequestError(Seq, ProviderError, CancellationToken, Reply<Recovery>),
+    RequestError(Seq, ProviderError, CancellationToken, MessageReply<Recovery>),
     /// [`Turn::append_reply`] or, with no turn, [`Session::append`].
-    Append(Option<Seq>, Message, Option<Usage>, Reply<Seq>),
+    Append(Option<Seq>, Message, Option<Usage>, MessageReply<Seq>),
     /// [`Session::inject`].
-    Inject(Message, Reply<Seq>),
+    Inject(Message, MessageReply<Seq>),
     /// [`Session::steer`].
-    Steer(Message, Reply<Seq>),
+    Steer(Message, MessageReply<Seq>),
     /// [`Session::status`]. It creates no session: one that does not exist has the status of an empty one.
-    Status(Reply<Status>),
+    Status(MessageReply<Status>),
     /// [`Session::subscribe`].
-    Subscribe(Seq, Reply<Subscription>),
+    Subscribe(Seq, MessageReply<Subscription>),
     /// [`Session::compact_command`].
-    Compact(String, CancellationToken, Reply<CommandReply>),
+    Compact(String, CancellationToken, MessageReply<CommandReply>),
     /// A [`Session`] handle, which also has pins, undo and search.
-    Handle(Reply<Session>),
+    Handle(MessageReply<Session>),
     /// [`Session::compact_now`].
-    CompactNow(CancellationToken, Reply<Option<Compaction>>),
+    CompactNow(CancellationToken, MessageReply<Option<Compaction>>),
     /// [`Session::compact_region`].
-    CompactRegion(RangeInclusive<usize>, CancellationToken, Reply<Compaction>),
+    CompactRegion(RangeInclusive<usize>, CancellationToken, MessageReply<Compaction>),
     /// [`Turn::compact_if_needed`]. It needs no open turn.
-    CompactIfNeeded(Trigger, CancellationToken, Reply<Option<Compaction>>),
+    CompactIfNeeded(Trigger, CancellationToken, MessageReply<Option<Compaction>>),
     /// What the model's `compact_now` tool does: summarizes the largest span of older history, in a turn
     /// or out of one, unless it is too small to be worth a call.
-    CompactInTurn(CancellationToken, Reply<Option<Compaction>>),
+    CompactInTurn(CancellationToken, MessageReply<Option<Compaction>>),
     /// [`Session::prune`].
-    Prune(Reply<usize>),
+    Prune(MessageReply<usize>),
     /// [`Session::mark_safe_point`].
-    MarkSafePoint(Reply<()>),
+    MarkSafePoint(MessageReply<()>),
     /// [`Session::cancel`]. It calls off what was sent before it, and nothing that is sent after.
-    Cancel(Reply<()>),
+    Cancel(MessageReply<()>),
     /// [`Turn::end`].
-    EndTurn(Seq, Reply<()>),
+    EndTurn(Seq, MessageReply<()>),
     /// [`Turn::abort`].
-    Abort(Seq, Option<Message>, Option<Usage>, Reply<()>),
+    Abort(Seq, Option<Message>, Option<Usage>, MessageReply<()>),
     /// [`Session::rewind`]. Wait for its reply before sending what is to follow it.
-    Rewind(RewindTo, Reply<Arc<Rewound>>),
+    Rewind(RewindTo, MessageReply<Arc<Rewound>>),
     /// [`Session::sync`]. Wait for its reply before sending what is to follow it.
-    Sync(Box<Header>, History, Reply<Synced>),
+    Sync(Box<Header>, History, MessageReply<Synced>),
     /// Makes a new session this tenant's, or answers [`Error::WrongTenant`] if it is not, as
     /// [`Runtime::tenant_session`](crate::Runtime::tenant_session) does. Send it before all else.
-    Tenant(String, Reply<()>),
+    Tenant(String, MessageReply<()>),
     /// [`Session::run`] or, with no message, [`Session::resume`]. Wait for its reply before sending what is to follow it.
-    Run(Box<Agent>, Option<Message>, Reply<Run>),
+    Run(Box<Agent>, Option<Message>, MessageReply<Run>),
     /// [`Turn::dispatch`].
-    Dispatch(ToolCall, Reply<Option<Message>>),
+    Dispatch(ToolCall, MessageReply<Option<Message>>),
     /// [`Session::redact`].
-    Redact(String, Reply<Redaction>),
+    Redact(String, MessageReply<Redaction>),
     /// [`SessionView::bill`](crate::SessionView::bill). Like `Status`, it creates no session.
-    Bill(Reply<Bill>),
+    Bill(MessageReply<Bill>),
 }
 
 impl SessionRequest {
     /// Queues the request with its session, or refuses it.
-    pub(in crate::actors) fn send(self, port: Port) {
+    pub(in crate::actors) fn send(self, port: SessionClient) {
         let admitted = port.link().admit();
         // Runs `send` with the reply as an answer, if the session admits the request.
-        fn with<T: Send + 'static>(admitted: Result<(), Error>, reply: Reply<T>, send: impl FnOnce(Answer<T>)) {
+        fn with<T: Send + 'static>(admitted: Result<(), Error>, reply: MessageReply<T>, send: impl FnOnce(ReplyTo<T>)) {
             match admitted {
                 Ok(()) => send(reply.into()),
-                Err(error) => Answer::from(reply).send(Err(error)),
+                Err(error) => ReplyTo::from(reply).send(Err(error)),
             }
         }
         let link = port.link();

@@ -13,7 +13,7 @@ mod session;
 mod subscription;
 mod turn;
 
-pub(super) use self::port::{Monitor, Port};
+pub(super) use self::port::{Monitor, SessionClient};
 pub use self::{
     agent::{Agent, Controls, Run, RunError, Tool, Update},
     command::CommandReply,

@@ -11,7 +11,7 @@ use crate::{
     store,
     tools::{
         Invocation,
-        answers::{self, Answer},
+        answers::{self, ToolAnswer},
         copied::CopiedMarker,
         model_search::ModelSearch,
     },
@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// What the model is told: the tool's answer, or what was wrong.
-type Told = Result<Answer, String>;
+type Told = Result<ToolAnswer, String>;
 
 pub(super) async fn dispatch(session: &Session, call: &ToolCall) -> Result<Option<Message>, Error> {
     Ok(answer(session, call).await?.map(|(Ok(result) | Err(result))| result))
@@ -40,10 +40,10 @@ pub(super) async fn answer(session: &Session, call: &ToolCall) -> Result<Option<
         Err(advice) => Err(advice),
     };
     Ok(Some(match told {
-        Ok(Answer { text, media: Some((message, media)) }) => {
+        Ok(ToolAnswer { text, media: Some((message, media)) }) => {
             Ok(message.result_with_media(header.route.api, &call.id, text, &media))
         }
-        Ok(Answer { text, media: None }) => Ok(Message::tool_result(header.route.api, &call.id, text)),
+        Ok(ToolAnswer { text, media: None }) => Ok(Message::tool_result(header.route.api, &call.id, text)),
         Err(text) => Err(Message::tool_error(header.route.api, &call.id, text)),
     }))
 }

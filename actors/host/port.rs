@@ -11,9 +11,9 @@ use tracing::Span;
 use crate::{
     actors::{
         compaction::{Backend, Compactor, Coordinator},
-        lifecycle::Answer,
+        lifecycle::ReplyTo,
         pressure::{PressureEvent, PressureKind, Recovery},
-        session::{Link, SessionMessage, TurnRef},
+        session::{SessionAddress, SessionMessage, TurnRef},
         worker::Worker,
     },
     engine::{Arrival, Engine},
@@ -29,13 +29,13 @@ pub(in crate::actors) struct Monitor {
 }
 
 #[derive(Clone)]
-pub(in crate::actors) struct Port {
+pub(in crate::actors) struct SessionClient {
     pub(in crate::actors) coordinator: Arc<Coordinator>,
     pub(in crate::actors) monitor: Arc<Monitor>,
 }
 
-impl Port {
-    pub(in crate::actors) fn link(&self) -> &Link {
+impl SessionClient {
+    pub(in crate::actors) fn link(&self) -> &SessionAddress {
         &self.coordinator.link
     }
 
@@ -43,18 +43,18 @@ impl Port {
         Compactor::new(self.coordinator.clone(), self.monitor.backend.clone(), trigger, cancel)
     }
 
-    pub(super) fn append(&self, turn: Option<TurnRef>, arrival: Result<Arrival, Error>, answer: Answer<Seq>) {
+    pub(super) fn append(&self, turn: Option<TurnRef>, arrival: Result<Arrival, Error>, answer: ReplyTo<Seq>) {
         match arrival {
             Ok(arrival) => self.link().send(SessionMessage::Append(turn, arrival, answer)),
             Err(error) => answer.send(Err(error)),
         }
     }
 
-    pub(super) fn mark_safe_point(&self, answer: Answer<()>) {
+    pub(super) fn mark_safe_point(&self, answer: ReplyTo<()>) {
         self.link().send_transaction(false, |_| Ok((vec![EventKind::SafePoint], ())), answer);
     }
 
-    pub(super) fn pre_step(&self, turn: TurnRef, signal: &CancellationToken, answer: Answer<Request>) {
+    pub(super) fn pre_step(&self, turn: TurnRef, signal: &CancellationToken, answer: ReplyTo<Request>) {
         let to_monitor = self.to_monitor(
             signal,
             tracing::info_span!("step", gen_ai.conversation.id = %self.link().id(), turn = turn.id),
@@ -69,7 +69,7 @@ impl Port {
         turn: TurnRef,
         error: ProviderError,
         signal: &CancellationToken,
-        answer: Answer<Recovery>,
+        answer: ReplyTo<Recovery>,
     ) {
         let to_monitor = self.to_monitor(signal, Span::current());
         let next = |engine, answer| to_monitor(PressureKind::RequestError { engine, error, answer });
@@ -80,7 +80,7 @@ impl Port {
         &self,
         trigger: Trigger,
         signal: &CancellationToken,
-        answer: Answer<Option<Compaction>>,
+        answer: ReplyTo<Option<Compaction>>,
     ) {
         let trigger = if trigger == Trigger::Overflow { trigger } else { Trigger::Pressure };
         let to_monitor = self.to_monitor(signal, Span::current());
@@ -93,7 +93,7 @@ impl Port {
     pub(super) fn spawn_in_order<T, F>(
         &self,
         signal: &CancellationToken,
-        answer: Answer<T>,
+        answer: ReplyTo<T>,
         work: impl FnOnce(Self, Engine, CancellationToken) -> F + Send + 'static,
     ) where
         T: Send + 'static,
@@ -108,7 +108,7 @@ impl Port {
     /// Answers from a task of its own, so that the session goes on answering meanwhile.
     pub(super) fn spawn<T: Send + 'static>(
         &self,
-        answer: Answer<T>,
+        answer: ReplyTo<T>,
         work: impl Future<Output = Result<T, Error>> + Send + 'static,
     ) {
         let link = self.link().clone();

@@ -4,11 +4,11 @@ use std::{fmt, ops::RangeInclusive, sync::Arc};
 
 use tokio_util::sync::CancellationToken;
 
-use super::{CommandReply, Subscription, Turn, command, port::Port};
+use super::{CommandReply, Subscription, Turn, command, port::SessionClient};
 use crate::{
     actors::{
-        lifecycle::{Answer, blocking},
-        session::{Link, SessionMessage, TurnRef},
+        lifecycle::{ReplyTo, blocking},
+        session::{SessionAddress, SessionMessage, TurnRef},
     },
     engine::{Arrival, Pin, SessionView},
     log::{Compaction, EventKind, Trigger},
@@ -37,7 +37,7 @@ use crate::{
 /// ```
 #[derive(Clone)]
 pub struct Session {
-    pub(super) port: Port,
+    pub(super) port: SessionClient,
 }
 
 impl Session {
@@ -214,7 +214,7 @@ impl Session {
         blocking(move || Page::of(&message.to_plain_text(), offset, length)).await
     }
 
-    pub(in crate::actors) fn new(port: Port) -> Self {
+    pub(in crate::actors) fn new(port: SessionClient) -> Self {
         Self { port }
     }
 
@@ -230,7 +230,7 @@ impl Session {
     }
 
     /// Sends a request that can safely be made again if an actor dies with it.
-    pub(super) async fn request<T: Send + 'static>(&self, send: impl Fn(Answer<T>)) -> Result<T, Error> {
+    pub(super) async fn request<T: Send + 'static>(&self, send: impl Fn(ReplyTo<T>)) -> Result<T, Error> {
         self.admitted()?.lifecycle().ask_retrying(send).await
     }
 
@@ -251,12 +251,12 @@ impl Session {
         unknown.first().map_or(Ok(()), |id| Err(Error::NoSuchCall(id.into())))
     }
 
-    pub(in crate::actors) fn link(&self) -> &Link {
+    pub(in crate::actors) fn link(&self) -> &SessionAddress {
         self.port.link()
     }
 
     /// The link, unless the runtime is shut down or too many requests are queued.
-    pub(in crate::actors) fn admitted(&self) -> Result<&Link, Error> {
+    pub(in crate::actors) fn admitted(&self) -> Result<&SessionAddress, Error> {
         self.port.link().admit()?;
         Ok(self.port.link())
     }

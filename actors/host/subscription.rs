@@ -10,7 +10,7 @@ use std::{
 use futures_util::{FutureExt, Stream, StreamExt, future::BoxFuture};
 
 use crate::{
-    actors::session::Link,
+    actors::session::SessionAddress,
     log::Event,
     model::{Error, Seq},
 };
@@ -27,7 +27,7 @@ type NextPage = BoxFuture<'static, Result<Vec<Event>, Error>>;
 ///
 /// As a [`Stream`], it ends when the runtime has shut down and all are read.
 pub struct Subscription {
-    link: Link,
+    link: SessionAddress,
     next: Seq,
     page: vec::IntoIter<Event>,
     /// The read of the next page. The lock is never taken, and only lets a subscription be shared.
@@ -35,7 +35,7 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    pub(super) fn new(link: Link, from: Seq) -> Self {
+    pub(super) fn new(link: SessionAddress, from: Seq) -> Self {
         Self { link, next: from, page: vec::IntoIter::default(), reading: Mutex::default() }
     }
 
@@ -65,7 +65,7 @@ impl Stream for Subscription {
 }
 
 /// Waits for events from this seq on. It gives none only once the runtime has shut down.
-async fn next_page(link: Link, from: Seq) -> Result<Vec<Event>, Error> {
+async fn next_page(link: SessionAddress, from: Seq) -> Result<Vec<Event>, Error> {
     let mut head = link.watch();
     loop {
         let closed = link.lifecycle().closed.is_cancelled();

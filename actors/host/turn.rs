@@ -2,10 +2,10 @@
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Session, model_tools, port::Port};
+use super::{Session, model_tools, port::SessionClient};
 use crate::{
     actors::{
-        lifecycle::Answer,
+        lifecycle::ReplyTo,
         pressure::Recovery,
         session::{Claim, SessionMessage, TurnRef},
     },
@@ -146,7 +146,7 @@ impl Turn {
         link.ask(|answer| {
             let turn = self.turn.clone();
             // The turn is held until the session has answered, so that it is not ended first.
-            let answer = Answer::new(move |aborted| {
+            let answer = ReplyTo::new(move |aborted| {
                 drop(self);
                 answer.send(aborted);
             });
@@ -159,7 +159,7 @@ impl Turn {
         Self { session, turn: claim.turn(), claim: Some(claim) }
     }
 
-    pub(super) fn begin(port: &Port, message: Option<Message>, answer: Answer<Self>) {
+    pub(super) fn begin(port: &SessionClient, message: Option<Message>, answer: ReplyTo<Self>) {
         let session = Session::new(port.clone());
         let opened = |claim| Self::new(session, claim);
         match message.map(Arrival::of_user).transpose() {
@@ -191,10 +191,10 @@ impl Turn {
         self.session.admitted()?.transact(false, end).await
     }
 
-    fn send_end(&mut self, answer: Answer<()>) {
+    fn send_end(&mut self, answer: ReplyTo<()>) {
         let Some(claim) = self.claim.take() else { return };
         // The claim is held until the session has answered, so that it does not find the turn abandoned.
-        let answer = Answer::new(move |ended| {
+        let answer = ReplyTo::new(move |ended| {
             drop(claim);
             answer.send(ended);
         });
@@ -204,6 +204,6 @@ impl Turn {
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        self.send_end(Answer::ignored());
+        self.send_end(ReplyTo::ignored());
     }
 }

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     actors::{
-        lifecycle::{Answer, Lifecycle},
+        lifecycle::{Lifecycle, ReplyTo},
         worker::is_alive,
     },
     engine::{Decided, Engine},
@@ -26,9 +26,9 @@ use crate::{
 };
 
 #[derive(Clone)]
-pub(in crate::actors) struct Link(Arc<Slot>);
+pub(in crate::actors) struct SessionAddress(Arc<Slot>);
 
-impl Link {
+impl SessionAddress {
     pub(in crate::actors) fn new(id: SessionId, environment: Arc<Environment>) -> Self {
         Self(Slot::new(id, environment).into())
     }
@@ -76,7 +76,7 @@ impl Link {
     /// Sends a message and waits for its answer.
     pub(in crate::actors) async fn ask<T: Send + 'static>(
         &self,
-        message: impl FnOnce(Answer<T>) -> SessionMessage,
+        message: impl FnOnce(ReplyTo<T>) -> SessionMessage,
     ) -> Result<T, Error> {
         self.lifecycle().ask(|answer| self.send(message(answer))).await
     }
@@ -84,7 +84,7 @@ impl Link {
     /// The same for a message that is safe to send again if the actor dies with it.
     pub(in crate::actors) async fn ask_retrying<T: Send + 'static>(
         &self,
-        message: impl Fn(Answer<T>) -> SessionMessage,
+        message: impl Fn(ReplyTo<T>) -> SessionMessage,
     ) -> Result<T, Error> {
         self.lifecycle().ask_retrying(|answer| self.send(message(answer))).await
     }
@@ -100,7 +100,7 @@ impl Link {
         &self,
         slow: bool,
         decide: impl FnOnce(&Engine) -> Decided<T> + Send + 'static,
-        answer: Answer<T>,
+        answer: ReplyTo<T>,
     ) {
         let (keep, mut kept) = oneshot::channel();
         let decide = Box::new(move |engine: &Engine| {

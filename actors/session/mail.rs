@@ -6,7 +6,7 @@ use std::sync::{
 };
 
 use crate::{
-    actors::lifecycle::Answer,
+    actors::lifecycle::ReplyTo,
     engine::{Arrival, Chosen, Engine, History, Overlap, RewindTo},
     log::{EventKind, Redaction, Redactor, Rewound},
     model::{Error, Seq},
@@ -15,48 +15,48 @@ use crate::{
 
 pub(in crate::actors) enum SessionMessage {
     /// The host opens the session, which also takes it back from another writer.
-    Open(Answer<()>),
+    Open(ReplyTo<()>),
     /// A copy of the engine. It is served even while the store is failing.
-    Read(Answer<Engine>),
+    Read(ReplyTo<Engine>),
     /// The same, if this turn is open.
-    ReadInTurn(TurnRef, Answer<Engine>),
+    ReadInTurn(TurnRef, ReplyTo<Engine>),
     /// The request as things stand, with no check of pressure.
-    Render(TurnRef, Answer<Rendered>),
-    SetHeader(Box<Header>, Answer<()>),
-    BeginTurn(Option<Arrival>, Answer<Claim>),
+    Render(TurnRef, ReplyTo<Rendered>),
+    SetHeader(Box<Header>, ReplyTo<()>),
+    BeginTurn(Option<Arrival>, ReplyTo<Claim>),
     /// Sets the header and begins a turn, or else changes nothing. With no words, a reply must be awaited.
-    BeginRun(Box<Header>, Option<Arrival>, Answer<Claim>),
-    EndTurn(TurnRef, Answer<()>),
-    Append(Option<TurnRef>, Arrival, Answer<Seq>),
+    BeginRun(Box<Header>, Option<Arrival>, ReplyTo<Claim>),
+    EndTurn(TurnRef, ReplyTo<()>),
+    Append(Option<TurnRef>, Arrival, ReplyTo<Seq>),
     /// Ends the turn as stopped by the user, with what there is of the reply.
-    Abort(TurnRef, Option<Arrival>, Answer<()>),
-    Rewind(RewindTo, Answer<Arc<Rewound>>),
+    Abort(TurnRef, Option<Arrival>, ReplyTo<()>),
+    Rewind(RewindTo, ReplyTo<Arc<Rewound>>),
     /// The claim is on the turn that is open afterwards, and takes the place of any earlier one.
-    Sync(Arc<Header>, History, Answer<(Claim, Overlap)>),
-    Fingerprints(Answer<Vec<Fingerprint>>),
-    BeginCompaction(Box<Chosen>, Answer<Claim>),
+    Sync(Arc<Header>, History, ReplyTo<(Claim, Overlap)>),
+    Fingerprints(ReplyTo<Vec<Fingerprint>>),
+    BeginCompaction(Box<Chosen>, ReplyTo<Claim>),
     /// Decide on the current state and log the result, with nothing in between.
     Transact {
         slow: bool,
         decide: Decide,
-        answer: Answer<()>,
+        answer: ReplyTo<()>,
     },
     /// A claim has lapsed: close what it left open.
     CloseAbandoned,
     /// Put the session away, if it is idle.
     RetireIfIdle,
     /// Put it away, whatever it is doing.
-    Retire(Answer<()>),
+    Retire(ReplyTo<()>),
     /// As `Read`, but a session that the store does not have is read as an empty one, and is not created.
-    Peek(Answer<Engine>),
+    Peek(ReplyTo<Engine>),
     /// Opens it as this tenant's. Another's is refused before it is taken from its writer.
-    Tenant(Arc<str>, Answer<()>),
+    Tenant(Arc<str>, ReplyTo<()>),
     /// Forgets the session, until it is opened again.
     #[cfg(feature = "proxy")]
-    Abandon(Answer<()>),
-    Redact(Redactor, Answer<Redaction>),
+    Abandon(ReplyTo<()>),
+    Redact(Redactor, ReplyTo<Redaction>),
     /// With a number of events, only if the log has no more and the session is idle.
-    Delete(Option<u64>, Answer<()>),
+    Delete(Option<u64>, ReplyTo<()>),
 }
 
 pub(in crate::actors) type Decide = Box<dyn FnOnce(&Engine) -> Result<Vec<EventKind>, Error> + Send>;

@@ -10,7 +10,7 @@ mod sizers;
 mod slot;
 
 pub(super) use self::{
-    link::Link,
+    link::SessionAddress,
     mail::{Claim, Rendered, SessionMessage, TurnRef},
     sizers::Sizers,
     slot::Environment,

@@ -6,7 +6,7 @@ use ractor::{Actor, ActorProcessingErr, ActorRef};
 use tracing::{Instrument, Span};
 
 use crate::{
-    actors::lifecycle::{Answer, host_code},
+    actors::lifecycle::{ReplyTo, host_code},
     model::{Summary, SummaryError, tuning::runtime::LONGEST_CALL_TIMEOUTS},
     provider::{Summarizer, SummaryCall},
 };
@@ -14,7 +14,7 @@ use crate::{
 pub(in crate::actors) struct Summarize {
     pub(super) call: SummaryCall,
     pub(super) span: Span,
-    pub(super) answer: Answer<Result<Summary, SummaryError>>,
+    pub(super) answer: ReplyTo<Result<Summary, SummaryError>>,
 }
 
 #[derive(Clone)]

@@ -12,11 +12,11 @@ pub(in crate::actors) struct Breaker {
     /// How many failures in a row bring the first rest.
     tolerance: u32,
     failures: u32,
-    rest: Option<Rest>,
+    rest: Option<BreakerPause>,
 }
 
 #[derive(Clone, Copy)]
-struct Rest {
+struct BreakerPause {
     until_time: Instant,
     until_seq: Seq,
 }
@@ -46,7 +46,7 @@ impl Breaker {
         let factor = REST_GROWTH.saturating_pow(self.failures.checked_sub(self.tolerance)?);
         let length = FIRST_REST.saturating_mul(factor).min(LONGEST_REST);
         let until_seq = next + FIRST_REST_EVENTS * Seq::from(factor);
-        self.rest = Some(Rest { until_time: Instant::now() + length, until_seq });
+        self.rest = Some(BreakerPause { until_time: Instant::now() + length, until_seq });
         Some(length)
     }
 }

@@ -13,7 +13,7 @@ use tokio::{sync::Notify, time::Instant};
 use super::{
     breaker::Breaker,
     pool::Pool,
-    queue::{Load, Permit, Urgency},
+    queue::{LaneLoad, Permit, Urgency},
 };
 use crate::{
     engine::Engine,
@@ -24,7 +24,7 @@ use crate::{
 
 pub(in crate::actors) struct Lane {
     pub(in crate::actors) pool: Arc<Pool>,
-    load: Arc<Load>,
+    load: Arc<LaneLoad>,
     breaker: Mutex<Breaker>,
     /// Wakes the calls that are waiting when a rest begins.
     rest_began: Notify,
@@ -109,7 +109,7 @@ impl Lane {
     fn new(most_calls: usize, pool: Arc<Pool>) -> Arc<Self> {
         Arc::new(Self {
             pool,
-            load: Load::new(most_calls),
+            load: LaneLoad::new(most_calls),
             breaker: Breaker::after_failures(SHARED_FAILURES).into(),
             rest_began: Notify::new(),
             paused_until: Instant::now().into(),

@@ -13,5 +13,5 @@ pub(super) use self::{
     lane::Lane,
     pool::{Pool, PoolOptions},
     queue::Urgency,
-    tally::Tally,
+    tally::UsageTally,
 };

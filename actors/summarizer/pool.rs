@@ -10,7 +10,7 @@ use tracing::field::Empty;
 
 use super::{
     actor::{Summarize, SummarizerActor},
-    queue::{Permit, Queue},
+    queue::{CallQueue, Permit},
 };
 use crate::{
     actors::{lifecycle::Lifecycle, worker::Worker},
@@ -24,7 +24,7 @@ pub(in crate::actors) struct Pool {
     pub(in crate::actors) actor: SummarizerActor,
     pub(in crate::actors) workers: Vec<Arc<Worker<Summarize>>>,
     pub(in crate::actors) profile: Profile,
-    pub(super) queue: Arc<Queue>,
+    pub(super) queue: Arc<CallQueue>,
     lifecycle: Arc<Lifecycle>,
     /// Windows that this provider's overflow errors have stated, by model.
     windows: Mutex<HashMap<String, u64>>,
@@ -51,7 +51,7 @@ impl Pool {
         let worker =
             |_| if options.on_demand { Worker::on_demand(lifecycle, actor.clone()) } else { Worker::new(lifecycle) };
         let workers: Vec<_> = (0..profile.concurrency.max(1)).map(worker).collect();
-        let queue = Queue::new(&profile, workers.len(), options.capacity);
+        let queue = CallQueue::new(&profile, workers.len(), options.capacity);
         Arc::new(Self { actor, workers, profile, queue, lifecycle: lifecycle.clone(), windows: Mutex::default() })
     }
 

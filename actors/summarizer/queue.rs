@@ -36,14 +36,14 @@ impl Urgency {
 }
 
 /// One lane's use of a queue.
-pub(super) struct Load {
+pub(super) struct LaneLoad {
     /// The most calls that it may have in flight.
     most_calls: usize,
     calls: AtomicUsize,
     waiting: AtomicUsize,
 }
 
-impl Load {
+impl LaneLoad {
     pub(super) fn new(most_calls: usize) -> Arc<Self> {
         Arc::new(Self { most_calls, calls: 0.into(), waiting: 0.into() })
     }
@@ -53,21 +53,21 @@ impl Load {
     }
 }
 
-pub(super) struct Queue {
+pub(super) struct CallQueue {
     /// How many calls of one lane may wait.
     capacity: usize,
     labels: [(&'static str, String); 2],
-    state: Mutex<State>,
+    state: Mutex<QueueState>,
 }
 
-struct State {
+struct QueueState {
     /// The actors that have no call. The one that was used last is used next, so few need to be started.
     free: Vec<usize>,
     waiting: VecDeque<Waiter>,
 }
 
 struct Waiter {
-    load: Arc<Load>,
+    load: Arc<LaneLoad>,
     urgency: Urgency,
     grant: oneshot::Sender<Permit>,
 }
@@ -75,34 +75,38 @@ struct Waiter {
 /// The use of one summarizer actor, which passes to the next in line when this is dropped.
 pub(super) struct Permit {
     /// `None` if the permit was never handed over.
-    queue: Option<Arc<Queue>>,
-    load: Arc<Load>,
+    queue: Option<Arc<CallQueue>>,
+    load: Arc<LaneLoad>,
     pub(super) worker: usize,
 }
 
 /// Counts a call as waiting, until it is dropped.
-struct Waiting<'a>(&'a Load);
+struct WaitingCall<'a>(&'a LaneLoad);
 
-impl Drop for Waiting<'_> {
+impl Drop for WaitingCall<'_> {
     fn drop(&mut self) {
         self.0.waiting.fetch_sub(1, Relaxed);
     }
 }
 
-impl Queue {
+impl CallQueue {
     pub(super) fn new(profile: &Profile, workers: usize, capacity: usize) -> Arc<Self> {
         let labels = [("provider", profile.provider.clone()), ("model", profile.model.clone())];
-        let state = State { free: (0..workers).rev().collect(), waiting: VecDeque::new() };
+        let state = QueueState { free: (0..workers).rev().collect(), waiting: VecDeque::new() };
         Arc::new(Self { capacity, labels, state: state.into() })
     }
 
     /// Whether the half of a lane's places that is not kept for blocked steps is full.
-    pub(super) fn is_crowded(&self, load: &Load) -> bool {
+    pub(super) fn is_crowded(&self, load: &LaneLoad) -> bool {
         load.waiting() >= (self.capacity / 2).max(1)
     }
 
     /// Waits for a free actor.
-    pub(super) async fn permit(self: &Arc<Self>, load: &Arc<Load>, urgency: &Urgency) -> Result<Permit, SummaryError> {
+    pub(super) async fn permit(
+        self: &Arc<Self>,
+        load: &Arc<LaneLoad>,
+        urgency: &Urgency,
+    ) -> Result<Permit, SummaryError> {
         let (grant, mut granted) = oneshot::channel();
         {
             let mut state = lock(&self.state);
@@ -113,7 +117,7 @@ impl Queue {
             return Ok(permit);
         }
         let ahead = load.waiting.fetch_add(1, Relaxed);
-        let _waiting = Waiting(load);
+        let _waiting = WaitingCall(load);
         if ahead >= self.capacity {
             return Err(SummaryError::QueueFull);
         }
@@ -121,7 +125,7 @@ impl Queue {
     }
 
     /// Gives the free actors to those who are next in line.
-    fn hand_out(self: &Arc<Self>, state: &mut State) {
+    fn hand_out(self: &Arc<Self>, state: &mut QueueState) {
         state.waiting.retain(|waiter| !waiter.grant.is_closed());
         while let Some(&worker) = state.free.last()
             && let Some(Waiter { load, grant, .. }) = state.take_next()
@@ -137,7 +141,7 @@ impl Queue {
     }
 }
 
-impl State {
+impl QueueState {
     fn take_next(&mut self) -> Option<Waiter> {
         let calls = |waiter: &Waiter| waiter.load.calls.load(Relaxed);
         let allowed = self.waiting.iter().enumerate().filter(|(_, waiter)| calls(waiter) < waiter.load.most_calls);

@@ -10,7 +10,7 @@ use crate::{
 
 /// It outlives the calls, so it also knows of those that failed or were dropped halfway.
 #[derive(Default)]
-pub(in crate::actors) struct Tally(Mutex<Calls>);
+pub(in crate::actors) struct UsageTally(Mutex<Calls>);
 
 #[derive(Default)]
 struct Calls {
@@ -19,7 +19,7 @@ struct Calls {
     reports: Vec<Reported>,
 }
 
-impl Tally {
+impl UsageTally {
     pub(in crate::actors) fn add(&self, call: &SummaryCall) {
         let mut calls = lock(&self.0);
         calls.route = Some(call.request.route().clone());

@@ -40,17 +40,17 @@ const HEALTHY_AFTER: Duration = Duration::from_secs(30);
 /// assert_eq!(status.nodes, 0);
 /// # Ok(()) }
 /// ```
-pub struct RuntimeMessage(Command);
+pub struct RuntimeMessage(SupervisorCommand);
 
 impl RuntimeMessage {
     /// A request for a session, which is opened or created if need be. Those for one session are
     /// taken in the order in which they were sent.
     pub fn new(session: SessionId, request: SessionRequest) -> Self {
-        Self(Command::Route(session, request))
+        Self(SupervisorCommand::Route(session, request))
     }
 }
 
-enum Command {
+enum SupervisorCommand {
     Route(SessionId, SessionRequest),
     Restart(Box<Child>),
     Sweep,
@@ -146,7 +146,7 @@ impl Actor for Supervisor {
                 children.start(Child::new("summarizer", pool.actor.clone(), worker.clone()), &myself)?;
             }
         }
-        myself.send_after(SWEEP_EVERY, || RuntimeMessage(Command::Sweep));
+        myself.send_after(SWEEP_EVERY, || RuntimeMessage(SupervisorCommand::Sweep));
         Ok(children)
     }
 
@@ -162,11 +162,11 @@ impl Actor for Supervisor {
         children: &mut Children,
     ) -> Result<(), ActorProcessingErr> {
         match message.0 {
-            Command::Route(id, request) => request.send(self.directory.port(id)),
-            Command::Restart(child) => children.start(*child, &myself)?,
-            Command::Sweep => {
+            SupervisorCommand::Route(id, request) => request.send(self.directory.port(id)),
+            SupervisorCommand::Restart(child) => children.start(*child, &myself)?,
+            SupervisorCommand::Sweep => {
                 self.directory.retire_idle(self.options.idle_timeout, self.options.max_live_sessions);
-                myself.send_after(SWEEP_EVERY, || RuntimeMessage(Command::Sweep));
+                myself.send_after(SWEEP_EVERY, || RuntimeMessage(SupervisorCommand::Sweep));
             }
         }
         Ok(())
@@ -188,7 +188,7 @@ impl Actor for Supervisor {
         match children.running.remove(&cell.get_id()) {
             Some(mut child) => {
                 lifecycle.note_crash(child.kind);
-                myself.send_after(child.next_delay(), || RuntimeMessage(Command::Restart(child.into())));
+                myself.send_after(child.next_delay(), || RuntimeMessage(SupervisorCommand::Restart(child.into())));
             }
             // A session that was unloaded, or a summarizer whose tenant has gone.
             None if stopped_itself => {}

@@ -8,9 +8,9 @@ use tokio::time::Instant;
 use crate::{
     actors::{
         compaction::{Coordinator, Services},
-        host::{Monitor, Port},
+        host::{Monitor, SessionClient},
         lifecycle::Lifecycle,
-        session::{Environment, Link, SessionMessage},
+        session::{Environment, SessionAddress, SessionMessage},
     },
     model::SessionId,
 };
@@ -46,20 +46,20 @@ impl Directory {
     }
 
     /// The way to a session. Nothing is opened until it is sent a request.
-    pub(in crate::actors) fn port(&self, id: SessionId) -> Port {
+    pub(in crate::actors) fn port(&self, id: SessionId) -> SessionClient {
         let new = || {
-            let link = Link::new(id.clone(), self.environment.clone());
+            let link = SessionAddress::new(id.clone(), self.environment.clone());
             if self.deleted.remove(&id).is_some() {
                 link.mark_deleted();
             }
             Coordinator::new(link, self.services.clone()).into()
         };
         let coordinator = self.sessions.entry(id.clone()).or_insert_with(new).clone();
-        Port { coordinator, monitor: self.monitor.clone() }
+        SessionClient { coordinator, monitor: self.monitor.clone() }
     }
 
     /// The sessions that are in memory.
-    pub(in crate::actors) fn live(&self) -> Vec<Link> {
+    pub(in crate::actors) fn live(&self) -> Vec<SessionAddress> {
         self.sessions.iter().filter(|session| session.link.is_live()).map(|session| session.link.clone()).collect()
     }
 

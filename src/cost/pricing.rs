@@ -35,14 +35,14 @@ pub(super) struct Pricing {
 
 /// One side's prompt at one step.
 #[derive(Clone, Copy)]
-struct Prompt {
+struct PricedPrompt {
     tokens: u64,
     /// The start of it that a cache which has not expired still holds.
     held: u64,
     is_edited: bool,
 }
 
-impl Prompt {
+impl PricedPrompt {
     fn new(tokens: u64, last: u64, intact: Option<u64>) -> Self {
         Self { tokens, held: tokens.min(last).min(intact.unwrap_or(u64::MAX)), is_edited: intact.is_some() }
     }
@@ -63,7 +63,7 @@ impl Pricing {
             CallKind::Step(ref step) => self.step(call, step),
             CallKind::Summary { usage, calls } => of_summary(call.tariff.cost_of_calls(usage, calls)),
             CallKind::UnreportedSummary { prompt, length } => {
-                let cost = self.summary_cost(call, Prompt::new(prompt, self.last_prompt, None), length);
+                let cost = self.summary_cost(call, PricedPrompt::new(prompt, self.last_prompt, None), length);
                 Costs { is_estimate: true, ..of_summary(cost) }
             }
             CallKind::Other(usage) => Costs::of_other_call(&call.tariff, usage),
@@ -81,8 +81,8 @@ impl Pricing {
             _ => OwnPrompt { tokens: scaled(whole), new_summary: None, is_whole: true },
         };
         let fixed = scaled(step.fixed);
-        let ours = Prompt::new(scaled(step.prompt), self.last_prompt, step.intact.map(scaled));
-        let theirs = Prompt::new(own.tokens, self.last_prompt_alone, own.new_summary.map(|_| fixed));
+        let ours = PricedPrompt::new(scaled(step.prompt), self.last_prompt, step.intact.map(scaled));
+        let theirs = PricedPrompt::new(own.tokens, self.last_prompt_alone, own.new_summary.map(|_| fixed));
         let is_same_request = step.whole.is_none() && own.is_whole;
 
         let (sent, sent_alone) = match (step.reported, step.reported_alone) {
@@ -106,7 +106,7 @@ impl Pricing {
         if step.is_hidden {
             amounts.lookups_cost = whole_cost(sent);
         } else {
-            let summarized = Prompt::new(self.last_prompt_alone, self.last_prompt_alone, None);
+            let summarized = PricedPrompt::new(self.last_prompt_alone, self.last_prompt_alone, None);
             amounts.steps_cost = tariff.prompt_cost(sent);
             amounts.replies_cost = whole_cost(sent) - amounts.steps_cost;
             amounts.lookups_cost = if lacks.any() { self.lookup_cost(call, ours.tokens) } else { 0.0 };
@@ -138,7 +138,7 @@ impl Pricing {
 
     /// The usage of `other`, given that of the prompt which was really sent in its place. Whatever made the cache miss
     /// one would have made it miss the other, unless that was an edit.
-    fn mirrored(&self, call: &Call, (sent, usage): (Prompt, Usage), other: Prompt, fixed: u64) -> Usage {
+    fn mirrored(&self, call: &Call, (sent, usage): (PricedPrompt, Usage), other: PricedPrompt, fixed: u64) -> Usage {
         let has_history = usage.cached_tokens > 0 && usage.cached_tokens >= fixed.min(sent.held).midpoint(sent.held);
         let cached = match sent.is_edited {
             true if self.is_warm(call) => other.held,
@@ -152,7 +152,7 @@ impl Pricing {
     }
 
     /// The usage of a prompt that no provider has reported. The cache has at least `shared` of it.
-    fn modelled(&self, call: &Call, prompt: Prompt, shared: u64) -> Usage {
+    fn modelled(&self, call: &Call, prompt: PricedPrompt, shared: u64) -> Usage {
         let held = if self.is_warm(call) { prompt.held.max(shared) } else { shared }.min(prompt.tokens);
         let least = call.tariff.least_cached;
         let cached = if held >= least { held } else { 0 };
@@ -161,7 +161,7 @@ impl Pricing {
     }
 
     /// A summary call repeats the prompt, and nothing goes on from it.
-    fn summary_cost(&self, call: &Call, prompt: Prompt, length: u64) -> f64 {
+    fn summary_cost(&self, call: &Call, prompt: PricedPrompt, length: u64) -> f64 {
         let cached_tokens = self.modelled(call, prompt, 0).cached_tokens;
         call.tariff.cost(Usage { cached_tokens, ..Usage::new(prompt.tokens, length) })
     }

@@ -21,7 +21,7 @@ pub(crate) struct SyncPlan {
     pub(crate) rewind: Option<RewindTo>,
     /// Whether it takes back anything that a summary under way may be reading.
     pub(crate) voids_summary: bool,
-    changes: Vec<(Seq, Change)>,
+    changes: Vec<(Seq, ClientChange)>,
     new: Vec<Message>,
     /// The results that the rewind discards and the client sends again cut off: for each, its index in the
     /// history, and the seq at which the session has more of it.
@@ -31,7 +31,7 @@ pub(crate) struct SyncPlan {
 }
 
 /// What the client has made of a logged message.
-enum Change {
+enum ClientChange {
     Revised(Message),
     LeftOut,
     /// It has written its own way a reply that it was only shown a part of, or has cut off a result that is folded
@@ -65,14 +65,14 @@ impl SyncPlan {
             let change = if entry.fingerprint == Fingerprint::unknown(entry.fingerprint.role()) {
                 None
             } else if entry.shown_otherwise && ours.is_reply() {
-                (entry.fingerprint.gist() == ours.gist()).then_some(Change::Rewritten(ours))
+                (entry.fingerprint.gist() == ours.gist()).then_some(ClientChange::Rewritten(ours))
             } else if !revision::is_whole(state, entry.seq) && new.is_some_and(|new| revision::is_excerpt(new, old)) {
-                Some(Change::Rewritten(ours))
+                Some(ClientChange::Rewritten(ours))
             } else {
                 let takes_back = !revision::is_housekeeping(old, new);
                 voids_summary |= takes_back && index + 1 < copy.entries.len();
                 let holds = !(takes_back && revision::has_derivatives(state, copy, entry.seq));
-                holds.then(|| new.cloned().map_or(Change::LeftOut, Change::Revised))
+                holds.then(|| new.cloned().map_or(ClientChange::LeftOut, ClientChange::Revised))
             };
             let Some(change) = change else {
                 overlap = Overlap { shared: sent, revised: changes.len(), discarded: copy.entries.len() - index };
@@ -98,8 +98,8 @@ impl SyncPlan {
     /// How much JSON there is to count.
     pub(crate) fn bytes(&self) -> usize {
         let revised = self.changes.iter().filter_map(|(_, change)| match change {
-            Change::Revised(message) => Some(message),
-            Change::LeftOut | Change::Rewritten(_) => None,
+            ClientChange::Revised(message) => Some(message),
+            ClientChange::LeftOut | ClientChange::Rewritten(_) => None,
         });
         revised.chain(&self.new).chain(self.uncut.values()).map(|message| message.json().len()).sum()
     }
@@ -119,9 +119,9 @@ impl Engine {
         batch.add(batch.engine.set_header(header)?)?;
         for (seq, change) in plan.changes {
             let event = match change {
-                Change::Revised(message) => Some(intake::revision(batch.engine.cx(), seq, Some(message))?),
-                Change::LeftOut => Some(intake::revision(batch.engine.cx(), seq, None)?),
-                Change::Rewritten(shown) => Shown::As(shown).event(seq),
+                ClientChange::Revised(message) => Some(intake::revision(batch.engine.cx(), seq, Some(message))?),
+                ClientChange::LeftOut => Some(intake::revision(batch.engine.cx(), seq, None)?),
+                ClientChange::Rewritten(shown) => Shown::As(shown).event(seq),
             };
             batch.add(event.into_iter().collect())?;
         }

@@ -79,7 +79,7 @@ impl Node {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Surface {
     nodes: Vec<Node>,
-    totals: Totals,
+    totals: SurfaceTotals,
     thinking_rule: ThinkingRule,
 }
 
@@ -93,7 +93,7 @@ pub(crate) struct Repairs {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Totals {
+struct SurfaceTotals {
     size: Estimate,
     sent_size: Estimate,
     /// Without stand-ins for `pending`.
@@ -106,7 +106,7 @@ struct Totals {
     thinking: usize,
 }
 
-impl Totals {
+impl SurfaceTotals {
     fn add(&mut self, node: &Node) {
         let message = node.message();
         self.size += node.item.size();
@@ -149,7 +149,7 @@ impl Surface {
     }
 
     pub(crate) fn repairs(&self) -> Repairs {
-        let Totals { repairs, pending, .. } = &self.totals;
+        let SurfaceTotals { repairs, pending, .. } = &self.totals;
         Repairs { stand_ins: repairs.stand_ins + pending.len() as u64, ..*repairs }
     }
 
@@ -265,7 +265,7 @@ impl Surface {
     }
 
     fn recount(&mut self) {
-        self.totals = Totals::default();
+        self.totals = SurfaceTotals::default();
         self.nodes.iter().for_each(|node| self.totals.add(node));
     }
 }

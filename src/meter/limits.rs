@@ -14,7 +14,7 @@ use crate::{
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Limits {
     stated: BTreeMap<Measure, u64>,
-    guessed: BTreeMap<Measure, Guess>,
+    guessed: BTreeMap<Measure, LimitGuess>,
     /// How many guesses have run out.
     expired_guesses: u32,
     /// The messages whose images and files were refused, until a request is accepted.
@@ -29,7 +29,7 @@ pub(crate) struct Limits {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-struct Guess {
+struct LimitGuess {
     limit: u64,
     /// How many requests have been accepted under it.
     replies: u32,
@@ -43,7 +43,7 @@ impl Limits {
                 self.stated.insert(measure, limit);
             }
             Remedy::LimitLearnt { measure, limit, stated: false } => {
-                self.guessed.insert(measure, Guess { limit, replies: 0 });
+                self.guessed.insert(measure, LimitGuess { limit, replies: 0 });
             }
             Remedy::MediaRefused { from } => self.refused_media = from..next,
             Remedy::CallsRefused => self.refused_calls = next,

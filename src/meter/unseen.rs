@@ -15,12 +15,12 @@ use crate::{
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Unseen {
     /// By the seq of the original message.
-    charges: BTreeMap<Seq, Charge>,
+    charges: BTreeMap<Seq, UnseenCharge>,
     total: Tokens,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-struct Charge {
+struct UnseenCharge {
     tokens: Tokens,
     /// How many of [`hiding_places`] the message had.
     places: u64,
@@ -48,7 +48,8 @@ impl Unseen {
         let all: u64 = suspects.iter().map(|node| weight(node)).sum();
         for node in suspects.iter().filter(|node| weight(node) > 0) {
             let share = Tokens((tokens * weight(node)).0.div_ceil(all));
-            self.charges.insert(node.original, Charge { tokens: self.of(node) + share, places: hiding_places(node) });
+            self.charges
+                .insert(node.original, UnseenCharge { tokens: self.of(node) + share, places: hiding_places(node) });
         }
         self.add_up();
     }
@@ -72,7 +73,7 @@ impl Unseen {
         let left = |node: &Node| {
             let old = self.charges.get(&node.original)?;
             let places = hiding_places(node).min(old.places);
-            Some((node.original, Charge { tokens: old.tokens * places / old.places.max(1), places }))
+            Some((node.original, UnseenCharge { tokens: old.tokens * places / old.places.max(1), places }))
         };
         self.charges = surface.iter().filter_map(left).collect();
         self.add_up();

@@ -32,7 +32,7 @@ pub(crate) fn compact_to_embed(json: &str) -> Result<Raw, MessageError> {
 fn compact_at(json: &str, level: usize) -> Result<Raw, MessageError> {
     limits::MESSAGE_BYTES.check(json.len())?;
     let valid: &RawValue = serde_json::from_str(json)?;
-    let Scan { compacted, depth } = scan(valid.get());
+    let JsonScan { compacted, depth } = scan(valid.get());
     limits::JSON_DEPTH.check(level + depth)?;
     match compacted {
         Cow::Borrowed(_) => Ok(valid.to_owned()),
@@ -45,7 +45,7 @@ pub(crate) fn without_spaces(json: &str) -> Cow<'_, str> {
     scan(json).compacted
 }
 
-struct Scan<'a> {
+struct JsonScan<'a> {
     /// The JSON without the white space between its tokens.
     compacted: Cow<'a, str>,
     /// How deeply it is nested.
@@ -53,7 +53,7 @@ struct Scan<'a> {
 }
 
 /// `json` must be valid.
-fn scan(json: &str) -> Scan<'_> {
+fn scan(json: &str) -> JsonScan<'_> {
     let mut kept = String::new();
     let mut kept_up_to = 0;
     let mut depth = 0;
@@ -73,7 +73,7 @@ fn scan(json: &str) -> Scan<'_> {
         }
     }
     let compacted = if kept_up_to == 0 { json.into() } else { (kept + &json[kept_up_to..]).into() };
-    Scan { compacted, depth: deepest }
+    JsonScan { compacted, depth: deepest }
 }
 
 /// Whether the arrays and objects in `json` have more than about `most` entries in all. It sets no memory aside.

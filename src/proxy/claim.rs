@@ -8,14 +8,14 @@ use tokio::{
 };
 
 use super::{
-    Shared,
-    asked::Asked,
-    conversation::{Conversation, Held, Keeping},
+    ProxyState,
+    client_request::ClientRequest,
+    conversation::{Conversation, Keeping, TurnState},
     error::{Fault, in_time},
-    opening, steering, storage,
-    tenant::Tenant,
+    fallbacks::Lessons,
+    session_header, steering, storage,
+    tenant::ProxyTenant,
     tuning::{LARGE_SYNC_BYTES, SAVE_WAIT},
-    ways::Lessons,
 };
 use crate::{
     actors::{Session, Turn},
@@ -27,7 +27,7 @@ use crate::{
 
 /// How a request came by its session.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Origin {
+pub(super) enum ClaimOrigin {
     Fresh,
     Forked,
     /// It repeats or changes the session's last request.
@@ -38,41 +38,41 @@ pub(super) enum Origin {
 
 /// What the upstream has made of the request's key.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Key {
+pub(super) enum KeyVerdict {
     Untried,
     Accepted,
     Refused,
 }
 
-pub(super) struct Claim {
-    proxy: Arc<Shared>,
-    tenant: Arc<Tenant>,
+pub(super) struct ConversationClaim {
+    proxy: Arc<ProxyState>,
+    tenant: Arc<ProxyTenant>,
     pub(super) conversation: Arc<Conversation>,
-    pub(super) held: OwnedMutexGuard<Held>,
+    pub(super) held: OwnedMutexGuard<TurnState>,
     pub(super) session: Session,
-    pub(super) origin: Origin,
-    pub(super) key: Key,
+    pub(super) origin: ClaimOrigin,
+    pub(super) key: KeyVerdict,
     /// The seq of the first event that this request has added to the session.
     pub(super) first_event: Seq,
 }
 
-impl Claim {
+impl ConversationClaim {
     pub(super) async fn open(
-        proxy: &Arc<Shared>,
-        asked: &Asked<'_>,
+        proxy: &Arc<ProxyState>,
+        client_request: &ClientRequest<'_>,
         conversation: Arc<Conversation>,
-        held: OwnedMutexGuard<Held>,
-        origin: Origin,
+        held: OwnedMutexGuard<TurnState>,
+        origin: ClaimOrigin,
     ) -> Result<Self, Fault> {
         let known = lock(&conversation.known).session.clone();
         let session = match known {
             Some(session) => Ok(session),
-            None => in_time(proxy.runtime.tenant_session(&asked.tenant.name, &conversation.id)).await,
+            None => in_time(proxy.runtime.tenant_session(&client_request.tenant.name, &conversation.id)).await,
         };
-        let session = session.inspect_err(|_| drop(storage::close(proxy, asked.tenant, &conversation)))?;
+        let session = session.inspect_err(|_| drop(storage::close(proxy, client_request.tenant, &conversation)))?;
         lock(&conversation.known).session = Some(session.clone());
-        let (proxy, tenant) = (proxy.clone(), asked.tenant.clone());
-        Ok(Self { proxy, tenant, conversation, held, session, origin, key: Key::Untried, first_event: 0 })
+        let (proxy, tenant) = (proxy.clone(), client_request.tenant.clone());
+        Ok(Self { proxy, tenant, conversation, held, session, origin, key: KeyVerdict::Untried, first_event: 0 })
     }
 
     pub(super) fn turn(&self) -> Result<&Turn, Error> {
@@ -89,20 +89,21 @@ impl Claim {
     }
 
     /// Brings the session in line with the request, whose first `shared` messages it is thought to have.
-    pub(super) async fn sync(&mut self, asked: &Asked<'_>, shared: usize) -> Result<(), Fault> {
-        let model = &asked.header.route.model;
+    pub(super) async fn sync(&mut self, client_request: &ClientRequest<'_>, shared: usize) -> Result<(), Fault> {
+        let model = &client_request.header.route.model;
         if self.held.lessons.model != *model {
             let prompt_varies = self.held.lessons.prompt_varies;
             self.held.lessons = Lessons { model: model.clone(), prompt_varies, ..Lessons::default() };
         }
         {
             let mut known = lock(&self.conversation.known);
-            (known.caller, known.agent_id) = (Some(asked.caller().into()), asked.origin().agent_id);
+            (known.upstream_auth, known.agent_id) =
+                (Some(client_request.upstream_auth().into()), client_request.origin().agent_id);
             (known.takes_tools, known.used, known.unsaved_bytes) =
-                (asked.takes_tools, Instant::now(), asked.listed.bytes(0));
+                (client_request.takes_tools, Instant::now(), client_request.message_list.bytes(0));
         }
         let first_new = self.view().await?.state().next;
-        self.held.turn = Some(in_time(self.sync_from(asked, shared)).await.inspect_err(|_| self.close())?);
+        self.held.turn = Some(in_time(self.sync_from(client_request, shared)).await.inspect_err(|_| self.close())?);
         self.first_event = first_new;
         let pins = lock(&self.conversation.steering).pins.clone();
         if let Some(pins) = pins {
@@ -116,14 +117,14 @@ impl Claim {
         Ok(())
     }
 
-    async fn sync_from(&self, asked: &Asked<'_>, shared: usize) -> Result<Turn, Fault> {
-        let header = self.header(asked, &self.held.lessons).await?;
+    async fn sync_from(&self, client_request: &ClientRequest<'_>, shared: usize) -> Result<Turn, Fault> {
+        let header = self.header(client_request, &self.held.lessons).await?;
         // The client may have written the last shared message its own way.
         let mut from = shared.saturating_sub(1);
-        let is_large = asked.listed.bytes(from) > LARGE_SYNC_BYTES;
+        let is_large = client_request.message_list.bytes(from) > LARGE_SYNC_BYTES;
         let _turn_to_count = if is_large { self.proxy.large_syncs.acquire().await.ok() } else { None };
         loop {
-            match self.session.sync(header.clone(), &asked.listed.history(from)?).await {
+            match self.session.sync(header.clone(), &client_request.message_list.history(from)?).await {
                 Err(Error::MessageNeeded(index)) if index < from => from = index,
                 synced => return Ok(synced?.turn),
             }
@@ -131,12 +132,12 @@ impl Claim {
     }
 
     /// Gives the session the header that these lessons call for.
-    pub(super) async fn reopen(&self, asked: &Asked<'_>, lessons: &Lessons) -> Result<(), Fault> {
-        in_time(self.session.set_header(self.header(asked, lessons).await?)).await
+    pub(super) async fn reopen(&self, client_request: &ClientRequest<'_>, lessons: &Lessons) -> Result<(), Fault> {
+        in_time(self.session.set_header(self.header(client_request, lessons).await?)).await
     }
 
-    async fn header(&self, asked: &Asked<'_>, lessons: &Lessons) -> Result<Header, Fault> {
-        Ok(opening::header(&self.proxy, asked, lessons, self.is_paused(), self.view().await?.header()))
+    async fn header(&self, client_request: &ClientRequest<'_>, lessons: &Lessons) -> Result<Header, Fault> {
+        Ok(session_header::header(&self.proxy, client_request, lessons, self.is_paused(), self.view().await?.header()))
     }
 
     pub(super) fn is_paused(&self) -> bool {
@@ -144,10 +145,10 @@ impl Claim {
     }
 
     /// Lets the next request have the conversation, and stores it if it is worth that and its key was good.
-    pub(super) async fn release(self, asked: &Asked<'_>) {
+    pub(super) async fn release(self, client_request: &ClientRequest<'_>) {
         let Ok(view) = self.view().await else { return };
         let Self { proxy, tenant, conversation, held, session, origin, key, .. } = self;
-        if key == Key::Refused {
+        if key == KeyVerdict::Refused {
             storage::close(&proxy, &tenant, &conversation);
             return;
         }
@@ -155,16 +156,16 @@ impl Claim {
         {
             let mut known = lock(&conversation.known);
             (known.used, known.lessons) = (Instant::now(), held.lessons.clone());
-            known.is_key_accepted |= key == Key::Accepted;
+            known.is_key_accepted |= key == KeyVerdict::Accepted;
             // A history that begins with replies in it may be a side request's, or a window that slides.
             let is_worth_it = match origin {
-                Origin::Fresh | Origin::Continued => {
-                    !asked.listed.has_reply(0) || (origin == Origin::Fresh && known.is_folded)
+                ClaimOrigin::Fresh | ClaimOrigin::Continued => {
+                    !client_request.message_list.has_reply(0) || (origin == ClaimOrigin::Fresh && known.is_folded)
                 }
-                Origin::Forked => false,
-                Origin::WentOn => true,
+                ClaimOrigin::Forked => false,
+                ClaimOrigin::WentOn => true,
             };
-            if key == Key::Accepted && is_worth_it && known.keeping == Keeping::NotYet {
+            if key == KeyVerdict::Accepted && is_worth_it && known.keeping == Keeping::NotYet {
                 known.keeping = Keeping::Kept;
             }
         }

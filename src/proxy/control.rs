@@ -18,14 +18,14 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Proxy, Shared,
+    Proxy, ProxyState,
     conversation::{Conversation, Keeping},
     error::{Fault, in_time},
     status::{self, ConversationStatus},
     steering::{self, Steering},
     storage,
     tenancy::NotSentUpstream,
-    tenant::Tenant,
+    tenant::ProxyTenant,
 };
 use crate::{
     actors::Session,
@@ -60,9 +60,9 @@ struct PinBody {
 }
 
 /// The conversation that a request's path names.
-struct Target {
-    proxy: Arc<Shared>,
-    tenant: Arc<Tenant>,
+struct NamedConversation {
+    proxy: Arc<ProxyState>,
+    tenant: Arc<ProxyTenant>,
     conversation: Arc<Conversation>,
     session: Session,
 }
@@ -72,16 +72,16 @@ impl Proxy {
     /// and pause folding. Merge them with the [`router`](Self::router).
     pub fn control_router(&self) -> Router {
         let routes = Router::new()
-            .route("/", get(async |target: Target| target.status().await))
+            .route("/", get(async |target: NamedConversation| target.status().await))
             .route("/pins", post(pin).delete(unpin))
             .route("/compact", post(compact))
-            .route("/pause", post(async |target: Target| target.set_paused(true).await))
-            .route("/resume", post(async |target: Target| target.set_paused(false).await));
+            .route("/pause", post(async |target: NamedConversation| target.set_paused(true).await))
+            .route("/resume", post(async |target: NamedConversation| target.set_paused(false).await));
         Router::new().nest("/foldlog/conversations/{conversation}", routes).with_state(self.0.clone())
     }
 }
 
-async fn pin(target: Target, body: Bytes) -> StatusReply {
+async fn pin(target: NamedConversation, body: Bytes) -> StatusReply {
     // With no id, two people who open alike may share a session, and one's pin would reach the other's request.
     if !target.conversation.scope.is_unique && !target.proxy.tenancy.is_one_user {
         return Err(ControlError::Unnamed);
@@ -91,12 +91,12 @@ async fn pin(target: Target, body: Bytes) -> StatusReply {
 }
 
 /// With no body, it removes every pin.
-async fn unpin(target: Target, body: Bytes) -> StatusReply {
+async fn unpin(target: NamedConversation, body: Bytes) -> StatusReply {
     let text = (!body.is_empty()).then(|| target.text_in(&body)).transpose()?;
     target.change_pins(|pins| pins.retain(|pin| text.as_ref().is_some_and(|text| text != pin))).await
 }
 
-async fn compact(target: Target) -> StatusReply {
+async fn compact(target: NamedConversation) -> StatusReply {
     target.check_not_shadow()?;
     target.session.settle().await;
     if let Some(preview) = in_time(target.session.preview()).await? {
@@ -108,7 +108,7 @@ async fn compact(target: Target) -> StatusReply {
     target.save().await
 }
 
-impl Target {
+impl NamedConversation {
     async fn status(&self) -> StatusReply {
         Ok(Json(status::status(&self.proxy, &self.conversation).await?))
     }
@@ -167,10 +167,10 @@ impl Target {
     }
 }
 
-impl FromRequestParts<Arc<Shared>> for Target {
+impl FromRequestParts<Arc<ProxyState>> for NamedConversation {
     type Rejection = ControlError;
 
-    async fn from_request_parts(head: &mut Parts, proxy: &Arc<Shared>) -> Result<Self, ControlError> {
+    async fn from_request_parts(head: &mut Parts, proxy: &Arc<ProxyState>) -> Result<Self, ControlError> {
         #[derive(Deserialize)]
         struct Named {
             conversation: String,

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio::time::Instant;
 
-use super::{caller::Caller, scope::Scope, steering::SharedSteering, ways::Lessons};
+use super::{fallbacks::Lessons, scope::Scope, steering::SharedSteering, upstream_auth::UpstreamAuth};
 use crate::{
     actors::{Session, Turn},
     cost::CostModel,
@@ -17,9 +17,9 @@ pub(super) struct Conversation {
     pub(super) scope: Scope,
     /// How many texts had been redacted when it was opened. After a further one it may hold that text.
     pub(super) redactions: usize,
-    pub(super) known: Mutex<Known>,
+    pub(super) known: Mutex<ConversationFacts>,
     /// Held by the one request that it is serving.
-    pub(super) held: Arc<tokio::sync::Mutex<Held>>,
+    pub(super) held: Arc<tokio::sync::Mutex<TurnState>>,
     pub(super) steering: SharedSteering,
     /// Its priced calls, as far as the last request for its status has read them.
     pub(super) costs: tokio::sync::Mutex<Option<Box<CostModel>>>,
@@ -27,7 +27,7 @@ pub(super) struct Conversation {
 
 /// What any request may look at.
 #[derive(Clone)]
-pub(super) struct Known {
+pub(super) struct ConversationFacts {
     pub(super) copy: Arc<ClientCopy>,
     pub(super) is_folded: bool,
     pub(super) takes_tools: bool,
@@ -38,7 +38,7 @@ pub(super) struct Known {
     pub(super) unsaved_bytes: usize,
     pub(super) used: Instant,
     pub(super) session: Option<Session>,
-    pub(super) caller: Option<Arc<Caller>>,
+    pub(super) upstream_auth: Option<Arc<UpstreamAuth>>,
     /// The id by which its client names it.
     pub(super) agent_id: Option<String>,
     /// Whether the upstream has accepted a request of it.
@@ -57,7 +57,7 @@ pub(super) enum Keeping {
 }
 
 #[derive(Default)]
-pub(super) struct Held {
+pub(super) struct TurnState {
     /// The turn stays open while the client runs the model's calls.
     pub(super) turn: Option<Turn>,
     pub(super) lessons: Lessons,
@@ -71,7 +71,7 @@ impl Conversation {
         keeping: Keeping,
         steering: SharedSteering,
     ) -> Arc<Self> {
-        let known = Known {
+        let known = ConversationFacts {
             copy: Arc::default(),
             is_folded: false,
             takes_tools: false,
@@ -80,7 +80,7 @@ impl Conversation {
             unsaved_bytes: 0,
             used: Instant::now(),
             session: None,
-            caller: None,
+            upstream_auth: None,
             agent_id: None,
             is_key_accepted: false,
             is_closed: false,

@@ -9,12 +9,12 @@ use http::header;
 use super::{
     budget::BodyBudget,
     error::{Fault, ProxyError},
-    exchange::Exchange,
     tuning::DECODED_AT_ONCE,
+    upstream_request::UpstreamRequest,
 };
 
 /// The body as it was before any compression.
-pub(super) async fn decoded(exchange: &Exchange, budget: &BodyBudget) -> Result<Bytes, Fault> {
+pub(super) async fn decoded(exchange: &UpstreamRequest, budget: &BodyBudget) -> Result<Bytes, Fault> {
     let body = exchange.body.clone();
     let Some(encoding) = exchange.headers.get(header::CONTENT_ENCODING) else { return Ok(body) };
     let mut decoder: Box<dyn Read + Send> = match &encoding.as_bytes().to_ascii_lowercase()[..] {

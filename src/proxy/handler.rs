@@ -6,18 +6,17 @@ use bytes::Bytes;
 use http::{Method, Response, header, request::Parts};
 
 use super::{
-    ProxyError, Shared,
-    asked::{self, Asked},
+    ProxyError, ProxyState,
+    client_request::{self, ClientRequest},
     encoding,
     error::Fault,
-    exchange::Exchange,
-    outgoing,
-    outlet::{Answer, Ending, Outlet},
-    passing,
-    place::Placer,
-    query,
-    step::Step,
+    folded_body, pass_through,
+    response_sender::{ClientResponse, ResponseSender, ResponseTail},
+    session_resolver::SessionResolver,
+    side_requests,
+    step::ClientStep,
     storage,
+    upstream_request::UpstreamRequest,
 };
 use crate::{
     limits::BODY_BYTES,
@@ -35,7 +34,7 @@ struct Incoming {
     form: &'static dyn Form,
     asks: Asks,
     tenant: String,
-    exchange: Exchange,
+    exchange: UpstreamRequest,
     /// Its body, decompressed.
     json: Bytes,
     /// How many redactions it has been cleared of.
@@ -43,7 +42,7 @@ struct Incoming {
 }
 
 pub(super) async fn handle(
-    proxy: Arc<Shared>,
+    proxy: Arc<ProxyState>,
     request: http::Request<Bytes>,
 ) -> Result<Response<ByteStream>, ProxyError> {
     let (head, body) = request.into_parts();
@@ -51,7 +50,7 @@ pub(super) async fn handle(
         return Err(ProxyError::Websocket);
     }
     BODY_BYTES.check(body.len())?;
-    let mut exchange = Exchange::new(&head, body)?;
+    let mut exchange = UpstreamRequest::new(&head, body)?;
     let (fault, call) = match receive(&proxy, &head, &mut exchange).await {
         Ok(incoming) => match serve_in_task(proxy.clone(), incoming.clone()).await {
             Ok(answer) => return answer.map(reframed),
@@ -61,14 +60,15 @@ pub(super) async fn handle(
         Err(fault) => (fault, None),
     };
     proxy.tally.note_passed(&fault);
-    passing::send(&proxy, exchange, call).await
+    pass_through::send(&proxy, exchange, call).await
 }
 
 impl Incoming {
     /// The tenant and the model, if it asks a model for a reply.
     fn model_call(&self) -> Option<(String, Route)> {
-        let json =
-            str::from_utf8(&self.json).ok().filter(|json| self.asks == Asks::Step && !asked::is_too_dense(json))?;
+        let json = str::from_utf8(&self.json)
+            .ok()
+            .filter(|json| self.asks == Asks::Step && !client_request::is_too_dense(json))?;
         let model = self.form.model(self.exchange.url.path(), &Object::of(json::fields(json)?))?;
         let rules = self.form.rules();
         Some((self.tenant.clone(), Route::new(rules.api, rules.vendor, model)))
@@ -76,7 +76,7 @@ impl Incoming {
 }
 
 /// Takes in a request that has a conversation in it, or says why the request is to pass through.
-async fn receive(proxy: &Arc<Shared>, head: &Parts, exchange: &mut Exchange) -> Result<Incoming, Fault> {
+async fn receive(proxy: &Arc<ProxyState>, head: &Parts, exchange: &mut UpstreamRequest) -> Result<Incoming, Fault> {
     let path = exchange.url.path();
     let endpoint = forms().find_map(|form| Some((form, form.asks(path)?))).filter(|_| exchange.method == Method::POST);
     let (form, asks) = endpoint.ok_or_else(|| PassReason::of_path(path))?;
@@ -93,7 +93,7 @@ async fn receive(proxy: &Arc<Shared>, head: &Parts, exchange: &mut Exchange) -> 
 }
 
 /// Takes redacted text out of a request. Gives its body, decompressed, and how many texts were looked for.
-async fn scrub(proxy: &Shared, tenant: &str, exchange: &mut Exchange) -> Result<(Bytes, usize), Fault> {
+async fn scrub(proxy: &ProxyState, tenant: &str, exchange: &mut UpstreamRequest) -> Result<(Bytes, usize), Fault> {
     let body = encoding::decoded(exchange, &proxy.bodies).await?;
     storage::refresh(proxy).await;
     let redactions = proxy.storage.forgotten.redactions();
@@ -116,11 +116,11 @@ async fn scrub(proxy: &Shared, tenant: &str, exchange: &mut Exchange) -> Result<
 }
 
 /// Fails if the request is to pass through, which it also does after a panic.
-async fn serve_in_task(proxy: Arc<Shared>, incoming: Incoming) -> Result<Answer, Fault> {
-    let (mut outlet, answer) = Outlet::new();
+async fn serve_in_task(proxy: Arc<ProxyState>, incoming: Incoming) -> Result<ClientResponse, Fault> {
+    let (mut sender, answer) = ResponseSender::new();
     let task = tokio::spawn(async move {
-        if let Some(ending) = serve(&proxy, &incoming, &mut outlet).await? {
-            outlet.end(ending).await;
+        if let Some(ending) = serve(&proxy, &incoming, &mut sender).await? {
+            sender.end(ending).await;
         }
         Ok(())
     });
@@ -131,10 +131,14 @@ async fn serve_in_task(proxy: Arc<Shared>, incoming: Incoming) -> Result<Answer,
 }
 
 /// `None` if the client has hung up.
-async fn serve(proxy: &Arc<Shared>, incoming: &Incoming, outlet: &mut Outlet) -> Result<Option<Ending>, Fault> {
+async fn serve(
+    proxy: &Arc<ProxyState>,
+    incoming: &Incoming,
+    sender: &mut ResponseSender,
+) -> Result<Option<ResponseTail>, Fault> {
     let Incoming { form, asks, exchange, .. } = incoming;
     let json = str::from_utf8(&incoming.json).map_err(|_| PassReason::UnknownForm)?.trim_start_matches('\u{feff}');
-    if asked::is_too_dense(json) {
+    if client_request::is_too_dense(json) {
         return Err(PassReason::OddShape.into());
     }
     let outer = form.wrapper().filter(|_| *asks == Asks::Count).and_then(|name| Some((name, json::fields(json)?)));
@@ -143,22 +147,22 @@ async fn serve(proxy: &Arc<Shared>, incoming: &Incoming, outlet: &mut Outlet) ->
     let body = Pieces::of(wrapped.map_or(json, |inner| inner.get()), [*form]).ok().flatten();
     let body = body.ok_or(PassReason::UnknownForm)?;
     let tenant = proxy.tenants.get(proxy, incoming.tenant.clone())?;
-    let asked = Asked::read(proxy, exchange, &tenant, &body, incoming.redactions).await?;
+    let client_request = ClientRequest::read(proxy, exchange, &tenant, &body, incoming.redactions).await?;
 
     if *asks == Asks::Step {
-        let hang_up = outlet.hang_up();
-        let mut claim = Placer { proxy, asked: &asked }.claim().await?;
-        let ending = Step::new(proxy, &asked, &mut claim, outlet).run(hang_up).await;
-        claim.release(&asked).await;
+        let hang_up = sender.hang_up();
+        let mut claim = SessionResolver { proxy, client_request: &client_request }.claim().await?;
+        let ending = ClientStep::new(proxy, &client_request, &mut claim, sender).run(hang_up).await;
+        claim.release(&client_request).await;
         return Ok(ending);
     }
-    let mut fields = query::folded(proxy, &asked).await?.ok_or(PassReason::NothingToFold)?;
+    let mut fields = side_requests::folded(proxy, &client_request).await?.ok_or(PassReason::NothingToFold)?;
     if let Some((name, outer)) = outer.as_ref().filter(|_| wrapped.is_some()) {
         fields = Object::of(outer.clone()).with(name, &fields);
     }
-    let folded = outgoing::bytes(&fields);
-    Ok(Some(Ending::Whole(match asks {
-        Asks::Compaction => query::compact(proxy, exchange, folded).await,
+    let folded = folded_body::bytes(&fields);
+    Ok(Some(ResponseTail::Whole(match asks {
+        Asks::Compaction => side_requests::compact(proxy, exchange, folded).await,
         Asks::Count | Asks::Step => exchange.clone().with_body(folded).send(&*proxy.transport).await,
     })))
 }

@@ -10,7 +10,7 @@ use crate::{model::SessionId, wire::Fingerprint};
 
 /// Something that a history may have in common with a conversation.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Key {
+enum IndexKey {
     /// The conversation ends here.
     End(u64),
     /// It has a reply here.
@@ -22,16 +22,16 @@ enum Key {
 /// One tenant's conversations.
 #[derive(Default)]
 pub(super) struct Index {
-    by_id: HashMap<SessionId, Entry>,
+    by_id: HashMap<SessionId, IndexEntry>,
     /// By a key, and by when it was gained.
-    by_key: BTreeMap<(Key, u64), Arc<Conversation>>,
+    by_key: BTreeMap<(IndexKey, u64), Arc<Conversation>>,
     updates: u64,
 }
 
-struct Entry {
+struct IndexEntry {
     conversation: Arc<Conversation>,
     /// Its keys in the order of its history, each with when it was gained.
-    keys: Vec<(Key, u64)>,
+    keys: Vec<(IndexKey, u64)>,
 }
 
 impl Index {
@@ -45,7 +45,7 @@ impl Index {
 
     /// Adds a conversation that no history finds yet, unless its session has one.
     pub(super) fn add(&mut self, conversation: &Arc<Conversation>) -> bool {
-        let entry = || Entry { conversation: conversation.clone(), keys: Vec::new() };
+        let entry = || IndexEntry { conversation: conversation.clone(), keys: Vec::new() };
         Arc::ptr_eq(&self.by_id.entry(conversation.id.clone()).or_insert_with(entry).conversation, conversation)
     }
 
@@ -56,11 +56,12 @@ impl Index {
 
     /// Has a conversation be found by this history from now on.
     pub(super) fn update(&mut self, id: &SessionId, history: &[Fingerprint]) {
-        let Some(Entry { conversation, keys }) = self.by_id.get_mut(id) else { return };
+        let Some(IndexEntry { conversation, keys }) = self.by_id.get_mut(id) else { return };
         let chain = conversation.scope.chain(history);
         let replies = history.iter().zip(&chain).filter(|(message, _)| message.is_reply());
-        let of_replies = replies.flat_map(|(reply, link)| proofs(conversation.scope, reply).chain([Key::Reply(*link)]));
-        let mut wanted = of_replies.chain(chain.last().copied().map(Key::End)).peekable();
+        let of_replies =
+            replies.flat_map(|(reply, link)| proofs(conversation.scope, reply).chain([IndexKey::Reply(*link)]));
+        let mut wanted = of_replies.chain(chain.last().copied().map(IndexKey::End)).peekable();
         // A history changes at its end as a rule, so most of its keys stay as they are.
         let unchanged = keys.iter().take_while(|(key, _)| wanted.next_if_eq(key).is_some()).count();
         for gone in keys.drain(unchanged..) {
@@ -77,21 +78,21 @@ impl Index {
     pub(super) fn candidates(&self, scope: Scope, history: &[Fingerprint]) -> Vec<Arc<Conversation>> {
         let chain = scope.chain(history);
         let links = || chain.iter().rev().copied();
-        let mut found = self.with_first(links().map(Key::End));
-        found.extend(self.with_first(links().map(Key::Reply)));
+        let mut found = self.with_first(links().map(IndexKey::End));
+        found.extend(self.with_first(links().map(IndexKey::Reply)));
         found.extend(self.with_first(history.iter().rev().flat_map(|message| proofs(scope, message))));
         let mut seen = HashSet::new();
         found.retain(|conversation| conversation.scope.key == scope.key && seen.insert(Arc::as_ptr(conversation)));
         found
     }
 
-    fn with_first(&self, keys: impl Iterator<Item = Key>) -> Vec<Arc<Conversation>> {
+    fn with_first(&self, keys: impl Iterator<Item = IndexKey>) -> Vec<Arc<Conversation>> {
         let with = |key| self.by_key.range((key, 0)..=(key, u64::MAX)).rev().take(CANDIDATES_PER_KEY);
         let mut each = keys.map(|key| with(key).map(|(_, conversation)| conversation.clone()).collect::<Vec<_>>());
         each.find(|found| !found.is_empty()).unwrap_or_default()
     }
 }
 
-fn proofs(scope: Scope, message: &Fingerprint) -> impl Iterator<Item = Key> + use<> {
-    message.proofs().map(move |proof| Key::Proof(proof ^ scope.key as u64))
+fn proofs(scope: Scope, message: &Fingerprint) -> impl Iterator<Item = IndexKey> + use<> {
+    message.proofs().map(move |proof| IndexKey::Proof(proof ^ scope.key as u64))
 }

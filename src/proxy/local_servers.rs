@@ -12,8 +12,8 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
 use super::{
-    exchange::Exchange,
     tuning::{ASK_AGAIN_AFTER, ASK_OTHERS_AGAIN_AFTER, FIRST_ASKS, KNOWN_LOCAL_MODELS, LOCAL_ANSWER_WAIT},
+    upstream_request::UpstreamRequest,
 };
 use crate::{
     limits::STREAM_EVENT_BYTES,
@@ -42,7 +42,12 @@ struct Inquiry {
 
 impl LocalServers {
     /// The window with which the upstream of `exchange` runs `model`, if it is a local server that tells.
-    pub(super) async fn window(&self, transport: &dyn Transport, exchange: &Exchange, model: &str) -> Option<u64> {
+    pub(super) async fn window(
+        &self,
+        transport: &dyn Transport,
+        exchange: &UpstreamRequest,
+        model: &str,
+    ) -> Option<u64> {
         let key = (root_of(exchange)?, model.to_owned());
         if !self.begin_if_due(&key) {
             return lock(&self.0).get(&key)?.window;
@@ -78,7 +83,7 @@ impl LocalServers {
 }
 
 /// The URL that a local server's own paths begin with. A hosted provider has none.
-fn root_of(exchange: &Exchange) -> Option<Url> {
+fn root_of(exchange: &UpstreamRequest) -> Option<Url> {
     let path = ENDPOINTS.iter().find_map(|endpoint| exchange.url.path().strip_suffix(endpoint))?;
     let mut root = exchange.url.clone();
     root.set_path(path);
@@ -95,7 +100,7 @@ fn is_nearby(url: &Url) -> bool {
     }
 }
 
-async fn get(transport: &dyn Transport, exchange: &Exchange, root: &Url, path: &str) -> Option<Value> {
+async fn get(transport: &dyn Transport, exchange: &UpstreamRequest, root: &Url, path: &str) -> Option<Value> {
     let mut request = Request::get(format!("{}{path}", root.as_str().trim_end_matches('/')));
     for name in [header::AUTHORIZATION.as_str(), "x-api-key"] {
         request = exchange.headers.get(name).into_iter().fold(request, |request, key| request.header(name, key));

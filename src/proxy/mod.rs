@@ -10,37 +10,37 @@
 //!
 //! `docs/proxy.md` has the rules that it keeps.
 
-// handler -> asked -> place -> step -> attempts -> outgoing -> upstream -> relay -> outlet
-//                               ^                                            |
-//                               +------------- refusal, recall --------------+
+// A step's way through the files:
+//
+// handler -> client_request -> session_resolver -> step -> attempts -> folded_body -> upstream_request -> relay
+//                                                   ^                                                       |
+//                                                   +------------------ refusal, recall --------------------+
 
 #[cfg(any(feature = "async-openai", feature = "rig"))]
 pub mod adapters;
-mod asked;
 mod attempts;
 mod budget;
-mod caller;
 mod claim;
+mod client_messages;
+mod client_request;
 mod control;
 mod conversation;
 mod encoding;
 mod error;
-mod exchange;
+mod fallbacks;
+mod folded_body;
 mod handler;
-mod holder;
 mod index;
-mod listed;
 mod local_servers;
-mod opening;
-mod outgoing;
-mod outlet;
-mod passing;
-mod place;
-mod query;
+mod pass_through;
 mod recent_summaries;
 mod relay;
+mod response_sender;
 mod router;
 mod scope;
+mod session_header;
+mod session_resolver;
+mod side_requests;
 mod status;
 mod steering;
 mod step;
@@ -50,9 +50,11 @@ mod tally;
 mod tenancy;
 mod tenant;
 mod tenants;
+mod token_holder;
 mod tuning;
+mod upstream_auth;
+mod upstream_request;
 mod upstreams;
-mod ways;
 mod window;
 
 use std::{
@@ -69,7 +71,7 @@ use self::{
     budget::BodyBudget,
     local_servers::LocalServers,
     storage::Storage,
-    tally::Tally,
+    tally::ProxyTally,
     tenants::Tenants,
     tuning::{BODY_MEMORY, LARGE_SYNCS_PER_CORE, SUMMARY_WAIT, SWEEP_EVERY},
 };
@@ -88,9 +90,9 @@ use crate::{
 
 /// Folds the requests that it is handed, in every wire form. Clones share it.
 #[derive(Clone)]
-pub struct Proxy(Arc<Shared>);
+pub struct Proxy(Arc<ProxyState>);
 
-struct Shared {
+struct ProxyState {
     runtime: Runtime,
     transport: Arc<dyn Transport>,
     tenancy: Tenancy,
@@ -98,7 +100,7 @@ struct Shared {
     window: Option<u64>,
     storage: Storage,
     tenants: Tenants,
-    tally: Arc<Tally>,
+    tally: Arc<ProxyTally>,
     /// Turns at a sync that has much to count.
     large_syncs: Semaphore,
     bodies: BodyBudget,
@@ -214,7 +216,7 @@ impl Builder {
         let bodies = BodyBudget::new(body_memory);
         let large_syncs = Semaphore::new(available_parallelism().map_or(1, usize::from) * LARGE_SYNCS_PER_CORE);
         let (storage, tenants, tally, local_servers) = Default::default();
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(ProxyState {
             runtime,
             transport,
             tenancy,
@@ -233,7 +235,7 @@ impl Builder {
     }
 }
 
-async fn keep_sweeping(proxy: Weak<Shared>) {
+async fn keep_sweeping(proxy: Weak<ProxyState>) {
     loop {
         tokio::time::sleep(SWEEP_EVERY).await;
         let Some(proxy) = proxy.upgrade() else { return };

@@ -12,11 +12,11 @@ use crate::{lock::lock, model::Summary, provider::SummaryCall};
 
 /// A tenant's summaries that are under way or just made, by the hash of their call. Retries and best-of-n pay for one.
 #[derive(Default)]
-pub(super) struct Recent(Mutex<HashMap<u128, (Instant, Shareable)>>);
+pub(super) struct RecentSummaries(Mutex<HashMap<u128, (Instant, Shareable)>>);
 
 type Shareable = Arc<OnceCell<Summary>>;
 
-impl Recent {
+impl RecentSummaries {
     pub(super) fn cell(&self, call: &SummaryCall) -> Shareable {
         let key = digest([call.request.route().model.as_bytes(), call.request.to_json().as_bytes()]);
         self.drop_old();
@@ -24,6 +24,6 @@ impl Recent {
     }
 
     pub(super) fn drop_old(&self) {
-        lock(&self.0).retain(|_, (asked, cell)| asked.elapsed() < SUMMARY_KEPT || Arc::strong_count(cell) > 1);
+        lock(&self.0).retain(|_, (made, cell)| made.elapsed() < SUMMARY_KEPT || Arc::strong_count(cell) > 1);
     }
 }

@@ -13,9 +13,9 @@ use tokio::time::{Instant, timeout_at};
 use super::{
     ProxyError,
     error::error_body,
-    exchange::whole,
-    outlet::{Ending, Outlet},
+    response_sender::{ResponseSender, ResponseTail},
     tuning::{ENDING_WAIT, HEAD_WAIT, HOLD_WAIT, KEEP_ALIVE_AFTER},
+    upstream_request::whole,
 };
 use crate::{
     limits::BODY_BYTES,
@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// What one call came to.
-pub(super) enum Outcome {
+pub(super) enum CallOutcome {
     Reply(Reply),
     /// An error, before any of this call's reply was relayed.
     Refused(ProviderError),
@@ -34,7 +34,7 @@ pub(super) enum Outcome {
 }
 
 /// What is left of one call's answer.
-pub(super) enum Rest {
+pub(super) enum AnswerRest {
     Failure(ProxyError),
     /// An answer that was not streamed, and whether it is a reply.
     Whole(Parts, Vec<u8>, bool),
@@ -42,11 +42,11 @@ pub(super) enum Rest {
     Events(Vec<RawEvent>, ByteStream),
 }
 
-pub(super) struct Relay<'a> {
+pub(super) struct ReplyRelay<'a> {
     form: &'static dyn Form,
     /// Whether the client has asked for events.
     wants_stream: bool,
-    outlet: &'a mut Outlet,
+    sender: &'a mut ResponseSender,
     splice: Box<dyn Splice>,
     pub(super) hidden: Hidden,
     /// From which stage on a reply is held until it is known to be the client's.
@@ -70,7 +70,7 @@ pub(super) struct Relay<'a> {
 }
 
 /// One call's stream, as far as it has come.
-struct Progress {
+struct StreamProgress {
     reply: StreamReader,
     fault: Option<StreamFault>,
     held: Vec<RawEvent>,
@@ -80,12 +80,12 @@ struct Progress {
     due: Option<Instant>,
 }
 
-impl<'a> Relay<'a> {
-    pub(super) fn new(form: &'static dyn Form, wants_stream: bool, outlet: &'a mut Outlet) -> Self {
+impl<'a> ReplyRelay<'a> {
+    pub(super) fn new(form: &'static dyn Form, wants_stream: bool, sender: &'a mut ResponseSender) -> Self {
         Self {
             form,
             wants_stream,
-            outlet,
+            sender,
             splice: form.splice(),
             hidden: Hidden::default(),
             held_from: Stage::Ending,
@@ -101,11 +101,11 @@ impl<'a> Relay<'a> {
     }
 
     pub(super) fn is_streaming(&self) -> bool {
-        self.outlet.is_streaming()
+        self.sender.is_streaming()
     }
 
     /// Reads the answer to a call, and relays what need not wait.
-    pub(super) async fn read(&mut self, answer: Response<ByteStream>) -> (Outcome, Rest) {
+    pub(super) async fn read(&mut self, answer: Response<ByteStream>) -> (CallOutcome, AnswerRest) {
         let (mut head, body) = answer.into_parts();
         let kind =
             head.headers.get(header::CONTENT_TYPE).map_or(Vec::new(), |kind| kind.as_bytes().to_ascii_lowercase());
@@ -122,27 +122,27 @@ impl<'a> Relay<'a> {
         self.read_stream(body).await
     }
 
-    async fn read_whole(&mut self, head: Parts, body: ByteStream) -> (Outcome, Rest) {
+    async fn read_whole(&mut self, head: Parts, body: ByteStream) -> (CallOutcome, AnswerRest) {
         let body = match read_whole(body, BODY_BYTES).await {
             Ok(body) => body,
             Err(SendError::Broken(cause)) => {
-                return (Outcome::Unread(None), Rest::Failure(TransportError::new(cause).into()));
+                return (CallOutcome::Unread(None), AnswerRest::Failure(TransportError::new(cause).into()));
             }
-            Err(error) => return (Outcome::Unread(None), Rest::Failure(TransportError::new(error).into())),
+            Err(error) => return (CallOutcome::Unread(None), AnswerRest::Failure(TransportError::new(error).into())),
         };
         let outcome = if head.status.is_success() {
             let mut reply = StreamReader::new(self.form.rules().api);
             outcome_of(reply.push(&body).and_then(|()| reply.finish()), true, None)
         } else {
-            Outcome::Refused(ProviderError::classify(head.status.as_u16(), &String::from_utf8_lossy(&body)))
+            CallOutcome::Refused(ProviderError::classify(head.status.as_u16(), &String::from_utf8_lossy(&body)))
         };
-        let is_reply = matches!(outcome, Outcome::Reply(_));
-        (outcome, Rest::Whole(head, body, is_reply))
+        let is_reply = matches!(outcome, CallOutcome::Reply(_));
+        (outcome, AnswerRest::Whole(head, body, is_reply))
     }
 
-    async fn read_stream(&mut self, mut body: ByteStream) -> (Outcome, Rest) {
+    async fn read_stream(&mut self, mut body: ByteStream) -> (CallOutcome, AnswerRest) {
         let reply = StreamReader::new(self.form.rules().api);
-        let mut progress = Progress { reply, fault: None, held: Vec::new(), stage: Stage::Preamble, due: None };
+        let mut progress = StreamProgress { reply, fault: None, held: Vec::new(), stage: Stage::Preamble, due: None };
         let mut splitter = Splitter::default();
         while !progress.reply.is_over() && !splitter.is_overrun && !progress.is_refused() {
             let due = progress.due.into_iter().chain(self.head.as_ref().map(|(_, due)| *due)).min();
@@ -175,13 +175,13 @@ impl<'a> Relay<'a> {
             }
             self.flush().await;
         }
-        let Progress { reply, fault, held, stage, .. } = progress;
+        let StreamProgress { reply, fault, held, stage, .. } = progress;
         let usage = self.usage_so_far.take();
         let outcome = outcome_of(fault.map_or_else(|| reply.finish(), Err), stage == Stage::Preamble, usage);
-        (outcome, Rest::Events(held, whole(splitter.into_rest()).chain(body).boxed()))
+        (outcome, AnswerRest::Events(held, whole(splitter.into_rest()).chain(body).boxed()))
     }
 
-    fn add(&mut self, event: RawEvent, progress: &mut Progress) {
+    fn add(&mut self, event: RawEvent, progress: &mut StreamProgress) {
         if progress.fault.is_none() {
             progress.fault = progress.reply.push_split(&event).err();
             self.usage_so_far = progress.reply.usage();
@@ -242,7 +242,7 @@ impl<'a> Relay<'a> {
 
     fn begin(&mut self) {
         if let Some((head, _)) = self.head.take() {
-            self.outlet.start(head);
+            self.sender.start(head);
         }
     }
 
@@ -252,22 +252,22 @@ impl<'a> Relay<'a> {
         }
         if self.is_streaming() && !self.ready.is_empty() {
             self.last_sent = Instant::now();
-            self.outlet.send(mem::take(&mut self.ready)).await;
+            self.sender.send(mem::take(&mut self.ready)).await;
         }
     }
 
     /// Relays what the client is to get of a reply that another will follow, and that had this much output.
-    pub(super) async fn go_on(&mut self, rest: Rest, output: u64) {
+    pub(super) async fn go_on(&mut self, rest: AnswerRest, output: u64) {
         match rest {
             // A reply that must have a format can have no other text before it.
             _ if self.held_from == Stage::Content => {}
-            Rest::Failure(_) => {}
-            Rest::Whole(_, body, _) => {
+            AnswerRest::Failure(_) => {}
+            AnswerRest::Whole(_, body, _) => {
                 if let Ok(mut reply) = serde_json::from_slice(&body) {
                     self.splice.edit_whole(&mut reply, &self.hidden);
                 }
             }
-            Rest::Events(events, _) => {
+            AnswerRest::Events(events, _) => {
                 let is_ending =
                     |event: &RawEvent| event.data.as_ref().is_some_and(|data| self.splice.stage(data) == Stage::Ending);
                 let end = events.iter().position(is_ending).map_or(events.len(), |ending| ending + 1);
@@ -295,18 +295,18 @@ impl<'a> Relay<'a> {
     }
 
     /// The end of the response, and the reply as the client has it then.
-    pub(super) fn end(&mut self, rest: Rest) -> (Ending, Option<Message>) {
+    pub(super) fn end(&mut self, rest: AnswerRest) -> (ResponseTail, Option<Message>) {
         let ending = match rest {
-            Rest::Failure(error) => return (self.failure(error), None),
-            Rest::Whole(head, body, is_reply) if self.is_streaming() => {
+            AnswerRest::Failure(error) => return (self.failure(error), None),
+            AnswerRest::Whole(head, body, is_reply) if self.is_streaming() => {
                 let error = serde_json::from_slice::<Value>(&body).ok().filter(|json| json["error"].is_object());
                 let said = ProviderError::classify(head.status.as_u16(), &String::from_utf8_lossy(&body));
                 match error.or_else(|| (!is_reply).then(|| self.form.error(said.status, &said.message))) {
-                    Some(error) => Ending::Rest(whole(self.splice.error_event(&error))),
+                    Some(error) => ResponseTail::Rest(whole(self.splice.error_event(&error))),
                     None => return (self.failure(ProxyError::BrokenOff), None),
                 }
             }
-            Rest::Whole(mut head, mut body, is_reply) => {
+            AnswerRest::Whole(mut head, mut body, is_reply) => {
                 if let Some(mut reply) = serde_json::from_slice(&body).ok().filter(|_| is_reply) {
                     let edit = self.splice.edit_whole(&mut reply, &self.hidden);
                     if self.add_earlier_output(&mut reply) || edit == Edit::Changed {
@@ -316,12 +316,12 @@ impl<'a> Relay<'a> {
                 head.headers.insert(header::CONTENT_LENGTH, body.len().into());
                 self.shown = StreamReader::new(self.form.rules().api);
                 let _ = self.shown.push(&body);
-                Ending::Whole(Ok(Response::from_parts(head, whole(body))))
+                ResponseTail::Whole(Ok(Response::from_parts(head, whole(body))))
             }
-            Rest::Events(events, later) => {
+            AnswerRest::Events(events, later) => {
                 events.into_iter().for_each(|event| self.pass(event));
                 self.begin();
-                Ending::Rest(whole(mem::take(&mut self.ready)).chain(later).boxed())
+                ResponseTail::Rest(whole(mem::take(&mut self.ready)).chain(later).boxed())
             }
         };
         let shown = mem::replace(&mut self.shown, StreamReader::new(self.form.rules().api));
@@ -329,25 +329,27 @@ impl<'a> Relay<'a> {
     }
 
     /// Ends the response with an error of the proxy's own.
-    pub(super) fn failure(&self, error: ProxyError) -> Ending {
+    pub(super) fn failure(&self, error: ProxyError) -> ResponseTail {
         if self.is_streaming() {
-            Ending::Rest(whole(self.splice.error_event(&error_body(self.form, &error))))
+            ResponseTail::Rest(whole(self.splice.error_event(&error_body(self.form, &error))))
         } else {
-            Ending::Whole(Err(error))
+            ResponseTail::Whole(Err(error))
         }
     }
 }
 
-impl Progress {
+impl StreamProgress {
     fn is_refused(&self) -> bool {
         matches!(self.fault, Some(StreamFault::Provider(_)))
     }
 }
 
-fn outcome_of(read: Result<Reply, StreamFault>, is_unsent: bool, usage: Option<Usage>) -> Outcome {
+fn outcome_of(read: Result<Reply, StreamFault>, is_unsent: bool, usage: Option<Usage>) -> CallOutcome {
     match read {
-        Ok(reply) => Outcome::Reply(reply),
-        Err(StreamFault::Provider(error)) if is_unsent => Outcome::Refused(ProviderError::classify(IN_STREAM, &error)),
-        Err(_) => Outcome::Unread(usage),
+        Ok(reply) => CallOutcome::Reply(reply),
+        Err(StreamFault::Provider(error)) if is_unsent => {
+            CallOutcome::Refused(ProviderError::classify(IN_STREAM, &error))
+        }
+        Err(_) => CallOutcome::Unread(usage),
     }
 }

@@ -5,10 +5,10 @@ use std::{cmp::Reverse, sync::Arc};
 use serde::Serialize;
 
 use super::{
-    Proxy, Shared,
+    Proxy, ProxyState,
     conversation::{Conversation, Keeping},
     error::{Fault, in_time},
-    tenant::Tenant,
+    tenant::ProxyTenant,
 };
 use crate::{
     cost::{CostModel, Costs},
@@ -79,7 +79,7 @@ impl Proxy {
     }
 }
 
-type OfTenant = (Arc<Tenant>, Arc<Conversation>);
+type OfTenant = (Arc<ProxyTenant>, Arc<Conversation>);
 
 /// The conversations that have served a request and go by `name`, the latest first. A side request's comes last.
 pub(super) fn named(mut all: Vec<OfTenant>, name: Option<&str>) -> Vec<OfTenant> {
@@ -95,7 +95,7 @@ pub(super) fn named(mut all: Vec<OfTenant>, name: Option<&str>) -> Vec<OfTenant>
     all
 }
 
-pub(super) async fn status(proxy: &Shared, conversation: &Conversation) -> Result<ConversationStatus, Fault> {
+pub(super) async fn status(proxy: &ProxyState, conversation: &Conversation) -> Result<ConversationStatus, Fault> {
     let known = lock(&conversation.known).clone();
     let view = in_time(known.session.ok_or(StoreError::NoSession)?.view()).await?;
     let mut kept = conversation.costs.lock().await;

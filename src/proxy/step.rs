@@ -4,15 +4,15 @@ use http::HeaderValue;
 use tokio::time::Instant;
 
 use super::{
-    ProxyError, Shared,
-    asked::Asked,
-    attempts::{Attempts, Call},
-    claim::{Claim, Key},
+    ProxyError, ProxyState,
+    attempts::{CallChooser, UpstreamCall},
+    claim::{ConversationClaim, KeyVerdict},
+    client_request::ClientRequest,
     error::{Fault, in_time},
-    outlet::{Ending, Outlet},
-    relay::{Outcome, Relay, Rest},
+    fallbacks,
+    relay::{AnswerRest, CallOutcome, ReplyRelay},
+    response_sender::{ResponseSender, ResponseTail},
     tuning::HIDDEN_ROUNDS,
-    ways,
 };
 use crate::{
     engine::{Arrival, Shown},
@@ -26,23 +26,23 @@ const TURN_STATE: &str = "x-codex-turn-state";
 const NOT_RUN: &str = "This call was not run, because another in the same reply was faulty. Make it again.";
 
 /// What follows a call.
-enum Next {
-    Call(Call),
-    End(Ending),
+enum AfterCall {
+    Call(UpstreamCall),
+    End(ResponseTail),
 }
 
 struct Refusal {
     error: ProviderError,
-    rest: Rest,
+    rest: AnswerRest,
     /// Whether it is what the client would have got alone.
     is_of_own_request: bool,
 }
 
-pub(super) struct Step<'a> {
-    proxy: &'a Shared,
-    asked: &'a Asked<'a>,
-    attempts: Attempts<'a>,
-    relay: Relay<'a>,
+pub(super) struct ClientStep<'a> {
+    proxy: &'a ProxyState,
+    client_request: &'a ClientRequest<'a>,
+    attempts: CallChooser<'a>,
+    relay: ReplyRelay<'a>,
     /// The refusal that the client gets if no further call succeeds.
     refusal: Option<Refusal>,
     calls: usize,
@@ -50,22 +50,27 @@ pub(super) struct Step<'a> {
     turn_state: Option<HeaderValue>,
 }
 
-impl<'a> Step<'a> {
-    pub(super) fn new(proxy: &'a Shared, asked: &'a Asked<'a>, claim: &'a mut Claim, outlet: &'a mut Outlet) -> Self {
+impl<'a> ClientStep<'a> {
+    pub(super) fn new(
+        proxy: &'a ProxyState,
+        client_request: &'a ClientRequest<'a>,
+        claim: &'a mut ConversationClaim,
+        sender: &'a mut ResponseSender,
+    ) -> Self {
         Self {
-            relay: Relay::new(asked.body.form, asked.body.fields.is_true("stream"), outlet),
-            attempts: Attempts::new(proxy, asked, claim),
+            relay: ReplyRelay::new(client_request.body.form, client_request.body.fields.is_true("stream"), sender),
+            attempts: CallChooser::new(proxy, client_request, claim),
             refusal: None,
             calls: 0,
             hidden_rounds: 0,
             turn_state: None,
             proxy,
-            asked,
+            client_request,
         }
     }
 
     /// Serves the request, all but its ending, unless the client hangs up first.
-    pub(super) async fn run(mut self, hang_up: impl Future<Output = ()>) -> Option<Ending> {
+    pub(super) async fn run(mut self, hang_up: impl Future<Output = ()>) -> Option<ResponseTail> {
         let start = Instant::now();
         let ending = tokio::select! {
             biased;
@@ -81,18 +86,18 @@ impl<'a> Step<'a> {
         ending
     }
 
-    async fn make_calls(&mut self) -> Ending {
-        let mut next = Next::Call(self.attempts.usual_call().await);
+    async fn make_calls(&mut self) -> ResponseTail {
+        let mut next = AfterCall::Call(self.attempts.usual_call().await);
         loop {
             match next {
-                Next::Call(call) => next = self.make(call).await,
-                Next::End(ending) => return ending,
+                AfterCall::Call(call) => next = self.make(call).await,
+                AfterCall::End(ending) => return ending,
             }
         }
     }
 
-    async fn make(&mut self, call: Call) -> Next {
-        let mut exchange = self.asked.exchange.clone().for_reading();
+    async fn make(&mut self, call: UpstreamCall) -> AfterCall {
+        let mut exchange = self.client_request.exchange.clone().for_reading();
         if let Some(body) = &call.body {
             exchange = exchange.with_body(body.clone());
         }
@@ -105,36 +110,36 @@ impl<'a> Step<'a> {
         self.calls += 1;
         let answer = match exchange.send(&*self.proxy.transport).await {
             Ok(answer) => answer,
-            Err(error) => return self.fail(&error.to_string(), Rest::Failure(error)).await,
+            Err(error) => return self.fail(&error.to_string(), AnswerRest::Failure(error)).await,
         };
         if answer.status().is_success() {
-            self.attempts.claim.key = Key::Accepted;
+            self.attempts.claim.key = KeyVerdict::Accepted;
             self.turn_state = self.turn_state.take().or_else(|| answer.headers().get(TURN_STATE).cloned());
         }
         // Only a model that has seen a fold can call the recall tools, or copy a placeholder.
-        let own_tools = ModelTool::RECALL.iter().filter(|_| call.is_folded && self.asked.takes_tools);
+        let own_tools = ModelTool::RECALL.iter().filter(|_| call.is_folded && self.client_request.takes_tools);
         self.relay.hidden.names = own_tools.map(|tool| tool.name()).collect();
-        let Pieces { form, fields, .. } = self.asked.body;
-        self.relay.held_from = match call.is_folded && self.asked.takes_tools {
+        let Pieces { form, fields, .. } = self.client_request.body;
+        self.relay.held_from = match call.is_folded && self.client_request.takes_tools {
             true if form.has_output_format(fields) => Stage::Content,
             true => Stage::Call,
             false => Stage::Ending,
         };
         match self.relay.read(unframed(answer)).await {
-            (Outcome::Reply(reply), rest) => self.after_reply(&call, reply, rest).await,
-            (Outcome::Refused(refusal), rest) => self.after_refusal(call, refusal, rest).await,
-            (Outcome::Unread(usage), rest) => {
+            (CallOutcome::Reply(reply), rest) => self.after_reply(&call, reply, rest).await,
+            (CallOutcome::Refused(refusal), rest) => self.after_refusal(call, refusal, rest).await,
+            (CallOutcome::Unread(usage), rest) => {
                 self.bill_failure(usage).await;
                 self.fail("the upstream gave no reply that could be read", rest).await
             }
         }
     }
 
-    async fn after_refusal(&mut self, call: Call, error: ProviderError, rest: Rest) -> Next {
-        if ways::is_for_key(&error) {
-            self.attempts.claim.key = Key::Refused;
+    async fn after_refusal(&mut self, call: UpstreamCall, error: ProviderError, rest: AnswerRest) -> AfterCall {
+        if fallbacks::is_for_key(&error) {
+            self.attempts.claim.key = KeyVerdict::Refused;
         }
-        let is_about_body = ways::is_understood(&error) || ways::may_be_for_body(&error);
+        let is_about_body = fallbacks::is_understood(&error) || fallbacks::may_be_for_body(&error);
         let again = if is_about_body { self.attempts.after_refusal(&call, &error).await } else { None };
         let latest = Refusal { is_of_own_request: call.body.is_none(), error, rest };
         // An overflow on a later try says nothing of why an earlier one failed.
@@ -146,10 +151,10 @@ impl<'a> Step<'a> {
         metrics::counter!("foldlog_proxy_resends_total").increment(1);
         self.refusal = Some(refusal);
         self.relay.next_call();
-        Next::Call(again)
+        AfterCall::Call(again)
     }
 
-    async fn after_reply(&mut self, call: &Call, reply: Reply, rest: Rest) -> Next {
+    async fn after_reply(&mut self, call: &UpstreamCall, reply: Reply, rest: AnswerRest) -> AfterCall {
         self.attempts.note_reply(call);
         self.refusal = None;
         let usage = reply.usage.unwrap_or(Usage::new(call.tokens, 0));
@@ -167,7 +172,7 @@ impl<'a> Step<'a> {
             if has_copy || !reply.message.has_text() || self.relay.held_from == Stage::Content {
                 self.bill_failure(reply.usage).await;
                 let error = if has_copy { ProxyError::CopiedPlaceholder } else { ProxyError::EndlessRecall };
-                return self.fail(&error.to_string(), Rest::Failure(error)).await;
+                return self.fail(&error.to_string(), AnswerRest::Failure(error)).await;
             }
         }
         let (ending, shown) = self.relay.end(rest);
@@ -176,7 +181,7 @@ impl<'a> Step<'a> {
         if let Err(fault) = in_time(self.log(call, reply, shown, &own, clients.is_empty())).await {
             self.proxy.tally.note_failure("a reply was not logged", &fault);
         }
-        Next::End(ending)
+        AfterCall::End(ending)
     }
 
     fn is_own(&self, call: &ToolCall) -> bool {
@@ -195,7 +200,7 @@ impl<'a> Step<'a> {
     }
 
     /// Logs a reply that the client does not get, and answers its calls. Then the step goes on.
-    async fn hide(&mut self, reply: Reply, calls: &[ToolCall]) -> Next {
+    async fn hide(&mut self, reply: Reply, calls: &[ToolCall]) -> AfterCall {
         self.hidden_rounds += 1;
         let logged = async {
             self.attempts.claim.turn()?.append_hidden(reply.message, reply.usage).await?;
@@ -209,16 +214,16 @@ impl<'a> Step<'a> {
         if let Err(fault) = in_time::<_, Fault>(logged).await {
             self.proxy.tally.note_failure("a request went upstream as it came", &fault);
             self.attempts.claim.close();
-            return Next::Call(self.attempts.as_it_came(false, 0));
+            return AfterCall::Call(self.attempts.as_it_came(false, 0));
         }
-        Next::Call(self.attempts.usual_call().await)
+        AfterCall::Call(self.attempts.usual_call().await)
     }
 
     /// Logs an answer to each of these calls, which the client does not get.
     async fn answer(&mut self, calls: &[&ToolCall]) -> Result<(), Error> {
         let turn = self.attempts.claim.turn()?;
         for call in calls {
-            let not_run = || Message::tool_error(self.asked.header.route.api, &call.id, NOT_RUN);
+            let not_run = || Message::tool_error(self.client_request.header.route.api, &call.id, NOT_RUN);
             turn.append_hidden(turn.dispatch(call).await?.unwrap_or_else(not_run), None).await?;
             metrics::counter!("foldlog_proxy_recalls_total").increment(self.is_own(call).into());
         }
@@ -228,7 +233,7 @@ impl<'a> Step<'a> {
     /// Logs the reply that the client gets. The model sees the answers to `own` with those of the client.
     async fn log(
         &mut self,
-        call: &Call,
+        call: &UpstreamCall,
         reply: Reply,
         shown: Option<Message>,
         own: &[&ToolCall],
@@ -261,15 +266,15 @@ impl<'a> Step<'a> {
     }
 
     /// Logs why the step has no reply. The client gets the upstream's own answer whether or not that succeeds.
-    async fn fail(&mut self, cause: &str, rest: Rest) -> Next {
-        let exchange = self.asked.exchange;
+    async fn fail(&mut self, cause: &str, rest: AnswerRest) -> AfterCall {
+        let exchange = self.client_request.exchange;
         let cause = Credentials::of(&exchange.headers, &exchange.url).hide(cause);
         let _ = in_time(self.attempts.claim.session.note_failed_step(&cause)).await;
-        Next::End(self.relay.end(rest).0)
+        AfterCall::End(self.relay.end(rest).0)
     }
 
     fn tariff(&self) -> Tariff {
-        self.proxy.runtime.settings(&self.asked.tenant.name).tariff(&self.asked.header.route)
+        self.proxy.runtime.settings(&self.client_request.tenant.name).tariff(&self.client_request.header.route)
     }
 
     fn count_hidden(&self, usage: Usage) {
@@ -277,10 +282,10 @@ impl<'a> Step<'a> {
     }
 
     /// The client's request is not counted, so its tokens are taken to be as dense as those that were sent.
-    fn count(&self, call: &Call, usage: Usage) {
-        let scale = call.body.as_ref().map_or(1.0, |sent| self.asked.body.bytes as f64 / sent.len() as f64);
+    fn count(&self, call: &UpstreamCall, usage: Usage) {
+        let scale = call.body.as_ref().map_or(1.0, |sent| self.client_request.body.bytes as f64 / sent.len() as f64);
         let received = (usage.prompt_tokens as f64 * scale) as u64;
-        let Claim { conversation, first_event, .. } = &*self.attempts.claim;
+        let ConversationClaim { conversation, first_event, .. } = &*self.attempts.claim;
         self.proxy.tally.add_step((&conversation.id, *first_event), &self.tariff(), usage, received);
     }
 }

@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex};
 use tokio::{task::JoinHandle, time::Instant};
 
 use super::{
-    Shared,
-    asked::Asked,
+    ProxyState,
+    client_request::ClientRequest,
     conversation::{Conversation, Keeping},
     steering::Steering,
-    tenant::Tenant,
+    tenant::ProxyTenant,
     tuning::{SAVE_WAIT, STORE_REST, STORE_WAIT, STORED_IN_FAMILY},
 };
 use crate::{
@@ -27,7 +27,7 @@ pub(super) struct Storage {
 
 /// Work that needs the store. A failure is counted, as one that had this `outcome`.
 pub(super) async fn guarded<T>(
-    proxy: &Shared,
+    proxy: &ProxyState,
     outcome: &'static str,
     work: impl Future<Output = Result<T, StoreError>>,
 ) -> Option<T> {
@@ -43,25 +43,25 @@ pub(super) async fn guarded<T>(
 }
 
 /// Reads what has been redacted and deleted since it was last asked. Says whether it could.
-pub(super) async fn refresh(proxy: &Shared) -> bool {
+pub(super) async fn refresh(proxy: &ProxyState) -> bool {
     let refresh = proxy.storage.forgotten.refresh(proxy.runtime.store());
     guarded(proxy, "a request was folded in memory", refresh).await.is_some()
 }
 
 /// Whether a text has been redacted since the conversation was opened.
-pub(super) fn may_hold_redacted(proxy: &Shared, conversation: &Conversation) -> bool {
+pub(super) fn may_hold_redacted(proxy: &ProxyState, conversation: &Conversation) -> bool {
     conversation.redactions != proxy.storage.forgotten.redactions()
 }
 
 /// Whether a conversation is still as the store has it. If the store is down, it is taken to be.
-pub(super) async fn is_current(proxy: &Shared, conversation: &Conversation) -> bool {
+pub(super) async fn is_current(proxy: &ProxyState, conversation: &Conversation) -> bool {
     let is_current = proxy.runtime.drafts.is_current(&conversation.id);
     !may_hold_redacted(proxy, conversation)
         && guarded(proxy, "a request was folded in memory", is_current).await != Some(false)
 }
 
 /// Stores what is new in a conversation that is kept. After a failure, that stays in memory for the next time.
-pub(super) async fn save(proxy: &Arc<Shared>, tenant: &Arc<Tenant>, conversation: &Arc<Conversation>) {
+pub(super) async fn save(proxy: &Arc<ProxyState>, tenant: &Arc<ProxyTenant>, conversation: &Arc<Conversation>) {
     let drafts = &proxy.runtime.drafts;
     let is_kept = lock(&conversation.known).keeping == Keeping::Kept;
     if !is_kept || !drafts.has_unsaved(&conversation.id) || !refresh(proxy).await {
@@ -86,10 +86,14 @@ pub(super) async fn save(proxy: &Arc<Shared>, tenant: &Arc<Tenant>, conversation
 
 /// Forgets a conversation, with all of it that was not saved. No request finds it from now on, and its session can
 /// be loaded again once the task has ended.
-pub(super) fn close(proxy: &Arc<Shared>, tenant: &Arc<Tenant>, conversation: &Arc<Conversation>) -> JoinHandle<()> {
+pub(super) fn close(
+    proxy: &Arc<ProxyState>,
+    tenant: &Arc<ProxyTenant>,
+    conversation: &Arc<Conversation>,
+) -> JoinHandle<()> {
     let (was_closed, session) = {
         let mut known = lock(&conversation.known);
-        known.caller = None;
+        known.upstream_auth = None;
         (std::mem::replace(&mut known.is_closed, true), known.session.take())
     };
     let (proxy, tenant, id, held) = (proxy.clone(), tenant.clone(), conversation.id.clone(), conversation.held.clone());
@@ -110,44 +114,46 @@ pub(super) fn close(proxy: &Arc<Shared>, tenant: &Arc<Tenant>, conversation: &Ar
 }
 
 /// Brings into memory the stored sessions that the request's history may have grown from.
-pub(super) async fn load_kin(proxy: &Arc<Shared>, asked: &Asked<'_>) {
+pub(super) async fn load_kin(proxy: &Arc<ProxyState>, client_request: &ClientRequest<'_>) {
     const OUTCOME: &str = "a stored session was passed over";
     let store = proxy.runtime.store();
-    for family in asked.scope.families(asked.listed.fingerprints()) {
+    for family in client_request.scope.families(client_request.message_list.fingerprints()) {
         let Ok(start) = SessionId::new(&family) else { continue };
         let Some(listed) = guarded(proxy, OUTCOME, store.list(Some(&start), STORED_IN_FAMILY)).await else { return };
         for session in listed.into_iter().take_while(|session| session.id.as_str().starts_with(&family)) {
-            let in_memory = lock(&asked.tenant.index).get(&session.id);
+            let in_memory = lock(&client_request.tenant.index).get(&session.id);
             if let Some(conversation) = in_memory {
                 let looks_current = proxy.runtime.drafts.stored(&session.id) == Some(session.events);
                 if (looks_current && !may_hold_redacted(proxy, &conversation)) || is_current(proxy, &conversation).await
                 {
                     continue;
                 }
-                let _ = tokio::time::timeout(SAVE_WAIT, close(proxy, asked.tenant, &conversation)).await;
+                let _ = tokio::time::timeout(SAVE_WAIT, close(proxy, client_request.tenant, &conversation)).await;
             }
-            guarded(proxy, OUTCOME, load(proxy, asked, session.id)).await;
+            guarded(proxy, OUTCOME, load(proxy, client_request, session.id)).await;
         }
     }
 }
 
-async fn load(proxy: &Shared, asked: &Asked<'_>, id: SessionId) -> Result<(), StoreError> {
+async fn load(proxy: &ProxyState, client_request: &ClientRequest<'_>, id: SessionId) -> Result<(), StoreError> {
     let store = proxy.runtime.store();
     let redactions = proxy.storage.forgotten.redactions();
     let view = store::load(store, &id).await?;
     let Some(header) = view.header().filter(|header| header.relay.is_some()) else { return Ok(()) };
     let copy = store::client_copy(store, &id, &view).await?;
     let history = copy.fingerprints();
-    let steering =
-        asked.tenant.steering(asked.scope, redactions).unwrap_or_else(|| Arc::new(Steering::of(&view).into()));
-    let conversation = Conversation::new(id, asked.scope, redactions, Keeping::Kept, steering);
+    let steering = client_request
+        .tenant
+        .steering(client_request.scope, redactions)
+        .unwrap_or_else(|| Arc::new(Steering::of(&view).into()));
+    let conversation = Conversation::new(id, client_request.scope, redactions, Keeping::Kept, steering);
     {
         let mut known = lock(&conversation.known);
         (known.copy, known.is_folded, known.takes_tools) =
             (copy, view.state().is_folded, !header.model_tools.is_empty());
     }
-    let mut index = lock(&asked.tenant.index);
-    if view.tenant() == Some(&asked.tenant.name) && index.add(&conversation) {
+    let mut index = lock(&client_request.tenant.index);
+    if view.tenant() == Some(&client_request.tenant.name) && index.add(&conversation) {
         proxy.runtime.drafts.open(&conversation.id, view.state().next);
         index.update(&conversation.id, &history);
     }

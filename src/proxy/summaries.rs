@@ -7,7 +7,7 @@ use std::{
 
 use async_trait::async_trait;
 
-use super::{Shared, tally::Tally, tenant::Tenant};
+use super::{ProxyState, tally::ProxyTally, tenant::ProxyTenant};
 use crate::{
     actors,
     lock::lock,
@@ -19,17 +19,17 @@ use crate::{
 
 /// What a tenant's summarizers work with.
 #[derive(Clone)]
-struct Means {
-    tenant: Weak<Tenant>,
+struct SummarizerContext {
+    tenant: Weak<ProxyTenant>,
     transport: Arc<dyn Transport>,
-    tally: Arc<Tally>,
+    tally: Arc<ProxyTally>,
     /// For their prices.
     settings: Arc<Settings>,
 }
 
-struct AsClient {
+struct ClientKeySummarizer {
     vendor: &'static str,
-    means: Option<Means>,
+    means: Option<SummarizerContext>,
 }
 
 fn vendors() -> impl Iterator<Item = &'static str> {
@@ -38,23 +38,23 @@ fn vendors() -> impl Iterator<Item = &'static str> {
 
 /// Summarizers that have no key and are never called. With them, settings may name a vendor's cheaper model.
 pub(super) fn stand_ins() -> impl Iterator<Item = impl Summarizer> {
-    vendors().map(|vendor| AsClient { vendor, means: None })
+    vendors().map(|vendor| ClientKeySummarizer { vendor, means: None })
 }
 
-pub(super) fn for_tenant(proxy: &Shared, tenant: &Arc<Tenant>) -> actors::Tenant {
+pub(super) fn for_tenant(proxy: &ProxyState, tenant: &Arc<ProxyTenant>) -> actors::Tenant {
     let settings = proxy.runtime.settings(&tenant.name);
-    let means = Means {
+    let means = SummarizerContext {
         tenant: Arc::downgrade(tenant),
         transport: proxy.transport.clone(),
         tally: proxy.tally.clone(),
         settings,
     };
-    let summarizers = vendors().map(|vendor| AsClient { vendor, means: Some(means.clone()) });
+    let summarizers = vendors().map(|vendor| ClientKeySummarizer { vendor, means: Some(means.clone()) });
     summarizers.fold(actors::Tenant::new(), actors::Tenant::summarizer)
 }
 
 #[async_trait]
-impl Summarizer for AsClient {
+impl Summarizer for ClientKeySummarizer {
     /// It needs no model of its own, since the route's is called.
     fn profile(&self) -> Profile {
         Profile::new(self.vendor, "")
@@ -62,18 +62,19 @@ impl Summarizer for AsClient {
 
     async fn summarize(&self, mut call: SummaryCall) -> Result<Summary, SummaryError> {
         let no_key = || SummaryError::Failed("the client's key is not in memory".into());
-        let Means { tenant, transport, tally, settings } = self.means.as_ref().ok_or_else(no_key)?;
+        let SummarizerContext { tenant, transport, tally, settings } = self.means.as_ref().ok_or_else(no_key)?;
         let tenant = tenant.upgrade().ok_or_else(no_key)?;
         let conversation = lock(&tenant.index).get(&call.session);
-        let caller =
-            conversation.and_then(|conversation| lock(&conversation.known).caller.clone()).ok_or_else(no_key)?;
-        caller.dress(&mut call);
+        let upstream_auth =
+            conversation.and_then(|conversation| lock(&conversation.known).upstream_auth.clone()).ok_or_else(no_key)?;
+        upstream_auth.dress(&mut call);
         let cell = tenant.summaries.cell(&call);
         let mut usage = Some(Usage::new(0, 0));
         let summary = cell.get_or_try_init(async || {
             let (route, prompt) = (call.request.route().clone(), call.request.tokens());
-            let summary =
-                HttpSummarizer::with_client(caller.client(transport.clone()), &route.model).summarize(call).await?;
+            let summary = HttpSummarizer::with_client(upstream_auth.client(transport.clone()), &route.model)
+                .summarize(call)
+                .await?;
             tally.add_summary(&settings.tariff(&route), summary.usage.unwrap_or(Usage::new(prompt, 0)));
             usage = summary.usage;
             Ok::<_, SummaryError>(summary)

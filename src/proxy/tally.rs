@@ -30,7 +30,7 @@ pub struct Totals {
 }
 
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct ProxyTally {
     totals: Mutex<Totals>,
     /// Every call whose usage was seen, as if it cost the same with no proxy.
     paid: Mutex<Costs>,
@@ -38,7 +38,7 @@ pub(super) struct Tally {
     sessions: Mutex<BTreeMap<SessionId, Seq>>,
 }
 
-impl Tally {
+impl ProxyTally {
     pub(super) fn totals(&self) -> Totals {
         lock(&self.totals).clone()
     }

@@ -6,7 +6,7 @@ use http::{HeaderName, header, request::Parts};
 use reqwest::Url;
 use sha2::{Digest, Sha256};
 
-use super::holder;
+use super::token_holder;
 use crate::provider::{Credentials, SESSION_TOKEN};
 
 /// The tenant of all requests that have no credential.
@@ -71,7 +71,7 @@ impl fmt::Debug for Tenancy {
 
 fn by_credential(head: &Parts, url: &Url) -> Option<String> {
     let mut all = Credentials::of(&head.headers, url).0;
-    if let Some(holder) = holder::of(&head.headers, url) {
+    if let Some(holder) = token_holder::of(&head.headers, url) {
         if head.extensions.get::<NotSentUpstream>().is_some() {
             return None;
         }

@@ -6,20 +6,20 @@ use std::{
 };
 
 use super::{
+    client_messages::FingerprintCache,
     conversation::Conversation,
     index::Index,
-    listed::Memo,
-    recent_summaries::Recent,
+    recent_summaries::RecentSummaries,
     scope::Scope,
     steering::{SharedSteering, Steering},
 };
 use crate::{engine::SessionView, lock::lock};
 
-pub(super) struct Tenant {
+pub(super) struct ProxyTenant {
     pub(super) name: String,
-    pub(super) memo: Memo,
+    pub(super) fingerprint_cache: FingerprintCache,
     pub(super) index: Mutex<Index>,
-    pub(super) summaries: Recent,
+    pub(super) summaries: RecentSummaries,
     /// The steering of conversations that their clients name.
     steerings: Mutex<HashMap<SteeringKey, Weak<Mutex<Steering>>>>,
 }
@@ -27,10 +27,10 @@ pub(super) struct Tenant {
 /// A scope, and how many texts had been redacted. After a further redaction, a pin in memory may hold that text.
 type SteeringKey = (u128, usize);
 
-impl Tenant {
+impl ProxyTenant {
     pub(super) fn new(name: String) -> Self {
-        let (memo, index, summaries, steerings) = Default::default();
-        Self { name, memo, index, summaries, steerings }
+        let (fingerprint_cache, index, summaries, steerings) = Default::default();
+        Self { name, fingerprint_cache, index, summaries, steerings }
     }
 
     /// Drops the summaries and the steering that no request can use any more.

@@ -17,8 +17,8 @@ use std::{ops::Range, sync::Arc};
 use self::{
     cached::Cuts,
     pairing::Pairing,
-    repair::{GO_ON, Target},
-    results::Entry,
+    repair::{GO_ON, RepairTarget},
+    results::OutgoingMessage,
 };
 pub(crate) use self::{
     layout::{Layout, NewLayout},
@@ -40,9 +40,9 @@ pub(crate) struct Sizes {
 
 /// Renders requests, extending the last one when the surface has only grown.
 #[derive(Default)]
-pub(crate) struct Renderer(Option<Rendered>);
+pub(crate) struct Renderer(Option<RenderedSurface>);
 
-struct Rendered {
+struct RenderedSurface {
     layout: Box<dyn Layout>,
     /// How many nodes it covers.
     nodes: usize,
@@ -61,7 +61,7 @@ impl Renderer {
         };
         let mut messages = layout.messages();
         let caching = if_marking(state, Caching::Step(prefixes(state, &*layout, cuts)));
-        self.0 = Some(Rendered { layout, nodes: state.surface.len(), edited: state.edited, cuts });
+        self.0 = Some(RenderedSurface { layout, nodes: state.surface.len(), edited: state.edited, cuts });
         let rules = header.form().rules();
         let ends_with_reply = messages.last().is_some_and(|last| last.role() == Role::Assistant);
         if rules.input_must_lead && ends_with_reply && state.turn.is_some() && header.relay.is_none() {
@@ -73,7 +73,8 @@ impl Renderer {
 
     /// The last layout with the new nodes added, if that is all that has changed.
     fn extended(&mut self, state: &State) -> Option<(Box<dyn Layout>, Cuts)> {
-        let Rendered { mut layout, nodes, cuts, .. } = self.0.take().filter(|last| last.edited == state.edited)?;
+        let RenderedSurface { mut layout, nodes, cuts, .. } =
+            self.0.take().filter(|last| last.edited == state.edited)?;
         layout.extend(state, &state.surface[nodes..], false).then(|| (layout, cuts.extended(&state.surface, nodes)))
     }
 }
@@ -115,11 +116,11 @@ pub(crate) fn in_form(header: &Header, messages: Arc<Vec<Message>>) -> Arc<Vec<M
     }
     let entries: Vec<_> = messages
         .iter()
-        .map(|message| Entry { message, thinking_invalid: false, gap_follows: false, is_clients: false })
+        .map(|message| OutgoingMessage { message, thinking_invalid: false, gap_follows: false, is_clients: false })
         .collect();
     let mut layout = Repaired::default();
     layout.add_all(
-        Target { header, alternate_roles: false, requires_thinking: false },
+        RepairTarget { header, alternate_roles: false, requires_thinking: false },
         &entries,
         &Pairing::of_messages(messages.iter()),
     );

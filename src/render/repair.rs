@@ -8,7 +8,7 @@ use super::{
     notes,
     pairing::Pairing,
     quotes,
-    results::{self, Entry},
+    results::{self, OutgoingMessage},
     server_tools, unchanged,
 };
 use crate::{
@@ -45,7 +45,7 @@ pub(crate) struct Repaired {
 
 /// What a request is made for.
 #[derive(Clone, Copy)]
-pub(super) struct Target<'a> {
+pub(super) struct RepairTarget<'a> {
     pub(super) header: &'a Header,
     /// Whether to put a reply between two user messages, in a form that may need it.
     pub(super) alternate_roles: bool,
@@ -82,7 +82,7 @@ impl Layout for Repaired {
         let partners = |position: usize| pairing.partners(position).iter().flatten().map(|partner| partner.node);
         // A reply and all its results are sent as the client wrote them, or are repaired together.
         let has_clients_partners = |position: usize| partners(position).all(|partner| by_client(&nodes[partner]));
-        let entries = nodes.iter().enumerate().map(|(position, node)| Entry {
+        let entries = nodes.iter().enumerate().map(|(position, node)| OutgoingMessage {
             is_clients: by_client(node)
                 && has_clients_partners(position)
                 && partners(position).all(has_clients_partners),
@@ -100,13 +100,17 @@ impl Layout for Repaired {
 }
 
 /// A session that has no header yet is rendered in the form of its messages.
-fn with_target(state: &State, render: impl FnOnce(Target)) {
+fn with_target(state: &State, render: impl FnOnce(RepairTarget)) {
     if let Some(header) = &state.header {
         let requires_thinking = state.surface.thinking_rule() == ThinkingRule::Required;
-        return render(Target { header, alternate_roles: state.lead.rules.alternate_roles, requires_thinking });
+        return render(RepairTarget { header, alternate_roles: state.lead.rules.alternate_roles, requires_thinking });
     }
     let api = crate::wire::hinted_api(&[], state.surface.iter().map(Node::message)).unwrap_or_default();
-    render(Target { header: &Header::new(Route::new(api, "", "")), alternate_roles: false, requires_thinking: false });
+    render(RepairTarget {
+        header: &Header::new(Route::new(api, "", "")),
+        alternate_roles: false,
+        requires_thinking: false,
+    });
 }
 
 /// Whether the model takes a system message after the user's input, in a form whose older models take none.
@@ -116,12 +120,12 @@ fn takes_system_messages(header: &Header) -> bool {
 }
 
 impl Repaired {
-    pub(super) fn add_all(&mut self, target: Target, entries: &[Entry], pairing: &Pairing) {
+    pub(super) fn add_all(&mut self, target: RepairTarget, entries: &[OutgoingMessage], pairing: &Pairing) {
         let mut sent_whole = None;
         if self.starts.is_empty() {
             self.starts.push(self.messages.len());
         }
-        for (position, entry @ Entry { message, gap_follows, .. }) in entries.iter().enumerate() {
+        for (position, entry @ OutgoingMessage { message, gap_follows, .. }) in entries.iter().enumerate() {
             let is_unpaired = pairing.partners(position).iter().all(Option::is_none);
             let is_server_summary = message.bonds().is_some_and(|bonds| bonds.must_be_first);
             match message.role() {
@@ -147,7 +151,7 @@ impl Repaired {
     }
 
     /// Adds a message as a proxy's client wrote it. Only after one of foldlog's own is the order of roles mended.
-    fn add_clients(&mut self, target: Target, entry: &Entry) {
+    fn add_clients(&mut self, target: RepairTarget, entry: &OutgoingMessage) {
         let form = target.header.form();
         let mut message = entry.message.clone();
         if entry.thinking_invalid {
@@ -170,7 +174,7 @@ impl Repaired {
     }
 
     /// Adds a user or system message.
-    fn add_input(&mut self, target: Target, message: &Message) {
+    fn add_input(&mut self, target: RepairTarget, message: &Message) {
         let form = target.header.form();
         let needs_system_role = message.bonds().is_some_and(|bonds| bonds.needs_system_role);
         let sent = match message.role() {
@@ -194,9 +198,15 @@ impl Repaired {
 
     /// Adds the reply at `position` and an answer to each of its calls. Returns the position of the
     /// message that was sent as it is, if one held all those answers in the right place.
-    fn add_reply(&mut self, target: Target, entries: &[Entry], pairing: &Pairing, position: usize) -> Option<usize> {
-        let Target { header, .. } = target;
-        let Entry { message, thinking_invalid, .. } = entries[position];
+    fn add_reply(
+        &mut self,
+        target: RepairTarget,
+        entries: &[OutgoingMessage],
+        pairing: &Pairing,
+        position: usize,
+    ) -> Option<usize> {
+        let RepairTarget { header, .. } = target;
+        let OutgoingMessage { message, thinking_invalid, .. } = entries[position];
         let in_form = if !header.form().takes(message, header) {
             let ids = self.ids.for_translated(message);
             message.translate(header.form(), Role::Assistant, &ids)?
@@ -205,7 +215,7 @@ impl Repaired {
         } else {
             self.ids.renamed(message.clone(), header.form())
         };
-        let is_sent_reply = |entry: &Entry| {
+        let is_sent_reply = |entry: &OutgoingMessage| {
             let next = entry.message;
             next.role() == Role::Assistant && !next.is_blank() && next.written_in() == message.written_in()
         };
@@ -233,7 +243,7 @@ impl Repaired {
     }
 
     /// Adds a further result of calls that are still running, if the message is only that and can stand here.
-    fn add_progress(&mut self, target: Target, message: &Message) -> bool {
+    fn add_progress(&mut self, target: RepairTarget, message: &Message) -> bool {
         let ids: Option<Vec<_>> = message.answers().map(|id| self.running.get(id).cloned()).collect();
         // No text may come before a result in the user's turn.
         let follows_words = self.after_input && self.messages.last().is_some_and(Message::has_text);
@@ -248,7 +258,7 @@ impl Repaired {
     }
 
     /// Notes the calls of the reply at `position` whose first result says that more will follow.
-    fn note_running(&mut self, reply: &Message, entries: &[Entry], pairing: &Pairing, position: usize) {
+    fn note_running(&mut self, reply: &Message, entries: &[OutgoingMessage], pairing: &Pairing, position: usize) {
         let ids = entries[position].message.call_ids().iter().zip(reply.call_ids());
         for ((own, sent), result) in ids.zip(pairing.partners(position)) {
             let bonds = result.and_then(|result| entries[result.node].message.bonds());
@@ -261,7 +271,7 @@ impl Repaired {
     }
 
     /// Puts the server's own summary before the preface if it opens the surface, and else sends its text.
-    fn add_server_summary(&mut self, target: Target, message: &Message) {
+    fn add_server_summary(&mut self, target: RepairTarget, message: &Message) {
         let form = target.header.form();
         let opens_surface = self.starts.len() == 1;
         if opens_surface && form.takes(message, target.header) {
@@ -272,21 +282,21 @@ impl Repaired {
     }
 
     /// Adds a user message of foldlog's own.
-    fn add_words(&mut self, target: Target, text: &str) {
+    fn add_words(&mut self, target: RepairTarget, text: &str) {
         if let Some(message) = Message::user(text).in_form_of(target.header) {
             self.add(target, message);
         }
     }
 
     /// Adds a message that is in the request's form, and before it any that the form's order of roles needs.
-    fn add(&mut self, target: Target, message: Message) {
+    fn add(&mut self, target: RepairTarget, message: Message) {
         self.prepare_for(target, &message);
         self.put(target, message.mended(), true);
         self.at_seam = true;
     }
 
     /// Adds what the form's order of roles needs before `message`.
-    fn prepare_for(&mut self, target: Target, message: &Message) {
+    fn prepare_for(&mut self, target: RepairTarget, message: &Message) {
         let form = target.header.form();
         let rules = form.rules();
         match message.role() {
@@ -312,7 +322,7 @@ impl Repaired {
     }
 
     /// Puts a message at the end, or if it `may_move`, before system messages that must be the last before a reply.
-    fn put(&mut self, target: Target, message: Message, may_move: bool) {
+    fn put(&mut self, target: RepairTarget, message: Message, may_move: bool) {
         match message.role() {
             Role::User | Role::Tool => self.after_input = true,
             Role::Assistant => (self.after_input, self.latest_reply) = (false, Some(self.messages.len())),

@@ -13,7 +13,7 @@ const MEDIA_LABEL: &str = "[The images and files in the results above]";
 
 /// A message on its way into a request.
 #[derive(Clone, Copy)]
-pub(super) struct Entry<'a> {
+pub(super) struct OutgoingMessage<'a> {
     pub(super) message: &'a Message,
     pub(super) thinking_invalid: bool,
     /// Whether a note is to say that messages are left out after it.
@@ -27,7 +27,7 @@ pub(super) struct Entry<'a> {
 pub(super) fn whole<'a>(
     header: &Header,
     reply: &Message,
-    entries: &[Entry<'a>],
+    entries: &[OutgoingMessage<'a>],
     pairing: &Pairing,
     position: usize,
 ) -> Option<&'a Message> {
@@ -47,7 +47,7 @@ pub(super) fn whole<'a>(
 pub(super) fn answers(
     header: &Header,
     reply: &Message,
-    entries: &[Entry],
+    entries: &[OutgoingMessage],
     pairing: &Pairing,
     position: usize,
 ) -> Vec<Message> {

@@ -13,14 +13,14 @@ use crate::{
     wire::{Header, Message, Request},
 };
 
-type Model = Box<dyn FnMut(&Request) -> Result<Summary, SummaryError>>;
+type StandInSummarizer = Box<dyn FnMut(&Request) -> Result<Summary, SummaryError>>;
 
 /// Makes the same requests as a runtime whose `background` setting is off, and needs no tokio. It is not told of
 /// refusals. A summary that is ordered for the background is ready by the next step.
 pub(super) struct Driver {
     engine: Engine,
     events: Vec<Event>,
-    model: Option<Model>,
+    model: Option<StandInSummarizer>,
     last_request: Option<SentRequest>,
     /// A summary that waits for the next step, or for the end of the turn.
     background: Option<Written>,
@@ -242,7 +242,7 @@ impl Driver {
     }
 }
 
-fn write(engine: &Engine, chosen: &Chosen, model: &mut Model) -> Result<Draft, Error> {
+fn write(engine: &Engine, chosen: &Chosen, model: &mut StandInSummarizer) -> Result<Draft, Error> {
     let cx = engine.cx();
     let route = engine.state().route().ok_or(Error::NoHeader)?.clone();
     let mut writing = engine.writing(chosen.span.clone(), route, None);

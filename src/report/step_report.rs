@@ -7,7 +7,7 @@ use super::{
     strands::Strand,
     subjects::{self, Subjects},
     text::{brief, clean_lines, counted, table, thousands},
-    timeline::{Entry, Fate},
+    timeline::{Fate, TimelineEntry},
 };
 use crate::{
     engine::SessionView,
@@ -59,7 +59,7 @@ impl SessionReport {
             return Ok(None);
         };
         let (entries, mut subjects) = (self.history.timeline.entries(), Subjects::default());
-        let row_of = |entry: &&Entry| {
+        let row_of = |entry: &&TimelineEntry| {
             let row = Row::of(entry, &Strand::of_message(entry, &mut subjects), index)?;
             let results = Strand::of_results(entry, &subjects);
             Some(Row { results: results.iter().filter_map(|result| Row::of(entry, result, index)).collect(), ..row })
@@ -76,7 +76,7 @@ impl SessionReport {
 }
 
 impl Row {
-    fn of(entry: &Entry, strand: &Strand, step: usize) -> Option<Self> {
+    fn of(entry: &TimelineEntry, strand: &Strand, step: usize) -> Option<Self> {
         // A checkpoint is no part of the history, so it is listed only while it is sent.
         let version = strand.at(step).filter(|version| !entry.is_checkpoint() || version.sent.is_some())?;
         Some(Self {

@@ -2,7 +2,7 @@
 
 use super::{
     subjects::Subjects,
-    timeline::{Entry, Fate},
+    timeline::{Fate, TimelineEntry},
 };
 use crate::{log::Item, model::Seq, wire::Part};
 
@@ -30,7 +30,7 @@ pub(super) struct SizedText {
 
 impl Strand {
     /// The entry as one strand.
-    pub(super) fn of_message(entry: &Entry, subjects: &mut Subjects) -> Self {
+    pub(super) fn of_message(entry: &TimelineEntry, subjects: &mut Subjects) -> Self {
         let versions = entry.versions.iter().map(|version| StrandVersion {
             step: version.step,
             fate: version.fate,
@@ -44,7 +44,7 @@ impl Strand {
     }
 
     /// A strand for each of the entry's results, unless it has fewer than two.
-    pub(super) fn of_results(entry: &Entry, subjects: &Subjects) -> Vec<Self> {
+    pub(super) fn of_results(entry: &TimelineEntry, subjects: &Subjects) -> Vec<Self> {
         let ids: Vec<_> = entry.whole().message.answers().collect();
         if ids.len() < 2 {
             return Vec::new();

@@ -13,7 +13,7 @@ use crate::{
 #[derive(Default)]
 pub(super) struct Timeline {
     /// In the order that they were logged.
-    entries: Vec<Entry>,
+    entries: Vec<TimelineEntry>,
     by_seq: HashMap<Seq, usize>,
     /// The entry that ends the conversation.
     last: Option<usize>,
@@ -25,7 +25,7 @@ pub(super) struct Timeline {
 }
 
 /// One message or checkpoint.
-pub(super) struct Entry {
+pub(super) struct TimelineEntry {
     pub(super) seq: Seq,
     pub(super) source: Source,
     /// The first is the whole message.
@@ -75,7 +75,7 @@ impl Fate {
     }
 }
 
-impl Entry {
+impl TimelineEntry {
     pub(super) fn whole(&self) -> &Item {
         self.versions[0].item.as_ref().expect("an entry begins with its message")
     }
@@ -123,7 +123,7 @@ impl Preface {
 
 impl Timeline {
     /// In the order of the conversation.
-    pub(super) fn entries(&self) -> Vec<&Entry> {
+    pub(super) fn entries(&self) -> Vec<&TimelineEntry> {
         let backwards = std::iter::successors(self.last, |index| self.entries[*index].previous);
         let mut entries: Vec<_> = backwards.map(|index| &self.entries[index]).collect();
         entries.reverse();
@@ -199,7 +199,13 @@ impl Timeline {
             None => self.last.replace(index),
         };
         let versions = vec![Version { step, fate: Fate::Whole, item: Some(node.item.clone()), edit }];
-        self.entries.push(Entry { seq: node.original, source: node.source, versions, node: Some(node.seq), previous });
+        self.entries.push(TimelineEntry {
+            seq: node.original,
+            source: node.source,
+            versions,
+            node: Some(node.seq),
+            previous,
+        });
         self.by_seq.insert(node.original, index);
         index
     }

@@ -37,7 +37,7 @@ impl Settings {
         let found = catalogue::find(&route.model);
         let listed = found.map(|found| found.model);
         let policy = self.policy_for(route);
-        let tariff = self.prices.over(found.map_or(form(route.api).rules().tariff, catalogue::Found::tariff));
+        let tariff = self.prices.over(found.map_or(form(route.api).rules().tariff, catalogue::CatalogueMatch::tariff));
         let thinking = route.thinking.or(policy.and_then(|policy| policy.thinking));
         ModelFacts {
             is_listed: found.is_some_and(|found| found.is_listed),

@@ -17,7 +17,7 @@ use crate::{
 /// ([`StoreError::Exists`]). After a failure the target has every event or none.
 pub async fn copy(from: &dyn Store, to: &dyn Store, id: &SessionId) -> Result<u64, StoreError> {
     ensure_vacant(to, id).await?;
-    Draft::read(from, id, Seq::MAX).await?.write(to, id).await
+    UnfinishedCopy::read(from, id, Seq::MAX).await?.write(to, id).await
 }
 
 /// Starts the session `new` with the events of `id` up to and including `at`, and returns how many it has.
@@ -31,7 +31,7 @@ pub async fn fork(store: &dyn Store, id: &SessionId, at: Seq, new: &SessionId) -
         return Err(Error::InvalidId);
     }
     ensure_vacant(store, new).await?;
-    let mut draft = Draft::read(store, id, at).await?;
+    let mut draft = UnfinishedCopy::read(store, id, at).await?;
     let last = draft.events.last().filter(|last| last.seq >= at).ok_or(Error::UnknownSeq(at))?;
     if let Some(compaction) = draft.view.state().lock {
         let error = (!draft.summarized).then(|| "the session was forked".into());
@@ -52,14 +52,14 @@ async fn ensure_vacant(store: &dyn Store, id: &SessionId) -> Result<(), StoreErr
 }
 
 #[derive(Default)]
-struct Draft {
+struct UnfinishedCopy {
     events: Vec<Event>,
     view: SessionView,
     /// Whether the open compaction has its summary.
     summarized: bool,
 }
 
-impl Draft {
+impl UnfinishedCopy {
     async fn read(store: &dyn Store, id: &SessionId, last: Seq) -> Result<Self, StoreError> {
         let mut draft = Self::default();
         let mut events = pin!(events(store, id, 0));

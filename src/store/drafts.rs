@@ -23,13 +23,13 @@ pub(crate) struct Drafts {
 
 #[derive(Default)]
 struct Draft {
-    log: Mutex<Log>,
+    log: Mutex<DraftLog>,
     /// Held while the store's copy is written or looked at. It has the epoch of the last save.
     saving: tokio::sync::Mutex<Option<Epoch>>,
 }
 
 #[derive(Clone, Default)]
-struct Log {
+struct DraftLog {
     /// How many events the store has.
     stored: Seq,
     unsaved: Vec<Event>,
@@ -43,7 +43,7 @@ impl Drafts {
 
     /// Begins a draft that goes on from the session's first `stored` events.
     pub(crate) fn open(&self, id: &SessionId, stored: Seq) {
-        let draft = Draft { log: Log { stored, ..Log::default() }.into(), ..Draft::default() };
+        let draft = Draft { log: DraftLog { stored, ..DraftLog::default() }.into(), ..Draft::default() };
         lock(&self.open).insert(id.clone(), draft.into());
     }
 
@@ -82,7 +82,7 @@ impl Drafts {
     pub(crate) async fn save(&self, id: &SessionId) -> Result<(), StoreError> {
         let Some(draft) = self.draft(id) else { return Ok(()) };
         let mut last_epoch = draft.saving.lock().await;
-        let Log { stored, unsaved, unsaved_snapshot } = lock(&draft.log).clone();
+        let DraftLog { stored, unsaved, unsaved_snapshot } = lock(&draft.log).clone();
         if unsaved.is_empty() {
             return Ok(());
         }
@@ -209,7 +209,7 @@ impl Store for Drafts {
         let epoch = self.store.acquire(id).await?;
         let written = self.store.rewrite(id, epoch, changed, events, snapshot).await;
         release(&*self.store, id, epoch).await;
-        written.inspect(|()| *lock(&draft.log) = Log { stored: snapshot.next_seq(), ..Log::default() })
+        written.inspect(|()| *lock(&draft.log) = DraftLog { stored: snapshot.next_seq(), ..DraftLog::default() })
     }
 
     async fn purge(&self) -> Result<(), StoreError> {

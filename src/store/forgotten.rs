@@ -40,7 +40,7 @@ pub(super) enum Scope {
 /// One note of the ledger.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Entry {
+enum LedgerNote {
     Redacted {
         scope: Scope,
         hash: TextHash,
@@ -51,10 +51,10 @@ enum Entry {
 
 /// The ledger, as far as it has been read. The default has read none of it.
 #[derive(Debug, Default)]
-pub(crate) struct Forgotten(Mutex<Known>);
+pub(crate) struct Forgotten(Mutex<LedgerContents>);
 
 #[derive(Debug, Default)]
-struct Known {
+struct LedgerContents {
     /// Where the ledger stood just before it was last read.
     tip: Option<Tip>,
     last_read: Option<Event>,
@@ -85,7 +85,7 @@ impl Forgotten {
             return Ok(());
         }
         // The last event that was read is gone, so the ledger has been deleted since.
-        let mut anew = Known::default();
+        let mut anew = LedgerContents::default();
         anew.add(read(store, 0).await?)?;
         *lock(&self.0) = anew;
         Ok(())
@@ -117,7 +117,7 @@ impl Forgotten {
     }
 }
 
-impl Known {
+impl LedgerContents {
     /// It passes over the events that it has already.
     fn add(&mut self, events: Vec<Event>) -> Result<(), StoreError> {
         for event in events {
@@ -127,9 +127,9 @@ impl Known {
             if let EventKind::Note { name, data } = &event.kind
                 && name == NOTE
             {
-                match Entry::deserialize(data) {
-                    Ok(Entry::Redacted { scope, hash }) => self.redacted.push((scope, hash)),
-                    Ok(Entry::Deleted(key)) => self.deleted.extend([u128::from_be_bytes(key)]),
+                match LedgerNote::deserialize(data) {
+                    Ok(LedgerNote::Redacted { scope, hash }) => self.redacted.push((scope, hash)),
+                    Ok(LedgerNote::Deleted(key)) => self.deleted.extend([u128::from_be_bytes(key)]),
                     Err(_) => return Err(StoreError::damaged(event.seq, "it is no entry of what was forgotten")),
                 }
             }
@@ -148,7 +148,7 @@ async fn read(store: &dyn Store, from: Seq) -> Result<Vec<Event>, StoreError> {
 
 /// Notes that the conversation which the caller knows by `key` was deleted.
 pub(super) async fn note_deleted(store: &dyn Store, key: u128) -> Result<(), StoreError> {
-    note(store, &Entry::Deleted(key.to_be_bytes())).await
+    note(store, &LedgerNote::Deleted(key.to_be_bytes())).await
 }
 
 /// Notes that a text was redacted, unless that is known already.
@@ -156,12 +156,12 @@ pub(super) async fn note_redacted(store: &dyn Store, scope: Scope, redactor: &Re
     let known = Forgotten::default();
     known.refresh(store).await?;
     match redactor.hash_for(&known.scrubber_of(&scope)) {
-        Some(hash) => note(store, &Entry::Redacted { scope, hash }).await,
+        Some(hash) => note(store, &LedgerNote::Redacted { scope, hash }).await,
         None => Ok(()),
     }
 }
 
-async fn note(store: &dyn Store, entry: &Entry) -> Result<(), StoreError> {
+async fn note(store: &dyn Store, entry: &LedgerNote) -> Result<(), StoreError> {
     let kind = EventKind::Note { name: NOTE.into(), data: serde_json::json!(entry) };
     let mut waits = WAITS.build();
     loop {

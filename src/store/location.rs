@@ -7,29 +7,29 @@ use super::{SqliteStore, Store, StoreError};
 /// Opens the store at `location`, and creates it if there is none. That is PostgreSQL for a
 /// `postgres://` or `postgresql://` URL, and SQLite for a path.
 pub async fn open(location: &str) -> Result<Arc<dyn Store>, StoreError> {
-    Ok(match Kind::of(location)? {
-        Kind::Sqlite => Arc::new(SqliteStore::open(location).await?),
+    Ok(match LocationKind::of(location)? {
+        LocationKind::Sqlite => Arc::new(SqliteStore::open(location).await?),
         #[cfg(feature = "postgres")]
-        Kind::Postgres => Arc::new(super::PostgresStore::open(location).await?),
+        LocationKind::Postgres => Arc::new(super::PostgresStore::open(location).await?),
     })
 }
 
 /// Opens the store at `location` only to read it. If there is none, it answers [`StoreError::NoStore`].
 pub async fn open_read_only(location: &str) -> Result<Arc<dyn Store>, StoreError> {
-    Ok(match Kind::of(location)? {
-        Kind::Sqlite => Arc::new(SqliteStore::open_read_only(location).await?),
+    Ok(match LocationKind::of(location)? {
+        LocationKind::Sqlite => Arc::new(SqliteStore::open_read_only(location).await?),
         #[cfg(feature = "postgres")]
-        Kind::Postgres => Arc::new(super::PostgresStore::open_read_only(location).await?),
+        LocationKind::Postgres => Arc::new(super::PostgresStore::open_read_only(location).await?),
     })
 }
 
-enum Kind {
+enum LocationKind {
     Sqlite,
     #[cfg(feature = "postgres")]
     Postgres,
 }
 
-impl Kind {
+impl LocationKind {
     /// Errors name paths, so what may hold a password is not taken for one: any URL, a mistyped one for
     /// PostgreSQL, or libpq's `key=value` form.
     fn of(location: &str) -> Result<Self, StoreError> {

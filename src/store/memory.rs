@@ -16,11 +16,11 @@ pub struct MemoryStore(Arc<Mutex<Logs>>);
 #[derive(Debug, Default)]
 struct Logs {
     epoch: Epoch,
-    by_id: BTreeMap<SessionId, Log>,
+    by_id: BTreeMap<SessionId, MemoryLog>,
 }
 
 #[derive(Debug, Default)]
-struct Log {
+struct MemoryLog {
     epoch: Epoch,
     events: Vec<Event>,
     snapshot: Option<Snapshot>,
@@ -33,7 +33,7 @@ impl Logs {
         epoch: Epoch,
         events: &[Event],
         snapshot: Option<&Snapshot>,
-    ) -> Result<&mut Log, StoreError> {
+    ) -> Result<&mut MemoryLog, StoreError> {
         let log = self.by_id.get_mut(id).filter(|log| log.epoch == epoch).ok_or(StoreError::Fenced)?;
         if events.first().is_some_and(|first| first.seq != log.events.len() as Seq) || !is_run(events) {
             return Err(StoreError::Conflict);
@@ -90,7 +90,7 @@ impl Store for MemoryStore {
         let logs = lock(&self.0);
         let page = logs.by_id.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
         let page = page.filter(|(id, _)| id.as_str() != LEDGER).take(limit);
-        let updated = |log: &Log| log.events.last().map_or(0, |event| event.time_ms);
+        let updated = |log: &MemoryLog| log.events.last().map_or(0, |event| event.time_ms);
         Ok(page.map(|(id, log)| SessionInfo::new(id.clone(), log.events.len() as u64, updated(log))).collect())
     }
 

@@ -27,7 +27,7 @@ pub async fn redact(store: &dyn Store, id: &SessionId, text: &str) -> Result<Red
         return Err(Error::InvalidId);
     }
     let redactor = redactor(text)?;
-    let done = redact_session(store, id, &redactor, Ledger::ToWrite).await?;
+    let done = redact_session(store, id, &redactor, LedgerState::ToWrite).await?;
     store.purge().await?;
     Ok(done)
 }
@@ -41,7 +41,7 @@ pub async fn redact_all(store: &dyn Store, text: &str) -> Result<Vec<(SessionId,
     let mut outcomes = Vec::new();
     let mut sessions = pin!(sessions(store, None));
     while let Some(session) = sessions.try_next().await? {
-        match redact_session(store, &session.id, &redactor, Ledger::Written).await {
+        match redact_session(store, &session.id, &redactor, LedgerState::Written).await {
             Ok(done) if done == Redaction::default() => {}
             // It was deleted after it was listed.
             Err(Error::Store(StoreError::NoSession)) => {}
@@ -72,7 +72,7 @@ pub(crate) async fn redact_as_writer(
 
 /// Whether the store's ledger has the text yet.
 #[derive(PartialEq)]
-enum Ledger {
+enum LedgerState {
     ToWrite,
     Written,
 }
@@ -81,11 +81,11 @@ async fn redact_session(
     store: &dyn Store,
     id: &SessionId,
     redactor: &Redactor,
-    ledger: Ledger,
+    ledger: LedgerState,
 ) -> Result<Redaction, Error> {
     // A first look, so that a writer is not fenced for nothing.
     let log = Redacted::read(store, id, redactor).await?;
-    if ledger == Ledger::ToWrite {
+    if ledger == LedgerState::ToWrite {
         note_redacted(store, log.scope(), redactor).await?;
     }
     if log.changed.is_empty() {

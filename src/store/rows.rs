@@ -22,14 +22,14 @@ const HEADER_SEARCH_EVENTS: Seq = 256;
 /// What packing an append needs to read from a database.
 pub(super) trait Database: Store {
     /// Up to `limit` events from `from` on, as [`Store::read`] describes them.
-    async fn page(&self, id: &SessionId, from: Seq, limit: usize) -> Result<Page, StoreError>;
+    async fn page(&self, id: &SessionId, from: Seq, limit: usize) -> Result<EventPage, StoreError>;
 
     /// The seq of the latest header from `from` on that a [`Packer`] has packed.
     async fn latest_header(&self, id: &SessionId, from: Seq) -> Result<Option<Seq>, StoreError>;
 }
 
 /// One append, encoded.
-pub(super) struct Batch {
+pub(super) struct EncodedBatch {
     /// The seq of the first record, if there is one.
     pub(super) first: Option<i64>,
     pub(super) records: Vec<Vec<u8>>,
@@ -40,7 +40,7 @@ pub(super) struct Batch {
     pub(super) snapshot: Option<Vec<u8>>,
 }
 
-impl Batch {
+impl EncodedBatch {
     /// The caller holds the session's epoch. If anybody changes the header that is read here, the batch is refused.
     pub(super) async fn appending(
         database: &impl Database,
@@ -140,7 +140,7 @@ pub(super) fn is_run(events: &[Event]) -> bool {
 }
 
 /// The answer to one read, built from a session's rows in the order of their seqs.
-pub(super) struct Page {
+pub(super) struct EventPage {
     next: Seq,
     /// How many events the session's own row says that it has.
     count: u64,
@@ -150,7 +150,7 @@ pub(super) struct Page {
     packer: Packer,
 }
 
-impl Page {
+impl EventPage {
     pub(super) fn new(from: Seq, count: i64) -> Self {
         Self { next: from, count: unsigned(count), events: Vec::new(), bytes: 0, packer: Packer::default() }
     }
@@ -251,9 +251,9 @@ mod tests {
         runtime.spawn_blocking(move || busy.recv());
 
         let small = [event_of("Hello.".into())];
-        assert!(Batch::pack(Packer::default(), &small, None).now_or_never().is_some());
+        assert!(EncodedBatch::pack(Packer::default(), &small, None).now_or_never().is_some());
         let large = [event_of("x".repeat(INLINE_BYTES))];
-        let mut encoding = Box::pin(Batch::pack(Packer::default(), &large, None));
+        let mut encoding = Box::pin(EncodedBatch::pack(Packer::default(), &large, None));
         assert!(encoding.as_mut().now_or_never().is_none());
         drop(release);
         assert_eq!(Event::decode(&runtime.block_on(encoding).unwrap().records[0]).as_ref(), Ok(&large[0]));

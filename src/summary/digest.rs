@@ -81,7 +81,7 @@ pub(crate) fn write(cx: Context, stays: &[bool], budget: Estimate, requests: Req
             let Some(at) = at else { continue };
             reply.take_if(|(read, _)| *read != at.node);
             let (_, calls) = reply.get_or_insert_with(|| (at.node, nodes[at.node].message().calls()));
-            let used = Use {
+            let used = NotedCall {
                 call: &calls[at.part],
                 call_seq: nodes[at.node].original,
                 of_call: nodes[at.node].item.tools().get(at.part),
@@ -96,7 +96,7 @@ pub(crate) fn write(cx: Context, stays: &[bool], budget: Estimate, requests: Req
 }
 
 /// A call and its result, with what was noted of each when it was logged.
-struct Use<'a> {
+struct NotedCall<'a> {
     call: &'a ToolCall,
     call_seq: Seq,
     of_call: Option<&'a ToolPart>,
@@ -111,10 +111,10 @@ struct Digest {
     /// The lines of a model's earlier summary.
     earlier: Vec<String>,
     /// Each section's entries by their subjects, so that a later one replaces an earlier one.
-    sections: [IndexMap<String, Entry>; SECTIONS.len()],
+    sections: [IndexMap<String, DigestEntry>; SECTIONS.len()],
 }
 
-struct Entry {
+struct DigestEntry {
     text: String,
     seq: Seq,
 }
@@ -123,7 +123,7 @@ impl Digest {
     fn add(&mut self, section: Section, text: String, seq: Seq) {
         let subject = text.split(PRINTED).next().unwrap_or_default().to_owned();
         if !text.is_empty() {
-            self.sections[section as usize].insert(subject, Entry { text, seq });
+            self.sections[section as usize].insert(subject, DigestEntry { text, seq });
         }
     }
 
@@ -145,8 +145,8 @@ impl Digest {
         }
     }
 
-    fn note_use(&mut self, cx: Context, used: &Use) {
-        let Use { call, result, .. } = *used;
+    fn note_use(&mut self, cx: Context, used: &NotedCall) {
+        let NotedCall { call, result, .. } = *used;
         let files = used.of_call.and_then(|call| call.files.clone()).or_else(|| file_use::of(call, cx.settings));
         let is_shell = cx.settings.tool_is(&call.name, ToolKind::Shell);
         let details = match &files {
@@ -216,7 +216,7 @@ impl Digest {
             // What one section does not use goes to those after it.
             let room = left * own_parts / parts - sizer.count(heading);
             parts -= own_parts;
-            let mut entries: Vec<&Entry> = entries.values().collect();
+            let mut entries: Vec<&DigestEntry> = entries.values().collect();
             entries.sort_by_key(|entry| entry.seq);
             let chosen = match (section, self.requests) {
                 (Section::Asked, Requests::OnlyHere) => first_and_latest_within(&entries, room, sizer),
@@ -233,7 +233,7 @@ impl Digest {
 }
 
 /// The first request usually states the goal, so it may have up to half of the room.
-fn first_and_latest_within(entries: &[&Entry], room: Estimate, sizer: &Sizer) -> Vec<String> {
+fn first_and_latest_within(entries: &[&DigestEntry], room: Estimate, sizer: &Sizer) -> Vec<String> {
     let (first, later) = entries.split_at(1);
     let first = latest_within(first, if later.is_empty() { room } else { room / 2 }, true, sizer);
     let left = room - first.iter().map(|line| sizer.count(line) + BULLET).sum();
@@ -241,7 +241,7 @@ fn first_and_latest_within(entries: &[&Entry], room: Estimate, sizer: &Sizer) ->
 }
 
 /// The latest entries that fit `room`, oldest first.
-fn latest_within(entries: &[&Entry], mut room: Estimate, may_cut: bool, sizer: &Sizer) -> Vec<String> {
+fn latest_within(entries: &[&DigestEntry], mut room: Estimate, may_cut: bool, sizer: &Sizer) -> Vec<String> {
     let mut lines = Vec::new();
     for entry in entries.iter().rev() {
         let seq = format!(" ({})", entry.seq);

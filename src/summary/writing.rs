@@ -70,7 +70,7 @@ pub(crate) struct Outcome {
 pub(crate) struct Writing {
     pub(crate) plan: SummaryPlan,
     /// The span as text, once no single call will do.
-    pieces: Option<Pieces>,
+    pieces: Option<SummaryPieces>,
     /// The latest summary: of the whole span, or of the pieces so far.
     blocks: Option<Vec<String>>,
     /// The prompt and cap of the call under way.
@@ -81,7 +81,7 @@ pub(crate) struct Writing {
     was_refused: bool,
 }
 
-struct Pieces {
+struct SummaryPieces {
     text: String,
     /// How many bytes have been summarized.
     done: usize,
@@ -152,7 +152,7 @@ impl Writing {
                 text = format!("{head}\n\n[The middle of the conversation is left out here.]\n\n{tail}");
             }
         }
-        self.pieces = Some(Pieces { text, done: 0, asked: 0, count: 0 });
+        self.pieces = Some(SummaryPieces { text, done: 0, asked: 0, count: 0 });
     }
 
     /// Takes the outcome of a call. It fails unless that was a summary, or a changed call may get one.

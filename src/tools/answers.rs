@@ -84,20 +84,25 @@ pub(crate) fn found(cx: Context, makes_room: bool, search: &ModelSearch) -> Stri
 }
 
 /// What a tool answers.
-pub(crate) struct Answer {
+pub(crate) struct ToolAnswer {
     pub(crate) text: String,
     /// The images and files that follow it, and the message that they are from.
     pub(crate) media: Option<(Message, Vec<Block>)>,
 }
 
-impl From<String> for Answer {
+impl From<String> for ToolAnswer {
     fn from(text: String) -> Self {
         Self { text, media: None }
     }
 }
 
 /// A line that says which part of the message follows, then that part exactly, then the media that it names.
-pub(crate) fn page(cx: Context, makes_room: bool, wanted: &ReadArguments, message: Message) -> Result<Answer, String> {
+pub(crate) fn page(
+    cx: Context,
+    makes_room: bool,
+    wanted: &ReadArguments,
+    message: Message,
+) -> Result<ToolAnswer, String> {
     let ReadArguments { seq, part, offset } = *wanted;
     let mut budget = budget(cx, makes_room);
     let mut whole = message.text_for_model();
@@ -139,7 +144,7 @@ pub(crate) fn page(cx: Context, makes_room: bool, wanted: &ReadArguments, messag
     }
     let more = if end < total { format!("; next offset {end}") } else { String::new() };
     let text = format!("[seq {seq}, characters {offset} to {end} of {total}{more}]\n{part}");
-    Ok(Answer { text, media: Some((message, shown)) })
+    Ok(ToolAnswer { text, media: Some((message, shown)) })
 }
 
 /// Where a message's nth call or result is in its plain text, counting from 1.

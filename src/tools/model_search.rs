@@ -25,14 +25,14 @@ pub(crate) struct ModelSearch {
     path: Option<String>,
     before: Seq,
     /// The latest call with each id.
-    calls: HashMap<String, Call>,
+    calls: HashMap<String, SearchCall>,
     /// The newest hits so far, oldest first, each with the tool that it is of.
     pub(super) hits: VecDeque<(Hit, Option<String>)>,
     /// Whether older messages match too.
     pub(super) has_more: bool,
 }
 
-struct Call {
+struct SearchCall {
     tool: String,
     /// Whether it and its result are searched.
     is_wanted: bool,
@@ -88,8 +88,10 @@ impl ModelSearch {
                     wanted.as_ref().is_none_or(|wanted| folded(&text()).contains(wanted))
                 };
                 let passes = has(&self.tool, &|| call.name.clone()) && has(&self.path, &|| call.readable_arguments());
-                self.calls
-                    .insert(call.id.clone(), Call { tool: call.name.clone(), is_wanted: passes && !is_recall(call) });
+                self.calls.insert(
+                    call.id.clone(),
+                    SearchCall { tool: call.name.clone(), is_wanted: passes && !is_recall(call) },
+                );
                 &call.id
             }
             Part::Result { id, .. } => id,

@@ -57,7 +57,7 @@ pub(crate) fn is_portable_id(id: &str) -> bool {
 }
 
 /// The plain facts about a form.
-pub(crate) struct Rules {
+pub(crate) struct FormRules {
     pub(crate) api: Api,
     /// The provider's name that a summarizer has unless it is given another.
     pub(crate) vendor: &'static str,
@@ -120,7 +120,7 @@ pub(crate) struct Endpoint {
 
 /// One provider's way to write messages, tools, requests and replies.
 pub(crate) trait Form: Served {
-    fn rules(&self) -> &'static Rules;
+    fn rules(&self) -> &'static FormRules;
 
     // Messages.
 

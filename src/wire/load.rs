@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use super::{
     Block, Message, Part, form,
-    media::{PDF, Source},
+    media::{MediaSource, PDF},
 };
 use crate::model::{Estimate, Measure, Role, json::Object, text::pattern, tuning::meter::MEDIA};
 
@@ -88,7 +88,7 @@ impl Load {
             return load;
         };
         load.files = u64::from(!media.mime.starts_with("image/"));
-        let Source::Base64(data) = &media.source else { return load };
+        let MediaSource::Base64(data) = &media.source else { return load };
         load.file_bytes = data.len() as u64;
         let costs = &form.rules().media_costs;
         if media.mime == PDF {

@@ -9,11 +9,11 @@ const COMMON_IMAGES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image
 pub(crate) struct Media {
     /// Its media type, in lower case.
     pub(super) mime: String,
-    pub(super) source: Source,
+    pub(super) source: MediaSource,
     pub(super) filename: Option<String>,
 }
 
-pub(super) enum Source {
+pub(super) enum MediaSource {
     Base64(String),
     /// A public address.
     Url(String),
@@ -27,11 +27,11 @@ impl Media {
             mime if mime == "image/jpg" => "image/jpeg".into(),
             mime => mime,
         };
-        Self { mime, source: Source::Base64(data), filename: None }
+        Self { mime, source: MediaSource::Base64(data), filename: None }
     }
 
     pub(super) fn private() -> Self {
-        Self { mime: String::new(), source: Source::Private, filename: None }
+        Self { mime: String::new(), source: MediaSource::Private, filename: None }
     }
 
     /// Reads a `data:` URL or an address. `usual` is the type of one whose ending does not tell.
@@ -51,7 +51,7 @@ impl Media {
             Some("pdf") => PDF,
             _ => usual,
         };
-        Self { mime: mime.into(), source: Source::Url(url), filename: None }
+        Self { mime: mime.into(), source: MediaSource::Url(url), filename: None }
     }
 
     /// Reads OpenAI's `file_data`, which is a `data:` URL or the bare base64 of a PDF.
@@ -70,9 +70,9 @@ impl Media {
     /// Its address, or its data as a `data:` URL.
     pub(super) fn url(&self) -> Option<String> {
         match &self.source {
-            Source::Base64(data) => Some(format!("data:{};base64,{data}", self.mime)),
-            Source::Url(url) => Some(url.clone()),
-            Source::Private => None,
+            MediaSource::Base64(data) => Some(format!("data:{};base64,{data}", self.mime)),
+            MediaSource::Url(url) => Some(url.clone()),
+            MediaSource::Private => None,
         }
     }
 
@@ -85,10 +85,10 @@ impl Media {
     pub(super) fn as_text(&self) -> String {
         let is_text = self.mime.starts_with("text/") || self.mime == "application/json";
         match &self.source {
-            Source::Base64(data) if is_text && let Ok(bytes) = BASE64_STANDARD.decode(data) => {
+            MediaSource::Base64(data) if is_text && let Ok(bytes) = BASE64_STANDARD.decode(data) => {
                 format!("[File {}]\n{}", self.filename.as_ref().unwrap_or(&self.mime), String::from_utf8_lossy(&bytes))
             }
-            Source::Url(url) => format!("[An image or file at {url}]"),
+            MediaSource::Url(url) => format!("[An image or file at {url}]"),
             _ => "[An image or file was left out, because this provider cannot read it.]".into(),
         }
     }

@@ -41,7 +41,7 @@ pub(crate) use self::{
     cache::{Caching, Prefixes, has_mark},
     dry_run::DryRun,
     edit::{Change, Piece},
-    form::{Answer, Endpoint, Form, Neighbours, Rules, form, is_portable_id},
+    form::{Answer, Endpoint, Form, FormRules, Neighbours, form, is_portable_id},
     load::Load,
     part::{Block, Part},
     relay::Relay,

@@ -76,10 +76,10 @@ pub struct Run {
 
 /// Acts on a [`Run`] from anywhere. Clones share it.
 #[derive(Clone, Debug)]
-pub struct Controls(pub(super) Arc<Shared>);
+pub struct Controls(pub(super) Arc<RunState>);
 
 #[derive(Debug)]
-pub(super) struct Shared {
+pub(super) struct RunState {
     pub(super) session: Session,
     turn: TurnRef,
     pub(super) halted: CancellationToken,
@@ -144,7 +144,7 @@ impl Run {
         let (halted, is_resumable, outcome, ended) = Default::default();
         let session = turn.session().clone();
         let controls =
-            Controls(Shared { session, turn: turn.turn.clone(), halted, is_resumable, outcome, ended }.into());
+            Controls(RunState { session, turn: turn.turn.clone(), halted, is_resumable, outcome, ended }.into());
         let lifecycle = controls.0.session.link().lifecycle();
         let work = Work::new(agent.clone(), turn, sender, hides_tool_use).run(controls.clone());
         lifecycle.tasks.spawn_on(work, &lifecycle.tokio);

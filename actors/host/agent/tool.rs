@@ -11,7 +11,7 @@ use crate::{
     wire::function_definition,
 };
 
-type Work = dyn Fn(&str) -> BoxFuture<'static, Result<String, String>> + Send + Sync;
+type ToolFunction = dyn Fn(&str) -> BoxFuture<'static, Result<String, String>> + Send + Sync;
 
 /// A function that an [`Agent`](super::Agent)'s model may call.
 #[derive(Clone)]
@@ -19,7 +19,7 @@ pub struct Tool {
     pub(super) name: String,
     description: String,
     schema: Value,
-    work: Arc<Work>,
+    work: Arc<ToolFunction>,
 }
 
 impl Tool {

@@ -22,7 +22,7 @@ const FIXED: &[&str] = &[
 const CONTENT: &[&str] = &["arguments", "args", "input", "response"];
 
 /// What is done to each text of some JSON.
-pub(super) trait Editor {
+pub(super) trait TextEditor {
     /// What takes the place of `text`, if it is to change.
     fn edit(&mut self, text: &str) -> Option<String>;
 
@@ -31,11 +31,11 @@ pub(super) trait Editor {
 }
 
 /// `json` with its content edited. Every token that does not change keeps its bytes.
-pub(super) fn edit<'a>(json: &'a str, editor: &mut impl Editor) -> Cow<'a, str> {
+pub(super) fn edit<'a>(json: &'a str, editor: &mut impl TextEditor) -> Cow<'a, str> {
     edit_tokens(json, false, editor)
 }
 
-fn edit_tokens<'a>(json: &'a str, all_content: bool, editor: &mut impl Editor) -> Cow<'a, str> {
+fn edit_tokens<'a>(json: &'a str, all_content: bool, editor: &mut impl TextEditor) -> Cow<'a, str> {
     let tokens = pattern!(r#""(?:[^"\\]|\\.)*"|[\[\]{}]|-?[0-9][0-9.eE+-]*"#);
     let mut edited = String::new();
     let mut copied_up_to = 0;
@@ -78,7 +78,7 @@ fn edit_tokens<'a>(json: &'a str, all_content: bool, editor: &mut impl Editor) -
 }
 
 /// The text that replaces a string or a number in this field, if it is to change.
-fn edit_token(token: &str, field: &str, editor: &mut impl Editor) -> Option<String> {
+fn edit_token(token: &str, field: &str, editor: &mut impl TextEditor) -> Option<String> {
     let text: Cow<str> = match token.contains('\\') {
         true => json::string(serde_json::from_str(token).ok()?)?.into(),
         false => token.trim_matches('"').into(),

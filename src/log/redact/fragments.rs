@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use super::{
-    content::Editor,
-    places::{self, Place},
+    content::TextEditor,
+    places::{self, TextRange},
 };
 use crate::model::text::{one_line, pattern};
 
@@ -33,17 +33,17 @@ impl Fragments {
         Self { text: text.into(), runs: runs.copied().collect() }
     }
 
-    fn find(&self, copy: &str) -> Vec<((), Place)> {
+    fn find(&self, copy: &str) -> Vec<((), TextRange)> {
         let places = self.runs_in(copy).chain(self.names_in(copy)).chain(self.ends_in(copy));
         places.map(|place| ((), place)).collect()
     }
 
-    fn runs_in(&self, copy: &str) -> impl Iterator<Item = Place> {
+    fn runs_in(&self, copy: &str) -> impl Iterator<Item = TextRange> {
         let runs = copy.as_bytes().array_windows().enumerate().filter(|(_, run)| self.runs.contains(*run));
         runs.map(|(at, _)| copy.ceil_char_boundary(at)..copy.floor_char_boundary(at + SHORTEST_RUN))
     }
 
-    fn names_in(&self, copy: &str) -> impl Iterator<Item = Place> {
+    fn names_in(&self, copy: &str) -> impl Iterator<Item = TextRange> {
         let is_name =
             |word: &str| word.len() >= SHORTEST_NAME && !word.bytes().skip(1).all(|byte| byte.is_ascii_lowercase());
         let words = pattern!("[A-Za-z0-9_]+").find_iter(copy);
@@ -51,7 +51,7 @@ impl Fragments {
     }
 
     /// The text's start before a cut, and its end after one.
-    fn ends_in(&self, copy: &str) -> Vec<Place> {
+    fn ends_in(&self, copy: &str) -> Vec<TextRange> {
         let mut places = Vec::new();
         let mut start = 0;
         for piece in copy.split_inclusive(CUT_SIGNS) {
@@ -79,7 +79,7 @@ pub(super) struct Marking<'a> {
     pub(super) marks: &'a mut u64,
 }
 
-impl Editor for Marking<'_> {
+impl TextEditor for Marking<'_> {
     fn edit(&mut self, text: &str) -> Option<String> {
         // A lone word, such as `auto`, is a value of the format and no copy of anything.
         if text.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_') {

@@ -13,7 +13,7 @@ use std::{borrow::Cow, collections::HashSet, slice, sync::Arc};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use self::{
-    content::Editor,
+    content::TextEditor,
     fragments::{Fragments, Marking},
     places::MARK,
     scrubber::Scan,
@@ -175,7 +175,7 @@ struct Whole<'a> {
     done: &'a mut Redaction,
 }
 
-impl Editor for Whole<'_> {
+impl TextEditor for Whole<'_> {
     fn edit(&mut self, text: &str) -> Option<String> {
         let (text, marks) = self.scan.mark(text)?;
         self.done.replaced += marks;

@@ -11,18 +11,18 @@ pub(super) const MARK: &str = "[redacted]";
 const MOST_DECODINGS: usize = 8;
 
 /// A range of bytes in a text.
-pub(super) type Place = Range<usize>;
+pub(super) type TextRange = Range<usize>;
 
 /// All that `find` finds in `text` as it is, and with each layer of escapes taken off, as places in `text`.
 /// Each comes with what `find` said of it. One that would cut into a mark is left out, so that a second
 /// redaction changes nothing.
-pub(super) fn find<T>(text: &str, find: impl Fn(&str) -> Vec<(T, Place)>) -> Vec<(T, Place)> {
+pub(super) fn find<T>(text: &str, find: impl Fn(&str) -> Vec<(T, TextRange)>) -> Vec<(T, TextRange)> {
     let mut found = find_within(text, &find, MOST_DECODINGS);
     found.retain(|(_, place)| can_cut(text, place.start) && can_cut(text, place.end));
     found
 }
 
-fn find_within<T>(text: &str, find: &impl Fn(&str) -> Vec<(T, Place)>, decodings: usize) -> Vec<(T, Place)> {
+fn find_within<T>(text: &str, find: &impl Fn(&str) -> Vec<(T, TextRange)>, decodings: usize) -> Vec<(T, TextRange)> {
     let mut found = find(text);
     if decodings > 0
         && let Some(decoded) = Decoded::of(text)
@@ -40,7 +40,7 @@ fn can_cut(text: &str, at: usize) -> bool {
 }
 
 /// `text` with the mark in each place, and how many marks that took. Places that overlap share one.
-pub(super) fn mark(text: &str, mut places: Vec<Place>) -> (String, u64) {
+pub(super) fn mark(text: &str, mut places: Vec<TextRange>) -> (String, u64) {
     places.sort_unstable_by_key(|place| (place.start, Reverse(place.end)));
     let (mut marked, mut copied_up_to, mut marks) = (String::new(), 0, 0);
     for place in places {

@@ -5,9 +5,9 @@ use std::{borrow::Cow, sync::Arc};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
-    content::{self, Editor},
+    content::{self, TextEditor},
     hash::{TextHash, hints},
-    places::{self, Place},
+    places::{self, TextRange},
 };
 use crate::model::json;
 
@@ -76,7 +76,7 @@ impl<'a> Scan<'a> {
     }
 
     /// Each place that has one of the texts letter for letter, with that text's turn.
-    fn find(&self, text: &[u8]) -> Vec<(usize, Place)> {
+    fn find(&self, text: &[u8]) -> Vec<(usize, TextRange)> {
         let mut found = Vec::new();
         for same_length in self.0.chunk_by(|(_, one), (_, other)| one.length == other.length) {
             let length = same_length[0].1.length;
@@ -100,7 +100,7 @@ impl<'a> Scan<'a> {
     }
 }
 
-impl Editor for Scan<'_> {
+impl TextEditor for Scan<'_> {
     fn edit(&mut self, text: &str) -> Option<String> {
         self.mark(text).map(|(text, _)| text)
     }

@@ -34,7 +34,7 @@ pub(crate) struct Model {
 
 /// The entry that a name has found.
 #[derive(Clone, Copy)]
-pub(crate) struct Found {
+pub(crate) struct CatalogueMatch {
     pub(crate) model: &'static Model,
     /// Whether it is that very model, and not only its nearest relative.
     pub(crate) is_listed: bool,
@@ -47,7 +47,7 @@ const LEAST_SHARED_WORDS: usize = 2;
 ///
 /// Of equals it is the one that the name spells out. Failing that, it is the newest that is most like it, so
 /// `claude-opus-5-9` is taken for the latest `claude-opus-5-*`.
-pub(crate) fn find(name: &str) -> Option<Found> {
+pub(crate) fn find(name: &str) -> Option<CatalogueMatch> {
     let name = name.to_ascii_lowercase();
     // A size, as in `deepseek-r1:8b`, marks weights that somebody runs on terms of their own.
     if pattern!(r":[0-9.]+b\b").is_match(&name) {
@@ -60,7 +60,8 @@ pub(crate) fn find(name: &str) -> Option<Found> {
         let shared = listed().zip(words).take_while(|(listed, word)| listed == *word).count();
         let is_listed = shared == listed().count() && !words.get(shared).is_some_and(|word| is_version(word));
         let alike = listed().filter(|word| !is_version(word) && words.contains(word)).count();
-        (is_listed || shared >= LEAST_SHARED_WORDS).then_some(((shared, is_listed, alike), Found { model, is_listed }))
+        (is_listed || shared >= LEAST_SHARED_WORDS)
+            .then_some(((shared, is_listed, alike), CatalogueMatch { model, is_listed }))
     });
     ranked.max_by_key(|(rank, _)| *rank).map(|(_, found)| found)
 }
@@ -78,7 +79,7 @@ impl Model {
     }
 }
 
-impl Found {
+impl CatalogueMatch {
     /// Its prices as multiples of uncached input. A relative's ratios are a fair guess, but its dollars are not.
     pub(crate) fn tariff(self) -> Tariff {
         let model = self.model;

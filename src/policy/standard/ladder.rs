@@ -4,7 +4,7 @@ use std::{ops::Range, sync::Arc};
 
 use super::{
     Standard,
-    mask::Batch,
+    mask::MaskBatch,
     outline::Outline,
     shorten::{self, Shorten},
     step::{Step, least_batch},
@@ -31,12 +31,12 @@ use crate::{
 pub(super) struct Ladder {
     /// Whether it runs after a refusal, which is then the trigger of every summary.
     after_overflow: bool,
-    used: Attempts,
+    used: RemedyCounts,
 }
 
 /// How often this step has used each remedy.
 #[derive(Default)]
-struct Attempts {
+struct RemedyCounts {
     /// Commits of a background summary that was ready.
     commits: Tries,
     prunings: Tries,
@@ -94,7 +94,7 @@ fn has_nothing_to_gain(cx: Context) -> bool {
 /// need not work out the working set.
 fn may_save(outline: &Outline) -> bool {
     let cx = outline.cx;
-    let all_read = || Batch::before(outline, outline.unread, &FastSet::default());
+    let all_read = || MaskBatch::before(outline, outline.unread, &FastSet::default());
     cx.meter.is_pressed()
         || cx.is_at_safe_point()
         || edits_are_free(cx)
@@ -154,7 +154,7 @@ impl Planner for Ladder {
 
 impl Ladder {
     pub(super) fn new(trigger: Trigger) -> Self {
-        Self { after_overflow: trigger == Trigger::Overflow, used: Attempts::default() }
+        Self { after_overflow: trigger == Trigger::Overflow, used: RemedyCounts::default() }
     }
 
     /// The request fits. Nothing here makes the step wait for a model, unless the settings say so.
@@ -314,14 +314,14 @@ impl Ladder {
 }
 
 /// Whether a summary should take the place of a batch that is due and would break much of the cache, as a summary does.
-fn summary_is_cheaper(step: &Step, due: &Batch) -> bool {
+fn summary_is_cheaper(step: &Step, due: &MaskBatch) -> bool {
     // A summary would land after the turn's first thinking.
     !thinking::is_bound(&step.cx.state.surface)
         && due.reread(&step.outline) >= DEEP_EDIT.of(Budget::of(step.cx).usual)
         && step.summary_pays()
 }
 
-fn mask(batch: Batch) -> Move {
+fn mask(batch: MaskBatch) -> Move {
     Move::Rewrite(Arc::new(batch))
 }
 

@@ -15,9 +15,9 @@ use crate::{
 
 /// Parts to mask, in the surface's order, and what each would free.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Batch(Vec<(Place, Estimate)>);
+pub(super) struct MaskBatch(Vec<(Place, Estimate)>);
 
-impl Batch {
+impl MaskBatch {
     /// All that can be masked before `end`, but for `spared`.
     pub(super) fn before(outline: &Outline, end: usize, spared: &FastSet<Place>) -> Self {
         let parts_of =
@@ -98,7 +98,7 @@ impl Batch {
     }
 }
 
-impl Rewriter for Batch {
+impl Rewriter for MaskBatch {
     fn kind(&self) -> Rewrite {
         Rewrite::Masked
     }

@@ -23,7 +23,7 @@ struct Notice {
 }
 
 /// A node that has a notice in force.
-struct Holder {
+struct NoticeInForce {
     position: usize,
     /// The topics on which it is in force.
     governs: Vec<Topic>,
@@ -43,7 +43,7 @@ pub(super) fn keep(outline: &Outline, budget: Estimate, stays: &mut [bool]) -> E
 
     let mut spent = Estimate::ZERO;
     let mut lost_modes = HashSet::new();
-    for Holder { position, governs, mentions } in holders {
+    for NoticeInForce { position, governs, mentions } in holders {
         let size = outline.size_to_keep(position, stays);
         if spent + size <= budget && !mentions.iter().any(|topic| lost_modes.contains(topic)) {
             spent += size;
@@ -71,13 +71,13 @@ pub(super) fn replaced_since(nodes: &[Node]) -> impl Fn(Seq, &str) -> bool + use
 }
 
 /// Newest first.
-fn in_force(nodes: &[Node]) -> Vec<Holder> {
+fn in_force(nodes: &[Node]) -> Vec<NoticeInForce> {
     // Each with whether it was in a result.
     let mut replaced: HashSet<(Topic, bool)> = HashSet::new();
     let mut repeated: HashSet<(String, bool)> = HashSet::new();
     let mut holders = Vec::new();
     for (position, node) in nodes.iter().enumerate().rev() {
-        let mut holder = Holder { position, governs: Vec::new(), mentions: Vec::new() };
+        let mut holder = NoticeInForce { position, governs: Vec::new(), mentions: Vec::new() };
         for Notice { text, topics, in_result } in notices(node).into_iter().rev() {
             let is_repeated = !repeated.insert((text, in_result));
             let is_replaced = |topic| replaced.contains(&(topic, false)) || replaced.contains(&(topic, in_result));

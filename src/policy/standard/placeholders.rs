@@ -23,7 +23,7 @@ use crate::{
 
 /// What becomes of one call or result.
 #[derive(Default)]
-struct Edit {
+struct PartEdit {
     /// A call's new arguments, or a result's placeholder.
     text: Option<String>,
     /// Lines to follow a result.
@@ -33,13 +33,13 @@ struct Edit {
 
 /// Changes to calls and results, by position and then by part. Each message is copied once.
 #[derive(Default)]
-pub(super) struct Edits(BTreeMap<usize, BTreeMap<usize, Edit>>);
+pub(super) struct PartEdits(BTreeMap<usize, BTreeMap<usize, PartEdit>>);
 
 /// The copies in which `places`, which are in the surface's order, are masked.
 pub(super) fn copies(outline: &Outline, places: &[Place]) -> BTreeMap<usize, Item> {
     let cx = outline.cx;
     let nodes = outline.nodes();
-    let edits = Edits::masking(outline, places);
+    let edits = PartEdits::masking(outline, places);
     let mut messages: BTreeMap<usize, Message> =
         edits.0.iter().map(|(position, parts)| (*position, edited(nodes[*position].message(), parts))).collect();
 
@@ -73,7 +73,7 @@ pub(super) fn copies(outline: &Outline, places: &[Place]) -> BTreeMap<usize, Ite
     items
 }
 
-impl Edits {
+impl PartEdits {
     fn masking(outline: &Outline, places: &[Place]) -> Self {
         let nodes = outline.nodes();
         let markers = Markers::of(outline.cx.state);
@@ -117,7 +117,7 @@ impl Edits {
         edits
     }
 
-    fn at(&mut self, place: Place) -> &mut Edit {
+    fn at(&mut self, place: Place) -> &mut PartEdit {
         self.0.entry(place.node).or_default().entry(place.part).or_default()
     }
 
@@ -165,7 +165,7 @@ fn subject(outline: &Outline, result: Place, call: &ToolCall) -> Option<String> 
     (!subject.is_empty()).then(|| markers::plain(&subject))
 }
 
-fn edited(message: &Message, edits: &BTreeMap<usize, Edit>) -> Message {
+fn edited(message: &Message, edits: &BTreeMap<usize, PartEdit>) -> Message {
     message.edit_parts(|piece, part| {
         let Piece::Tool(index) = piece else { return Change::Keep };
         let Some(edit) = edits.get(&index) else { return Change::Keep };

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{arguments, checkpoint, outline::Outline, placeholders::Edits};
+use super::{arguments, checkpoint, outline::Outline, placeholders::PartEdits};
 use crate::{
     log::{Item, Node, Rewrite, Source},
     meter::{Context, cut, guidance},
@@ -22,7 +22,7 @@ pub(super) struct Shorten {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum CutKind {
     /// What the model has read, or wrote itself.
     Read,
     /// The user's messages of earlier turns, the checkpoints that quote them, and system messages.
@@ -41,14 +41,14 @@ enum Kind {
 struct Allowance {
     position: usize,
     piece: Piece,
-    kind: Kind,
+    kind: CutKind,
     size: Estimate,
     allowed: Estimate,
 }
 
 impl Allowance {
     fn is_request(&self) -> bool {
-        matches!(self.kind, Kind::Request | Kind::EarlierRequest)
+        matches!(self.kind, CutKind::Request | CutKind::EarlierRequest)
     }
 
     /// Whether this shortening or an earlier one takes anything from it.
@@ -75,37 +75,37 @@ impl Allotment {
     fn sparing_the_request(outline: &Outline, need: Estimate, room: Estimate) -> Self {
         let mut this = Self { pieces: pieces(outline), need };
         // If cutting old text is enough by itself, what is new stays whole.
-        if this.above(&[Kind::Read], OLD_TEXT_FLOOR) >= need {
-            this.cut(&[Kind::Read], OLD_TEXT_FLOOR, need);
+        if this.above(&[CutKind::Read], OLD_TEXT_FLOOR) >= need {
+            this.cut(&[CutKind::Read], OLD_TEXT_FLOOR, need);
         }
         // A request stays for the whole turn, so one that is too large is cut once, and by enough.
         let window = outline.cx.meter.unscale(outline.cx.window_or_zero());
         let spared = REQUEST_ROOM.of(room).max(REQUEST_WINDOW.of(window)).max(FLOOR);
         if this.need > Estimate::ZERO {
-            this.cut(&[Kind::EarlierRequest, Kind::Request, Kind::Reasoning], spared, Estimate::MAX);
+            this.cut(&[CutKind::EarlierRequest, CutKind::Request, CutKind::Reasoning], spared, Estimate::MAX);
         }
-        let earlier_excess = this.above(&[Kind::EarlierRequest], Estimate::ZERO) - EARLIER_REQUEST_ROOM.of(room);
-        this.cut(&[Kind::EarlierRequest], FLOOR, earlier_excess.min(this.need));
+        let earlier_excess = this.above(&[CutKind::EarlierRequest], Estimate::ZERO) - EARLIER_REQUEST_ROOM.of(room);
+        this.cut(&[CutKind::EarlierRequest], FLOOR, earlier_excess.min(this.need));
         let for_words = size_with_quotes_whole(outline).clamp(WORDS_ROOM.of(room), MOST_WORDS_ROOM.of(room));
-        this.cut(&[Kind::Read, Kind::New, Kind::Words], for_words.max(FLOOR), this.need);
-        this.cut(&[Kind::Read, Kind::New], FLOOR, this.need);
-        this.cut(&[Kind::Reasoning], FLOOR, this.need);
+        this.cut(&[CutKind::Read, CutKind::New, CutKind::Words], for_words.max(FLOOR), this.need);
+        this.cut(&[CutKind::Read, CutKind::New], FLOOR, this.need);
+        this.cut(&[CutKind::Reasoning], FLOOR, this.need);
         // More of a paste that cannot stay whole goes before anything that the user said earlier.
         let was_cut = |piece: &Allowance| has_lost_words(&outline.nodes()[piece.position]);
         let is_whole = |piece: &Allowance| piece.size <= piece.allowed.min(room) && !was_cut(piece);
-        if this.pieces.iter().any(|piece| piece.kind == Kind::Request && !is_whole(piece)) {
-            this.cut(&[Kind::Request], CUT_REQUEST_ROOM.of(room).max(FLOOR), this.need);
+        if this.pieces.iter().any(|piece| piece.kind == CutKind::Request && !is_whole(piece)) {
+            this.cut(&[CutKind::Request], CUT_REQUEST_ROOM.of(room).max(FLOOR), this.need);
         }
         this
     }
 
     /// What cutting these pieces down to `level` would free.
-    fn above(&self, kinds: &[Kind], level: Estimate) -> Estimate {
+    fn above(&self, kinds: &[CutKind], level: Estimate) -> Estimate {
         self.pieces.iter().filter(|piece| kinds.contains(&piece.kind)).map(|piece| piece.allowed - level).sum()
     }
 
     /// Cuts these pieces to the highest level that frees `wanted`, and never below `floor`.
-    fn cut(&mut self, kinds: &[Kind], floor: Estimate, wanted: Estimate) {
+    fn cut(&mut self, kinds: &[CutKind], floor: Estimate, wanted: Estimate) {
         if wanted == Estimate::ZERO {
             return;
         }
@@ -156,7 +156,7 @@ pub(super) fn has_too_many_pieces(outline: &Outline, need: Estimate, room: Estim
         words += without_images;
         images += piece.allowed - without_images;
     }
-    let markers = allotment.above(&[Kind::Read, Kind::New], Estimate::ZERO);
+    let markers = allotment.above(&[CutKind::Read, CutKind::New], Estimate::ZERO);
     let markers_are_the_cause = allotment.need > Estimate::ZERO && markers >= allotment.need;
     (allotment.need > images || markers_are_the_cause) && words + FLOOR * 2 <= room
 }
@@ -170,23 +170,23 @@ impl Rewriter for Shorten {
         let outline = Outline::of(cx);
         let mut allotment = Allotment::sparing_the_request(&outline, self.need, self.room);
         // The images of a request that cannot stay whole go before anything that the user said earlier.
-        let request = allotment.pieces.iter().find(|piece| piece.kind == Kind::Request && piece.is_cut(&outline));
+        let request = allotment.pieces.iter().find(|piece| piece.kind == CutKind::Request && piece.is_cut(&outline));
         if let Some(words) = request.map(|piece| piece.without_images(&outline)) {
-            allotment.cut(&[Kind::Request], words, allotment.need);
+            allotment.cut(&[CutKind::Request], words, allotment.need);
         }
         // If giving up all earlier words would not keep the request whole, it is cut before them.
-        if allotment.need > allotment.above(&[Kind::Words, Kind::EarlierRequest], FLOOR) {
-            allotment.cut(&[Kind::Request], CUT_REQUEST_ROOM.of(self.room).max(FLOOR), allotment.need);
+        if allotment.need > allotment.above(&[CutKind::Words, CutKind::EarlierRequest], FLOOR) {
+            allotment.cut(&[CutKind::Request], CUT_REQUEST_ROOM.of(self.room).max(FLOOR), allotment.need);
         }
-        allotment.cut(&[Kind::Words], FLOOR, allotment.need);
-        allotment.cut(&[Kind::EarlierRequest], FLOOR, allotment.need);
-        allotment.cut(&[Kind::Request], FLOOR, allotment.need);
+        allotment.cut(&[CutKind::Words], FLOOR, allotment.need);
+        allotment.cut(&[CutKind::EarlierRequest], FLOOR, allotment.need);
+        allotment.cut(&[CutKind::Request], FLOOR, allotment.need);
 
         let mut pieces = allotment.pieces;
         pieces.retain(|piece| piece.allowed < piece.size);
         let markers = Markers::of(cx.state);
         let mut messages = BTreeMap::new();
-        let mut notes = Edits::default();
+        let mut notes = PartEdits::default();
         for pieces in pieces.chunk_by(|one, other| one.position == other.position) {
             let position = pieces[0].position;
             let cutter = Cutter { node: &outline.nodes()[position], markers, cx };
@@ -218,17 +218,17 @@ fn pieces(outline: &Outline) -> Vec<Allowance> {
         let is_new = position >= outline.unread;
         for piece in [Piece::Body, Piece::Reasoning].into_iter().chain((0..node.item.tools().len()).map(Piece::Tool)) {
             let kind = match piece {
-                Piece::Body if state.user_request.last() == Some(&node.original) => Kind::Request,
-                Piece::Body if state.is_user_request(node) => Kind::EarlierRequest,
+                Piece::Body if state.user_request.last() == Some(&node.original) => CutKind::Request,
+                Piece::Body if state.is_user_request(node) => CutKind::EarlierRequest,
                 Piece::Reasoning if node.thinking_invalid => continue,
-                Piece::Reasoning if is_new => Kind::Reasoning,
-                Piece::Body if node.is_checkpoint() || node.source == Source::User => Kind::Words,
-                Piece::Body if node.role() == Role::System && !is_new => Kind::Words,
+                Piece::Reasoning if is_new => CutKind::Reasoning,
+                Piece::Body if node.is_checkpoint() || node.source == Source::User => CutKind::Words,
+                Piece::Body if node.role() == Role::System && !is_new => CutKind::Words,
                 Piece::Tool(_) if node.role() == Role::Assistant && node.item.piece_size(piece) <= LEAST_ARGUMENTS => {
                     continue;
                 }
-                _ if is_new && node.role() != Role::Assistant => Kind::New,
-                _ => Kind::Read,
+                _ if is_new && node.role() != Role::Assistant => CutKind::New,
+                _ => CutKind::Read,
             };
             let size = node.item.piece_size(piece);
             pieces.push(Allowance { position, piece, kind, size, allowed: size });
@@ -329,7 +329,7 @@ impl Cutter<'_> {
         let texts = blocks.iter().filter(|block| !block.is_media() && !is_whole(block));
         let mut text = texts.map(|block| block.to_plain_text()).collect::<Vec<_>>().join("\n");
         // The user's words come before their images.
-        let has_words = allowance.is_request() || allowance.kind == Kind::Words;
+        let has_words = allowance.is_request() || allowance.kind == CutKind::Words;
         let most_text = if has_words { budget } else { TEXT_BESIDE_MEDIA.of(budget) };
         let for_text = self.cx.sizer.count(cut::head(&text, most_text, self.cx.sizer)) + FLOOR;
         let for_image = MEDIA + FRAME;

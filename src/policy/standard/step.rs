@@ -4,7 +4,7 @@ use std::{borrow::Cow, cell::OnceCell};
 
 use super::{
     guidance, keep,
-    mask::Batch,
+    mask::MaskBatch,
     outline::{Outline, Use},
     words,
     working_set::{self, Budget},
@@ -31,9 +31,9 @@ pub(super) struct Step<'a> {
     /// The calls and results that are guidance. They are never masked.
     guidance: FastSet<Place>,
     /// All that could be masked outside the tail and the guidance.
-    maskable: Batch,
+    maskable: MaskBatch,
     /// The part of `maskable` that is not in the working set.
-    pub(super) batch: Batch,
+    pub(super) batch: MaskBatch,
     /// What stays after the usual summary, which spares the tail and the working set.
     usually_stays: OnceCell<Vec<bool>>,
 }
@@ -51,7 +51,8 @@ impl<'a> Step<'a> {
         let tail = outline.tail(retain.min(MOST_TAIL.of(room)));
         let working_set = working_set::choose(&outline, tail, Budget::of(cx));
         let guidance: FastSet<_> = guidance::choose(&outline).into_iter().flat_map(|guide| guide.places).collect();
-        let maskable = if cx.settings.masking { Batch::before(&outline, tail, &guidance) } else { Batch::default() };
+        let maskable =
+            if cx.settings.masking { MaskBatch::before(&outline, tail, &guidance) } else { MaskBatch::default() };
         let batch = maskable.without(&working_set.iter().flat_map(|used| [used.call, used.result]).collect());
         Self {
             cx,
@@ -93,11 +94,11 @@ impl<'a> Step<'a> {
     }
 
     /// The batch, and as much of the working set and then of the tail as the request needs to fit.
-    pub(super) fn batch_to_fit(&self) -> Batch {
+    pub(super) fn batch_to_fit(&self) -> MaskBatch {
         if !self.cx.settings.masking {
-            return Batch::default();
+            return MaskBatch::default();
         }
-        let read = Batch::before(&self.outline, self.outline.unread, &self.guidance);
+        let read = MaskBatch::before(&self.outline, self.outline.unread, &self.guidance);
         let in_tail = read.places().filter(|place| place.node >= self.tail);
         let in_use = self.working_set.iter().rev().flat_map(|used| [used.call, used.result]);
         let in_use = in_use.filter(|place| !self.guidance.contains(place));

@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// What may be quoted of the user's words.
-struct Budget {
+struct QuoteBudget {
     /// For the texts that stay whole.
     whole: Estimate,
     /// For those, and what is left of the others.
@@ -30,7 +30,7 @@ struct Budget {
     overhead: Estimate,
 }
 
-impl Budget {
+impl QuoteBudget {
     fn of(cx: Context) -> Self {
         let room = MOST_ROOM.of(cx.room_within(cx.meter.limit()).min(cx.share_of_window(Share(1, 1))));
         Self {
@@ -61,12 +61,12 @@ impl Budget {
 /// About what the quotes would take if these nodes stayed. It reads no message.
 pub(super) fn expected_size(cx: Context, stays: &[bool]) -> Estimate {
     let (own, others) = uncut_sizes(span::shadowed(cx.state, stays));
-    own.min(Budget::of(cx).all) + others
+    own.min(QuoteBudget::of(cx).all) + others
 }
 
 /// Whether a checkpoint for the nodes before `end` could quote the user's words in them whole.
 pub(super) fn all_fit(cx: Context, end: usize) -> bool {
-    uncut_sizes(&cx.state.surface[..end]).0 <= Budget::of(cx).whole
+    uncut_sizes(&cx.state.surface[..end]).0 <= QuoteBudget::of(cx).whole
 }
 
 /// The size of the user's words in `nodes`, and of all else that they quote.
@@ -101,7 +101,7 @@ pub(super) fn choose(cx: Context, stays: &[bool]) -> Quotes {
         is_kept
     });
     quotes.kept.reverse();
-    fit(cx, quotes, &Budget::of(cx))
+    fit(cx, quotes, &QuoteBudget::of(cx))
 }
 
 /// What stays of a checkpoint's quotes when they and their tags have only `room`.
@@ -109,10 +109,10 @@ pub(super) fn within(cx: Context, quotes: &Quotes, room: Estimate) -> Quotes {
     let mut quotes = quotes.clone();
     // The counter may have changed since the checkpoint was written.
     quotes.kept.iter_mut().for_each(|quote| quote.size = cx.sizer.count(&quote.text));
-    fit(cx, quotes, &Budget { whole: room, all: room, room, overhead: MARKUP })
+    fit(cx, quotes, &QuoteBudget { whole: room, all: room, room, overhead: MARKUP })
 }
 
-fn fit(cx: Context, mut quotes: Quotes, budget: &Budget) -> Quotes {
+fn fit(cx: Context, mut quotes: Quotes, budget: &QuoteBudget) -> Quotes {
     let all = std::mem::take(&mut quotes.kept);
     let mut kept = vec![None; all.len()];
     let spoken_by = |speaker| (0..all.len()).filter(|index| all[*index].speaker == speaker).collect::<Vec<_>>();

@@ -38,7 +38,7 @@ const IGNORED: &[&str] = &[
 ];
 
 #[derive(Default)]
-pub(super) struct Body {
+pub(super) struct ErrorBody {
     /// Texts that are meant for people.
     sentences: Vec<String>,
     /// All other strings, such as codes and types.
@@ -49,7 +49,7 @@ pub(super) struct Body {
     pub(super) status: Option<u16>,
 }
 
-impl Body {
+impl ErrorBody {
     pub(super) fn read(body: &str) -> Self {
         let mut read = Self::default();
         let body = body.trim_start_matches('\u{feff}').trim();

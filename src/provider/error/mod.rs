@@ -8,7 +8,7 @@ mod objection;
 mod sizes;
 mod wording;
 
-use self::{body::Body, sizes::Sizes, wording::Wording};
+use self::{body::ErrorBody, sizes::StatedSizes, wording::Wording};
 use crate::model::{ProviderError, text};
 
 const MESSAGE_CHARS: usize = 400;
@@ -29,12 +29,12 @@ impl ProviderError {
     /// assert_eq!((error.limit, error.requested), (Some(8192), Some(9100)));
     /// ```
     pub fn classify(status: u16, body: &str) -> Self {
-        let body = Body::read(body);
+        let body = ErrorBody::read(body);
         let wording = Wording::new(&body.words());
         // Inside a stream, the status that the error would have had is often given as its code.
         let meant = if status < 400 { body.status.unwrap_or(status) } else { status };
         let with_figures = Wording::new(&body.words_and_figures());
-        let sizes = Sizes::read(&with_figures);
+        let sizes = StatedSizes::read(&with_figures);
         let overflow = is_overflow(meant, &wording, &sizes);
         let retry_after = with_figures.wait();
         let retryable = !overflow && is_retryable(meant, &wording, retry_after.is_some());
@@ -53,7 +53,7 @@ impl ProviderError {
     }
 }
 
-fn is_overflow(status: u16, wording: &Wording, sizes: &Sizes) -> bool {
+fn is_overflow(status: u16, wording: &Wording, sizes: &StatedSizes) -> bool {
     if wording.names_rate() || wording.names_funds() || matches!(status, 401 | 402) {
         return false;
     }

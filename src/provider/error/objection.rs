@@ -1,6 +1,6 @@
 //! Refusals that are not about tokens, and that a changed request can meet.
 
-use super::{body::Body, wording::Wording};
+use super::{body::ErrorBody, wording::Wording};
 use crate::model::text::pattern;
 use crate::model::{Measure, Objection, known};
 
@@ -30,7 +30,13 @@ const fn too_much(measure: Measure) -> Objection {
 }
 
 /// `overflow` and `retryable` are the verdicts that have been drawn from the same error.
-pub(super) fn read(status: u16, body: &Body, wording: &Wording, overflow: bool, retryable: bool) -> Option<Objection> {
+pub(super) fn read(
+    status: u16,
+    body: &ErrorBody,
+    wording: &Wording,
+    overflow: bool,
+    retryable: bool,
+) -> Option<Objection> {
     let is_about_tokens = overflow && (wording.names_tokens() || wording.names_window());
     if is_about_tokens || wording.names_rate() || wording.names_funds() || matches!(status, 401 | 402) {
         return None;

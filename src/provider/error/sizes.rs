@@ -9,7 +9,7 @@ const WINDOWS: std::ops::Range<u64> = 100..1_000_000_000;
 const WINDOW_STEP: u64 = 8;
 
 #[derive(Default)]
-pub(super) struct Sizes {
+pub(super) struct StatedSizes {
     pub(super) limit: Option<u64>,
     pub(super) requested: Option<u64>,
     /// Whether the cap is above the limit and no size of the input is given.
@@ -29,7 +29,7 @@ enum Meaning {
     Other,
 }
 
-impl Sizes {
+impl StatedSizes {
     pub(super) fn read(wording: &Wording) -> Self {
         let text = wording.as_str();
         let other_unit = !text.contains("token") && pattern!(r"\b(char(acter)?s|bytes)\b").is_match(text);

@@ -34,13 +34,13 @@ pub struct Network(Arc<Pools>);
 #[derive(Default)]
 struct Pools {
     options: NetworkBuilder,
-    local_http: Pool,
-    local_https: Pool,
-    remote_http: Pool,
-    remote_https: Pool,
+    local_http: ConnectionPool,
+    local_https: ConnectionPool,
+    remote_http: ConnectionPool,
+    remote_https: ConnectionPool,
 }
 
-type Pool = OnceLock<Result<reqwest::Client, TransportError>>;
+type ConnectionPool = OnceLock<Result<reqwest::Client, TransportError>>;
 
 /// Sets a [`Network`] up.
 #[derive(Clone, Default)]

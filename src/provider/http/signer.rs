@@ -60,12 +60,12 @@ const CREDENTIALS_WAIT: Duration = Duration::from_secs(60);
 /// ```
 pub struct AwsSigner {
     transport: Box<dyn Transport>,
-    source: Source,
+    source: CredentialSource,
     region: Option<String>,
     latest: Mutex<Option<Credentials>>,
 }
 
-enum Source {
+enum CredentialSource {
     DefaultChain { profile: Option<String> },
     Given(Arc<dyn ProvideCredentials>),
 }
@@ -73,20 +73,20 @@ enum Source {
 impl AwsSigner {
     /// A signer that sends by `transport`.
     pub fn new(transport: impl Transport) -> Self {
-        let source = Source::DefaultChain { profile: None };
+        let source = CredentialSource::DefaultChain { profile: None };
         Self { transport: Box::new(transport), source, region: None, latest: Mutex::default() }
     }
 
     /// Reads this profile of AWS's files, in the place of the one that `AWS_PROFILE` names.
     #[must_use]
     pub fn profile(self, name: impl Into<String>) -> Self {
-        Self { source: Source::DefaultChain { profile: Some(name.into()) }, ..self }
+        Self { source: CredentialSource::DefaultChain { profile: Some(name.into()) }, ..self }
     }
 
     /// Takes the credentials from a provider of the crate `aws-credential-types`, and looks nowhere else.
     #[must_use]
     pub fn credentials(self, provider: impl ProvideCredentials + 'static) -> Self {
-        Self { source: Source::Given(Arc::new(provider)), ..self }
+        Self { source: CredentialSource::Given(Arc::new(provider)), ..self }
     }
 
     /// Also signs the requests that have no signature and no API key, for this region.
@@ -169,7 +169,7 @@ impl Transport for AwsSigner {
     }
 }
 
-impl Source {
+impl CredentialSource {
     async fn fetch(&self) -> Result<Credentials, String> {
         let fetched = match self {
             Self::Given(provider) => provider.provide_credentials().await,

@@ -37,28 +37,28 @@ pub(super) struct Replies {
 #[derive(Clone)]
 struct Dropped {
     /// The body of its request.
-    asked: Bytes,
+    client_request: Bytes,
     ended: CancellationToken,
 }
 
 impl Replies {
     /// The same body, which is read for up to `read_on` longer if it is dropped before its end.
-    pub(super) fn watch(self: &Arc<Self>, body: ByteStream, asked: Bytes, read_on: Duration) -> ByteStream {
+    pub(super) fn watch(self: &Arc<Self>, body: ByteStream, client_request: Bytes, read_on: Duration) -> ByteStream {
         if read_on.is_zero() {
             return body;
         }
         let open = Some(self.open.token());
-        Watched { body, asked, read_on, open, replies: self.clone(), tokio: Handle::current() }.boxed()
+        Watched { body, client_request, read_on, open, replies: self.clone(), tokio: Handle::current() }.boxed()
     }
 
     /// Waits for the dropped replies of this request's conversation. The proxy would take a request that came beside
     /// one for a branch, and fork the session.
-    pub(super) async fn wait_for_earlier(&self, asked: &[u8]) {
+    pub(super) async fn wait_for_earlier(&self, client_request: &[u8]) {
         // async-openai reads a stream in a task of its own, which must run to notice that the stream was dropped.
         tokio::task::yield_now().await;
         let dropped = lock(&self.dropped).clone();
         for earlier in dropped {
-            if !earlier.ended.is_cancelled() && begin_alike(&earlier.asked, asked) {
+            if !earlier.ended.is_cancelled() && begin_alike(&earlier.client_request, client_request) {
                 earlier.ended.cancelled().await;
             }
         }
@@ -80,7 +80,7 @@ fn begin_alike(one: &[u8], other: &[u8]) -> bool {
 
 struct Watched {
     body: ByteStream,
-    asked: Bytes,
+    client_request: Bytes,
     read_on: Duration,
     /// `None` once the body has ended.
     open: Option<TaskTrackerToken>,
@@ -106,7 +106,8 @@ impl Drop for Watched {
         let Some(open) = self.open.take() else { return };
         let mut body = mem::replace(&mut self.body, stream::empty().boxed());
         let (replies, read_on, ended) = (self.replies.clone(), self.read_on, CancellationToken::new());
-        lock(&replies.dropped).push(Dropped { asked: mem::take(&mut self.asked), ended: ended.clone() });
+        lock(&replies.dropped)
+            .push(Dropped { client_request: mem::take(&mut self.client_request), ended: ended.clone() });
         let ending = ended.drop_guard();
         self.tokio.spawn(async move {
             let _ = timeout(read_on, async move { while let Some(Ok(_)) = body.next().await {} }).await;

@@ -23,7 +23,7 @@ use self::{
     dropped::Replies,
     usage::{UsageChunk, UsageRequests},
 };
-use super::{Proxy, ProxyError, exchange::Exchange};
+use super::{Proxy, ProxyError, upstream_request::UpstreamRequest};
 use crate::{
     net,
     provider::{ByteStream, Credentials, TransportError},
@@ -77,16 +77,16 @@ impl Adapter {
         if request.method() != Method::POST || !is_step {
             return self.proxy.handle(request).await;
         }
-        let asked = request.body().clone();
-        self.replies.wait_for_earlier(&asked).await;
+        let client_request = request.body().clone();
+        self.replies.wait_for_earlier(&client_request).await;
         let response = self.usage.send(&self.proxy, request, chunk).await?;
-        Ok(response.map(|body| self.replies.watch(body, asked, self.read_on)))
+        Ok(response.map(|body| self.replies.watch(body, client_request, self.read_on)))
     }
 
     /// Sends a form with files. It has no conversation, and may be larger than the proxy allows one to be.
     async fn upload(&self, request: Request<Bytes>) -> Result<Response<ByteStream>, ProxyError> {
         let (head, body) = request.into_parts();
-        Exchange::new(&head, body)?.send(&*self.proxy.0.transport).await
+        UpstreamRequest::new(&head, body)?.send(&*self.proxy.0.transport).await
     }
 }
 

@@ -9,7 +9,7 @@ use rig_http::http_client::{DynHttpClient, Error, HttpClientExt, LazyBody, Multi
 use super::{Adapter, Secrets, UsageChunk};
 use crate::{
     provider::{ByteStream, Transport, TransportError},
-    proxy::exchange::whole,
+    proxy::upstream_request::whole,
 };
 
 type Result<T, E = Error> = std::result::Result<T, E>;

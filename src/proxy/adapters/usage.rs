@@ -12,7 +12,7 @@ use crate::{
     lock::lock,
     model::json::{self, Object},
     provider::{ByteStream, read_whole},
-    proxy::{Proxy, ProxyError, exchange::whole, outgoing},
+    proxy::{Proxy, ProxyError, outgoing, upstream_request::whole},
     wire::{RawEvent, Splitter},
 };
 
@@ -33,12 +33,12 @@ pub(super) enum UsageChunk {
 #[derive(Default)]
 pub(super) struct UsageRequests {
     /// Those that have refused to be asked.
-    refusers: Mutex<HashSet<Target>>,
+    refusers: Mutex<HashSet<ServedModel>>,
 }
 
 /// A server and a model, since a gateway's models may differ in what they take.
 #[derive(PartialEq, Eq, Hash)]
-struct Target {
+struct ServedModel {
     server: Option<http::uri::Authority>,
     model: Option<String>,
 }
@@ -74,7 +74,7 @@ impl UsageRequests {
 }
 
 /// The same request with `include_usage`. `None` unless it is for a chat stream and says nothing of usage.
-fn asking_for_usage(request: &Request<Bytes>) -> Option<(Target, Request<Bytes>)> {
+fn asking_for_usage(request: &Request<Bytes>) -> Option<(ServedModel, Request<Bytes>)> {
     if !request.uri().path().ends_with(CHAT_PATH) {
         return None;
     }
@@ -84,8 +84,8 @@ fn asking_for_usage(request: &Request<Bytes>) -> Option<(Target, Request<Bytes>)
         return None;
     }
     options[INCLUDE_USAGE] = Value::Bool(true);
-    let target = Target { server: request.uri().authority().cloned(), model: fields.string("model") };
-    let mut asking = request.clone().map(|_| outgoing::bytes(&fields.with(STREAM_OPTIONS, &options)));
+    let target = ServedModel { server: request.uri().authority().cloned(), model: fields.string("model") };
+    let mut asking = request.clone().map(|_| folded_body::bytes(&fields.with(STREAM_OPTIONS, &options)));
     asking.headers_mut().remove(header::CONTENT_LENGTH);
     Some((target, asking))
 }

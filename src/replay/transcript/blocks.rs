@@ -5,7 +5,7 @@
 
 use serde_json::{Value, json, value::RawValue};
 
-use super::{Transcript, TranscriptEntry, body, source::Cause};
+use super::{Transcript, TranscriptEntry, body, source::RecordFault};
 use crate::{
     model::{
         Api,
@@ -14,7 +14,7 @@ use crate::{
     wire::Message,
 };
 
-pub(super) enum Block {
+pub(super) enum LoggedBlock {
     Text(String),
     /// An image or a document, in base64.
     File {
@@ -43,19 +43,23 @@ pub(super) enum Seal {
     Other,
 }
 
-impl Block {
+impl LoggedBlock {
     pub(super) fn call(id: String, name: String, arguments: Option<&RawValue>) -> Self {
         Self::Call { id, name, arguments: arguments.map_or_else(|| json::raw(&json!({})), ToOwned::to_owned) }
     }
 }
 
 impl Transcript {
-    pub(super) fn push_input(&mut self, blocks: Vec<Block>, injected: bool) -> Result<&mut TranscriptEntry, Cause> {
+    pub(super) fn push_input(
+        &mut self,
+        blocks: Vec<LoggedBlock>,
+        injected: bool,
+    ) -> Result<&mut TranscriptEntry, RecordFault> {
         let content: Vec<_> = blocks.into_iter().filter_map(|block| self.content(block)).collect();
         Ok(self.push(Message::from_value(&json!({ "role": "user", "content": content }))?, injected))
     }
 
-    pub(super) fn push_reply(&mut self, blocks: Vec<Block>) -> Result<&mut TranscriptEntry, Cause> {
+    pub(super) fn push_reply(&mut self, blocks: Vec<LoggedBlock>) -> Result<&mut TranscriptEntry, RecordFault> {
         let reply = if self.is_anthropic() { self.anthropic_reply(blocks) } else { self.chat_reply(blocks) };
         Ok(self.push(Message::parse(json::raw(&reply).get())?, false))
     }
@@ -63,9 +67,9 @@ impl Transcript {
     pub(super) fn push_result(
         &mut self,
         id: &str,
-        blocks: Vec<Block>,
+        blocks: Vec<LoggedBlock>,
         failed: bool,
-    ) -> Result<&mut TranscriptEntry, Cause> {
+    ) -> Result<&mut TranscriptEntry, RecordFault> {
         let message = if self.is_anthropic() {
             let content: Vec<_> = blocks.into_iter().filter_map(|block| self.content(block)).collect();
             let result = json!({ "type": "tool_result", "tool_use_id": id, "content": content, "is_error": failed });
@@ -73,7 +77,7 @@ impl Transcript {
         } else {
             let mut texts = Vec::new();
             for block in blocks {
-                if let Block::Text(text) = block {
+                if let LoggedBlock::Text(text) = block {
                     texts.push(text);
                 } else {
                     self.left_out.add("images and files in results", 1);
@@ -86,7 +90,7 @@ impl Transcript {
     }
 
     /// Adds a tool that has a `name`, a `description` and `parameters`.
-    pub(super) fn push_tool(&mut self, tool: &Object) -> Result<(), Cause> {
+    pub(super) fn push_tool(&mut self, tool: &Object) -> Result<(), RecordFault> {
         let named = Object::default().with("name", &tool.get("name")).with_some("description", tool.get("description"));
         let definition = if self.is_anthropic() {
             named.with("input_schema", &tool.get("parameters"))
@@ -103,18 +107,18 @@ impl Transcript {
         self.api == Some(Api::Anthropic)
     }
 
-    fn anthropic_reply(&mut self, blocks: Vec<Block>) -> Object<'static> {
+    fn anthropic_reply(&mut self, blocks: Vec<LoggedBlock>) -> Object<'static> {
         let mut content = Vec::new();
         for block in blocks {
             match block {
-                Block::Reasoning { text, seal: Seal::Signature(signature) } => {
+                LoggedBlock::Reasoning { text, seal: Seal::Signature(signature) } => {
                     content.push(json::raw(&json!({ "type": "thinking", "thinking": text, "signature": signature })));
                 }
-                Block::Reasoning { seal: Seal::Redacted(data), .. } => {
+                LoggedBlock::Reasoning { seal: Seal::Redacted(data), .. } => {
                     content.push(json::raw(&json!({ "type": "redacted_thinking", "data": data })));
                 }
-                Block::Reasoning { .. } => self.left_out.add("thinking that Anthropic did not sign", 1),
-                Block::Call { id, name, arguments } => {
+                LoggedBlock::Reasoning { .. } => self.left_out.add("thinking that Anthropic did not sign", 1),
+                LoggedBlock::Call { id, name, arguments } => {
                     let call = Object::default().with("type", "tool_use").with("id", &id).with("name", &name);
                     content.push(json::raw(&call.with("input", &arguments)));
                 }
@@ -124,20 +128,20 @@ impl Transcript {
         Object::default().with("role", "assistant").with("content", &content)
     }
 
-    fn chat_reply(&mut self, blocks: Vec<Block>) -> Object<'static> {
+    fn chat_reply(&mut self, blocks: Vec<LoggedBlock>) -> Object<'static> {
         let mut texts = Vec::new();
         let mut reasoning = Vec::new();
         let mut calls = Vec::new();
         for block in blocks {
             match block {
-                Block::Text(text) => texts.push(text),
-                Block::File { .. } => self.left_out.add("images and files in replies", 1),
-                Block::Reasoning { text, seal } => {
+                LoggedBlock::Text(text) => texts.push(text),
+                LoggedBlock::File { .. } => self.left_out.add("images and files in replies", 1),
+                LoggedBlock::Reasoning { text, seal } => {
                     self.left_out
                         .add("signed or encrypted copies of reasoning", usize::from(!matches!(seal, Seal::None)));
                     reasoning.push(text);
                 }
-                Block::Call { id, name, arguments } => {
+                LoggedBlock::Call { id, name, arguments } => {
                     // A log may be indented, and the model's arguments were not.
                     let arguments = json::compact(arguments.get()).unwrap_or(arguments);
                     let function = json!({ "name": name, "arguments": arguments.get() });
@@ -155,14 +159,14 @@ impl Transcript {
     }
 
     /// A text or a file as a block of content. Anthropic refuses an empty text.
-    fn content(&self, block: Block) -> Option<Value> {
+    fn content(&self, block: LoggedBlock) -> Option<Value> {
         match block {
-            Block::Text(text) if !text.is_empty() => Some(json!({ "type": "text", "text": text })),
-            Block::File { media_type, data } if self.is_anthropic() => {
+            LoggedBlock::Text(text) if !text.is_empty() => Some(json!({ "type": "text", "text": text })),
+            LoggedBlock::File { media_type, data } if self.is_anthropic() => {
                 let kind = if media_type.starts_with("image/") { "image" } else { "document" };
                 Some(json!({ "type": kind, "source": { "type": "base64", "media_type": media_type, "data": data } }))
             }
-            Block::File { media_type, data } => {
+            LoggedBlock::File { media_type, data } => {
                 let url = format!("data:{media_type};base64,{data}");
                 Some(if media_type.starts_with("image/") {
                     json!({ "type": "image_url", "image_url": { "url": url } })

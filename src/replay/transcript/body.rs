@@ -3,8 +3,8 @@
 use serde_json::value::RawValue;
 
 use super::{
-    Form, Transcript, TranscriptError, foreign,
-    source::{Source, counted},
+    LogForm, Transcript, TranscriptError, foreign,
+    source::{SourceText, counted},
 };
 use crate::{
     model::{
@@ -20,7 +20,7 @@ const LISTS: [&str; 3] = ["messages", "input", "contents"];
 const STORED_HISTORY: [&str; 2] = ["previous_response_id", "conversation"];
 const NO_LIST: &str = "it has no list of messages";
 
-pub(super) fn read(source: Source, value: &RawValue, fields: Object) -> Result<Transcript, TranscriptError> {
+pub(super) fn read(source: SourceText, value: &RawValue, fields: Object) -> Result<Transcript, TranscriptError> {
     let found = LISTS.into_iter().find_map(|key| Some((key, counted(fields.get(key)?))));
     let (key, list) = found.ok_or_else(|| source.unknown_form(value, NO_LIST))?;
     let list = list?;
@@ -37,7 +37,7 @@ pub(super) fn read(source: Source, value: &RawValue, fields: Object) -> Result<T
     })?;
     let body = body.ok_or_else(|| source.unknown_form(value, NO_LIST))?;
 
-    let form = Form::Body { fields: json::raw(&fields.clone().with(key, &())), list: key };
+    let form = LogForm::Body { fields: json::raw(&fields.clone().with(key, &())), list: key };
     let mut transcript = Transcript::new(form, body.api);
     transcript.model = body.model;
     transcript.system.extend(body.system);
@@ -50,21 +50,21 @@ pub(super) fn read(source: Source, value: &RawValue, fields: Object) -> Result<T
     Ok(transcript)
 }
 
-pub(super) fn read_array(source: Source, value: &RawValue) -> Result<Transcript, TranscriptError> {
+pub(super) fn read_array(source: SourceText, value: &RawValue) -> Result<Transcript, TranscriptError> {
     let listed = json::array(value).ok_or_else(|| source.unknown_form(value, NO_LIST))?;
     foreign::check(source, &listed)?;
     let parse = |(index, json): (usize, &&RawValue)| {
         Message::parse(json.get()).map_err(|error| source.fault_in_message(index, json, error))
     };
     let messages = listed.iter().enumerate().map(parse).collect::<Result<Vec<_>, _>>()?;
-    let mut transcript = Transcript::new(Form::Array, wire::hinted_api(&[], messages.iter()));
+    let mut transcript = Transcript::new(LogForm::Array, wire::hinted_api(&[], messages.iter()));
     add_messages(source, &listed, wire::join_replies(messages), &mut transcript)?;
     Ok(transcript)
 }
 
 /// Each of `messages` has the index in `listed` at which it starts. Their calls and results settle the form.
 fn add_messages(
-    source: Source,
+    source: SourceText,
     listed: &[&RawValue],
     messages: Vec<(usize, Message)>,
     transcript: &mut Transcript,

@@ -3,10 +3,10 @@
 use serde_json::value::RawValue;
 
 use super::{
-    Form, Transcript, TranscriptError, fields,
+    LogForm, Transcript, TranscriptError, fields,
     left_out::{LeftOut, MISSING_PARENTS, OWN_SUMMARIES, TAKEN_BACK},
     packed,
-    source::{Cause, Source},
+    source::{RecordFault, SourceText},
     torn,
 };
 use crate::{
@@ -39,18 +39,18 @@ const MOST_ANCESTORS: usize = 256;
 /// Gives the bytes of the log that has this id.
 pub(super) type ParentLog<'a> = &'a dyn Fn(&str) -> Option<Vec<u8>>;
 
-pub(super) fn read(source: Source, parent_log: ParentLog) -> Result<Transcript, TranscriptError> {
+pub(super) fn read(source: SourceText, parent_log: ParentLog) -> Result<Transcript, TranscriptError> {
     let mut left_out = LeftOut::default();
     let inherited = inherited_texts(source, parent_log, &mut left_out)?;
-    let mut log = Log { left_out, ..Log::default() };
+    let mut log = CodexLog { left_out, ..CodexLog::default() };
     for text in inherited.iter().rev() {
         let read =
-            Source::new(text).and_then(|parent| parent.records(|kind, record, place| log.add(kind, record, place)));
+            SourceText::new(text).and_then(|parent| parent.records(|kind, record, place| log.add(kind, record, place)));
         read.map_err(in_parent)?;
     }
     source.records(|kind, record, place| log.add(kind, record, place))?;
 
-    let mut transcript = Transcript::new(Form::Log, Some(Api::Responses));
+    let mut transcript = Transcript::new(LogForm::Log, Some(Api::Responses));
     transcript.model = log.model;
     transcript.left_out = log.left_out;
     transcript.has_retimed_copies = log.is_fork;
@@ -76,7 +76,7 @@ pub(super) fn read(source: Source, parent_log: ParentLog) -> Result<Transcript, 
 
 /// The parts of earlier logs that a fork goes on from and does not repeat, its parent's first.
 fn inherited_texts(
-    fork: Source,
+    fork: SourceText,
     parent_log: ParentLog,
     left_out: &mut LeftOut,
 ) -> Result<Vec<Vec<u8>>, TranscriptError> {
@@ -95,7 +95,7 @@ fn inherited_texts(
         let shared = &whole[..line_end.map_or(whole.len(), |beyond| length + beyond)];
         let mended = torn::mend(shared).inspect(|mended| mended.add_note(left_out));
         let text = mended.map_or_else(|| shared.to_vec(), |mended| mended.text);
-        base = history_base(Source::new(&text).map_err(in_parent)?);
+        base = history_base(SourceText::new(&text).map_err(in_parent)?);
         texts.push(text);
         ids.push(id);
         limits::TRANSCRIPT_BYTES.check(texts.iter().map(Vec::len).sum())?;
@@ -104,7 +104,7 @@ fn inherited_texts(
 }
 
 /// The id of the log that this log goes on from, and how many of that log's bytes come before the fork.
-fn history_base(log: Source) -> Option<(String, usize)> {
+fn history_base(log: SourceText) -> Option<(String, usize)> {
     let base = Object::parse(fields::inside(log.values().next()?.ok()?, &["payload", "history_base"])?)?;
     Some((base.string("thread_id")?, fields::number_at(&base, &["end_byte_offset"])?.try_into().ok()?))
 }
@@ -117,8 +117,8 @@ fn in_parent(mut error: TranscriptError) -> TranscriptError {
 }
 
 #[derive(Default)]
-struct Log<'a> {
-    items: Vec<Item<'a>>,
+struct CodexLog<'a> {
+    items: Vec<CodexItem<'a>>,
     /// Where in `items` the user spoke.
     turns: Vec<usize>,
     /// The model's latest item, until the usage of its reply comes.
@@ -132,7 +132,7 @@ struct Log<'a> {
     left_out: LeftOut,
 }
 
-struct Item<'a> {
+struct CodexItem<'a> {
     message: Message,
     injected: bool,
     time_ms: Option<u64>,
@@ -140,14 +140,14 @@ struct Item<'a> {
     place: &'a RawValue,
 }
 
-impl Item<'_> {
+impl CodexItem<'_> {
     fn is(&self, role: Role) -> bool {
         self.message.role() == role
     }
 }
 
-impl<'a> Log<'a> {
-    fn add(&mut self, kind: &str, record: &Object, place: &'a RawValue) -> Result<(), Cause> {
+impl<'a> CodexLog<'a> {
+    fn add(&mut self, kind: &str, record: &Object, place: &'a RawValue) -> Result<(), RecordFault> {
         let payload = || fields::object(record, "payload");
         match kind {
             // The reply to Codex's own request for a summary.
@@ -169,7 +169,7 @@ impl<'a> Log<'a> {
         Ok(())
     }
 
-    fn add_item(&mut self, item: Object, time_ms: Option<u64>, place: &'a RawValue) -> Result<(), Cause> {
+    fn add_item(&mut self, item: Object, time_ms: Option<u64>, place: &'a RawValue) -> Result<(), RecordFault> {
         match item.string("type").as_deref() {
             // A commit of the working tree, for undo.
             Some("ghost_snapshot") => return Ok(()),
@@ -189,12 +189,12 @@ impl<'a> Log<'a> {
             Role::User if !injected => self.turns.push(self.items.len()),
             _ => {}
         }
-        self.items.push(Item { message, injected, time_ms, usage: None, place });
+        self.items.push(CodexItem { message, injected, time_ms, usage: None, place });
         Ok(())
     }
 
     /// A compaction that opens the log is all there is of the history before it.
-    fn add_compaction(&mut self, compaction: &Object, place: &'a RawValue) -> Result<(), Cause> {
+    fn add_compaction(&mut self, compaction: &Object, place: &'a RawValue) -> Result<(), RecordFault> {
         if self.has_reply {
             self.left_out.add(OWN_SUMMARIES, 1);
             return Ok(());
@@ -202,13 +202,13 @@ impl<'a> Log<'a> {
         let kept = fields::objects(compaction, "replacement_history")?;
         if kept.is_empty() {
             let message = Message::user(fields::string(compaction, "message")?);
-            self.items.push(Item { message, injected: true, time_ms: None, usage: None, place });
+            self.items.push(CodexItem { message, injected: true, time_ms: None, usage: None, place });
         }
         kept.into_iter().try_for_each(|item| self.add_item(item, None, place))
     }
 
     /// Other events repeat the items, for the screen.
-    fn add_event(&mut self, event: &Object) -> Result<(), Cause> {
+    fn add_event(&mut self, event: &Object) -> Result<(), RecordFault> {
         match event.string("type").as_deref() {
             Some("token_count") => {
                 let total = fields::at(event, &["info", "total_token_usage"]).map(|total| total.get().to_owned());
@@ -231,7 +231,7 @@ impl<'a> Log<'a> {
         let count = |key| fields::number_at(&counts, &[key]).unwrap_or(0);
         let cache_read = count("cached_input_tokens");
         let cache_written = count("cache_write_input_tokens");
-        let counts = fields::Counts {
+        let counts = fields::SplitUsage {
             uncached: Some(count("input_tokens").saturating_sub(cache_read).saturating_sub(cache_written)),
             cache_read: Some(cache_read),
             cache_written: Some(cache_written),

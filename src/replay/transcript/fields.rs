@@ -3,24 +3,24 @@
 use chrono::{DateTime, FixedOffset};
 use serde_json::{json, value::RawValue};
 
-use super::source::Cause;
+use super::source::RecordFault;
 use crate::model::{
     Usage,
     json::{self, Object},
 };
 
-pub(super) fn object<'a>(owner: &'a Object, key: &str) -> Result<Object<'a>, Cause> {
+pub(super) fn object<'a>(owner: &'a Object, key: &str) -> Result<Object<'a>, RecordFault> {
     Ok(owner.get(key).and_then(Object::parse).ok_or_else(|| format!("the record needs an object `{key}`"))?)
 }
 
 /// The objects of a list. A list that is absent is empty.
-pub(super) fn objects<'a>(owner: &'a Object, key: &str) -> Result<Vec<Object<'a>>, Cause> {
+pub(super) fn objects<'a>(owner: &'a Object, key: &str) -> Result<Vec<Object<'a>>, RecordFault> {
     let Some(list) = owner.get(key) else { return Ok(Vec::new()) };
     let objects = json::array(list).and_then(|items| items.into_iter().map(Object::parse).collect());
     Ok(objects.ok_or_else(|| format!("`{key}` must be an array of objects"))?)
 }
 
-pub(super) fn string(owner: &Object, key: &str) -> Result<String, Cause> {
+pub(super) fn string(owner: &Object, key: &str) -> Result<String, RecordFault> {
     Ok(owner.string(key).ok_or_else(|| format!("the record needs a string `{key}`"))?)
 }
 
@@ -45,7 +45,7 @@ pub(super) fn number_at(owner: &Object, path: &[&str]) -> Option<u64> {
 }
 
 /// A record's `timestamp`, in milliseconds since 1970.
-pub(super) fn time_ms(record: &Object) -> Result<Option<u64>, Cause> {
+pub(super) fn time_ms(record: &Object) -> Result<Option<u64>, RecordFault> {
     let Some(value) = record.get("timestamp") else { return Ok(None) };
     let time = json::string(value).and_then(|text| text.parse::<DateTime<FixedOffset>>().ok());
     let millis = time.and_then(|time| time.timestamp_millis().try_into().ok());
@@ -58,14 +58,14 @@ pub(super) fn usage(value: &RawValue) -> Option<Usage> {
 }
 
 /// Usage as an agent keeps it that counts each token of the prompt under one heading.
-pub(super) struct Counts {
+pub(super) struct SplitUsage {
     pub(super) uncached: Option<u64>,
     pub(super) cache_read: Option<u64>,
     pub(super) cache_written: Option<u64>,
     pub(super) output: Option<u64>,
 }
 
-impl Counts {
+impl SplitUsage {
     pub(super) fn usage(self) -> Option<Usage> {
         usage(&json::raw(&json!({
             "input_tokens": self.uncached,

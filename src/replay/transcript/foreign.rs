@@ -2,7 +2,7 @@
 
 use serde_json::value::RawValue;
 
-use super::{TranscriptError, fields, source::Source};
+use super::{TranscriptError, fields, source::SourceText};
 use crate::model::{json::Object, text::pattern};
 
 /// Fields in which frameworks keep a message's calls.
@@ -10,7 +10,7 @@ const CALL_FIELDS: [&str; 4] = ["toolInvocations", "toolCalls", "function_call",
 /// Types of content block in which they do.
 const CALL_BLOCKS: [&str; 4] = ["tool-call", "tool-result", "toolCall", "tool_call"];
 
-pub(super) fn check(source: Source, messages: &[&RawValue]) -> Result<(), TranscriptError> {
+pub(super) fn check(source: SourceText, messages: &[&RawValue]) -> Result<(), TranscriptError> {
     let mut has_speaker = false;
     for json in messages {
         let Some(message) = Object::parse(json) else { continue };

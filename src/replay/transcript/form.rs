@@ -4,11 +4,11 @@ use serde_json::value::RawValue;
 
 use super::{
     Transcript, TranscriptError, body, claude_code, codex, fields, gemini_cli, harness, opencode, pi,
-    source::{Source, counted},
+    source::{SourceText, counted},
 };
 use crate::{limits, model::json::Object};
 
-pub(super) fn read(source: Source, parent_log: codex::ParentLog) -> Result<Transcript, TranscriptError> {
+pub(super) fn read(source: SourceText, parent_log: codex::ParentLog) -> Result<Transcript, TranscriptError> {
     let mut values = source.values();
     let first = counted(values.next().ok_or(TranscriptError::Empty)??)?;
     let object = Object::parse(first);
@@ -30,7 +30,7 @@ pub(super) fn read(source: Source, parent_log: codex::ParentLog) -> Result<Trans
 }
 
 /// Logs open with all sorts of bookkeeping, so the first record that only one agent writes decides.
-fn read_log(source: Source, first: &RawValue, parent_log: codex::ParentLog) -> Result<Transcript, TranscriptError> {
+fn read_log(source: SourceText, first: &RawValue, parent_log: codex::ParentLog) -> Result<Transcript, TranscriptError> {
     let opening = Object::parse(first).and_then(|record| record.string("type")).unwrap_or_default();
     for (value, count) in source.values().zip(1..) {
         limits::TRANSCRIPT_ENTRIES.check(count)?;

@@ -5,9 +5,9 @@ use std::collections::{HashMap, HashSet};
 use serde_json::{json, value::RawValue};
 
 use super::{
-    Form, Transcript, TranscriptError, fields,
+    LogForm, Transcript, TranscriptError, fields,
     left_out::{LeftOut, TAKEN_BACK},
-    source::{Cause, Source, counted},
+    source::{RecordFault, SourceText, counted},
 };
 use crate::{
     limits,
@@ -26,14 +26,14 @@ pub(super) fn opens_session(first: &Object) -> bool {
     first.get("sessionId").is_some() && first.get("projectHash").is_some()
 }
 
-pub(super) fn read(source: Source) -> Result<Transcript, TranscriptError> {
-    let mut log = Log::default();
+pub(super) fn read(source: SourceText) -> Result<Transcript, TranscriptError> {
+    let mut log = GeminiLog::default();
     for (value, count) in source.values().zip(1..) {
         let value = counted(value?)?;
         limits::TRANSCRIPT_ENTRIES.check(count)?;
         log.apply(value).map_err(|cause| source.fault(value, cause))?;
     }
-    let mut transcript = Transcript::new(Form::Log, Some(Api::Gemini));
+    let mut transcript = Transcript::new(LogForm::Log, Some(Api::Gemini));
     transcript.left_out = log.left_out;
     let records: Vec<_> = log.messages.into_iter().flatten().map(|logged| logged.json).collect();
     for run in records.chunk_by(|_, next| !is_reply(next)) {
@@ -47,7 +47,7 @@ pub(super) fn read(source: Source) -> Result<Transcript, TranscriptError> {
 }
 
 #[derive(Default)]
-struct Log<'a> {
+struct GeminiLog<'a> {
     /// The latest version of each message, or none if it was removed.
     messages: Vec<Option<Logged<'a>>>,
     places: HashMap<String, usize>,
@@ -63,8 +63,8 @@ struct Logged<'a> {
     json: &'a RawValue,
 }
 
-impl<'a> Log<'a> {
-    fn apply(&mut self, value: &'a RawValue) -> Result<(), Cause> {
+impl<'a> GeminiLog<'a> {
+    fn apply(&mut self, value: &'a RawValue) -> Result<(), RecordFault> {
         let record = Object::parse(value).ok_or("a log's record must be an object")?;
         if let Some(id) = record.string("$rewindTo") {
             self.rewind(&id);
@@ -86,7 +86,7 @@ impl<'a> Log<'a> {
     }
 
     /// Adds a message, or replaces an earlier version of it.
-    fn put(&mut self, json: &'a RawValue) -> Result<(), Cause> {
+    fn put(&mut self, json: &'a RawValue) -> Result<(), RecordFault> {
         let id = id_of(json)?;
         if self.copies.contains(&id) {
             return Ok(());
@@ -102,7 +102,7 @@ impl<'a> Log<'a> {
     }
 
     /// A whole list of messages is the history at the start of a log, and later a rewrite of it.
-    fn add_all(&mut self, list: Option<&'a RawValue>) -> Result<(), Cause> {
+    fn add_all(&mut self, list: Option<&'a RawValue>) -> Result<(), RecordFault> {
         let Some(list) = list else { return Ok(()) };
         let is_rewrite = !self.messages.is_empty();
         for json in json::array(counted(list)?).ok_or("`messages` must be an array")? {
@@ -151,7 +151,7 @@ impl<'a> Log<'a> {
     }
 }
 
-fn id_of(message: &RawValue) -> Result<String, Cause> {
+fn id_of(message: &RawValue) -> Result<String, RecordFault> {
     fields::string(&Object::parse(message).unwrap_or_default(), "id")
 }
 
@@ -165,7 +165,7 @@ fn answers(message: &RawValue) -> Vec<String> {
     parts.iter().filter_map(|part| json::string(fields::inside(part, &["functionResponse", "id"])?)).collect()
 }
 
-fn add_message(json: &RawValue, answered: &HashSet<String>, transcript: &mut Transcript) -> Result<(), Cause> {
+fn add_message(json: &RawValue, answered: &HashSet<String>, transcript: &mut Transcript) -> Result<(), RecordFault> {
     let record = Object::parse(json).unwrap_or_default();
     match fields::string(&record, "type")?.as_str() {
         "user" => {
@@ -184,7 +184,7 @@ fn add_message(json: &RawValue, answered: &HashSet<String>, transcript: &mut Tra
     Ok(())
 }
 
-fn add_reply(record: &Object, answered: &HashSet<String>, transcript: &mut Transcript) -> Result<(), Cause> {
+fn add_reply(record: &Object, answered: &HashSet<String>, transcript: &mut Transcript) -> Result<(), RecordFault> {
     let mut said = parts(record.get("content"));
     let has_its_calls = said.iter().any(|part| fields::inside(part, &["functionCall"]).is_some());
     let mut results = Vec::new();
@@ -234,6 +234,6 @@ fn parts(content: Option<&RawValue>) -> Vec<Raw> {
     json::array(content).unwrap_or_else(|| vec![content]).into_iter().filter_map(part).collect()
 }
 
-fn content(role: &str, parts: &[Raw]) -> Result<Message, Cause> {
+fn content(role: &str, parts: &[Raw]) -> Result<Message, RecordFault> {
     Ok(Message::parse(json::raw(&Object::default().with("role", role).with("parts", parts)).get())?)
 }

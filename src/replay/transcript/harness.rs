@@ -3,9 +3,9 @@
 use serde_json::{Value, json, value::RawValue};
 
 use super::{
-    Form, Transcript, TranscriptError, body,
-    fields::{self, Counts, object},
-    source::{Cause, Source},
+    LogForm, Transcript, TranscriptError, body,
+    fields::{self, SplitUsage, object},
+    source::{RecordFault, SourceText},
 };
 use crate::{
     model::{
@@ -20,8 +20,8 @@ pub(super) fn is_own(kind: &str) -> bool {
     matches!(kind, "user/message" | "assistant/message" | "tool/result" | "request/header")
 }
 
-pub(super) fn read(source: Source) -> Result<Transcript, TranscriptError> {
-    let mut transcript = Transcript::new(Form::Log, Some(Api::OpenAi));
+pub(super) fn read(source: SourceText) -> Result<Transcript, TranscriptError> {
+    let mut transcript = Transcript::new(LogForm::Log, Some(Api::OpenAi));
     let mut has_header = false;
     source.records(|kind, record, _| {
         // Checkpoints and pruned results replace what is on the surface. Only what is appended was said.
@@ -65,7 +65,7 @@ pub(super) fn read(source: Source) -> Result<Transcript, TranscriptError> {
 
 fn usage(reply: &Object) -> Option<Usage> {
     let count = |key| fields::number_at(reply, &["usage", key]);
-    let counts = Counts {
+    let counts = SplitUsage {
         uncached: count("inputTokens"),
         cache_read: count("cacheReadTokens"),
         cache_written: count("cacheWriteTokens"),
@@ -75,7 +75,7 @@ fn usage(reply: &Object) -> Option<Usage> {
 }
 
 /// Takes the model and the tools, and returns the system prompt.
-fn read_header(header: &Object, transcript: &mut Transcript) -> Result<Option<Message>, Cause> {
+fn read_header(header: &Object, transcript: &mut Transcript) -> Result<Option<Message>, RecordFault> {
     transcript.model = object(header, "config").ok().and_then(|config| config.string("model"));
     // A log that was scrubbed for sharing has a string in place of the list.
     for function in header.get("tools").and_then(json::array).unwrap_or_default() {
@@ -85,7 +85,7 @@ fn read_header(header: &Object, transcript: &mut Transcript) -> Result<Option<Me
     Ok(header.get("system").map(body::system).transpose()?)
 }
 
-fn reply(blocks: &[Object]) -> Result<Message, Cause> {
+fn reply(blocks: &[Object]) -> Result<Message, RecordFault> {
     let (mut said, mut reasoning, mut calls) = (Vec::new(), Vec::new(), Vec::new());
     for block in blocks {
         match string(block, "type")?.as_str() {
@@ -108,13 +108,13 @@ fn reply(blocks: &[Object]) -> Result<Message, Cause> {
     Ok(Message::from_value(&message)?)
 }
 
-fn result(block: &Object) -> Result<Message, Cause> {
+fn result(block: &Object) -> Result<Message, RecordFault> {
     let (id, content) = (string(block, "toolCallId")?, content(&blocks(block)?)?);
     Ok(Message::from_value(&json!({ "role": "tool", "tool_call_id": id, "content": content }))?)
 }
 
 /// One string, or several text blocks. An attachment's bytes are not in the log, so it is only named.
-fn content(blocks: &[Object]) -> Result<Value, Cause> {
+fn content(blocks: &[Object]) -> Result<Value, RecordFault> {
     let text = |block| match string(block, "type")?.as_str() {
         "text" => string(block, "text"),
         kind => Ok(format!("[{kind}]")),
@@ -126,11 +126,11 @@ fn content(blocks: &[Object]) -> Result<Value, Cause> {
     })
 }
 
-fn blocks<'a>(owner: &'a Object) -> Result<Vec<Object<'a>>, Cause> {
+fn blocks<'a>(owner: &'a Object) -> Result<Vec<Object<'a>>, RecordFault> {
     let read = |list: &'a RawValue| json::array(list)?.into_iter().map(Object::parse).collect();
     Ok(owner.get("content").and_then(read).ok_or("`content` must be an array of blocks")?)
 }
 
-fn string(block: &Object, key: &str) -> Result<String, Cause> {
+fn string(block: &Object, key: &str) -> Result<String, RecordFault> {
     Ok(block.string(key).ok_or_else(|| format!("a content block needs a string `{key}`"))?)
 }

@@ -21,7 +21,7 @@ mod tree;
 use std::fmt;
 
 pub use self::billed::BilledCalls;
-use self::{left_out::LeftOut, source::Source};
+use self::{left_out::LeftOut, source::SourceText};
 use crate::{
     limits::Limit,
     log::Replayed,
@@ -55,7 +55,7 @@ pub struct Transcript {
     fields: Vec<(String, Raw)>,
     /// Every message, with the system messages that lead.
     messages: Vec<TranscriptEntry>,
-    form: Form,
+    form: LogForm,
     left_out: LeftOut,
     /// Whether it is a fork's log whose copies of its parent's calls may have the time of the fork.
     has_retimed_copies: bool,
@@ -93,7 +93,7 @@ impl TranscriptEntry {
 }
 
 #[derive(Clone)]
-enum Form {
+enum LogForm {
     /// With every field of the body, and null in place of the messages.
     Body {
         fields: Raw,
@@ -145,10 +145,10 @@ impl Transcript {
         parent_log: impl Fn(&str) -> Option<Vec<u8>>,
     ) -> Result<Self, TranscriptError> {
         let text = packed::unpack(bytes)?;
-        let transcript = match Source::new(&text).and_then(|source| form::read(source, &parent_log)) {
+        let transcript = match SourceText::new(&text).and_then(|source| form::read(source, &parent_log)) {
             Err(error @ TranscriptError::Invalid { .. }) => {
                 let mended = torn::mend(&text).ok_or(error)?;
-                let mut transcript = form::read(Source::new(&mended.text)?, &parent_log)?;
+                let mut transcript = form::read(SourceText::new(&mended.text)?, &parent_log)?;
                 mended.add_note(&mut transcript.left_out);
                 transcript
             }
@@ -213,14 +213,16 @@ impl Transcript {
         let entries = |message| json::array(Message::raw(message)).unwrap_or_else(|| vec![message.raw()]);
         let messages: Vec<_> = self.leading().chain(request.messages()).flat_map(entries).collect();
         let json = match &self.form {
-            Form::Body { fields, list } => json::raw(&Object::parse(fields).unwrap_or_default().with(list, &messages)),
-            Form::Array => json::raw(&messages),
-            Form::Log => return request.to_json(),
+            LogForm::Body { fields, list } => {
+                json::raw(&Object::parse(fields).unwrap_or_default().with(list, &messages))
+            }
+            LogForm::Array => json::raw(&messages),
+            LogForm::Log => return request.to_json(),
         };
         Box::<str>::from(json).into()
     }
 
-    fn new(form: Form, api: Option<Api>) -> Self {
+    fn new(form: LogForm, api: Option<Api>) -> Self {
         let left_out = LeftOut::default();
         Self {
             api,

@@ -3,11 +3,11 @@
 use serde_json::value::RawValue;
 
 use super::{
-    Form, Transcript, TranscriptError,
-    blocks::{Block, Seal},
-    fields::{self, Counts},
+    LogForm, Transcript, TranscriptError,
+    blocks::{LoggedBlock, Seal},
+    fields::{self, SplitUsage},
     left_out::{FAILED_REPLIES, LeftOut, OWN_SUMMARIES, TAKEN_BACK},
-    source::{Cause, Source, counted},
+    source::{RecordFault, SourceText, counted},
 };
 use crate::model::{
     Api, Usage,
@@ -21,14 +21,14 @@ pub(super) fn is_export(session: &Object) -> bool {
         && fields::string_at(session, &["info", "id"]).is_some_and(|id| id.starts_with("ses"))
 }
 
-pub(super) fn read(source: Source, session: &Object) -> Result<Transcript, TranscriptError> {
+pub(super) fn read(source: SourceText, session: &Object) -> Result<Transcript, TranscriptError> {
     let list = session.get("messages").ok_or(TranscriptError::Empty)?;
     let messages = json::array(counted(list)?).ok_or_else(|| source.fault(list, "`messages` must be an array"))?;
     let info = |message: &RawValue, key| json::string(fields::inside(message, &["info", key])?);
 
     let first_model = messages.iter().find_map(|message| info(message, "modelID"));
     let api = if first_model.is_some_and(|model| model.contains("claude")) { Api::Anthropic } else { Api::OpenAi };
-    let mut transcript = Transcript::new(Form::Log, Some(api));
+    let mut transcript = Transcript::new(LogForm::Log, Some(api));
 
     // What the user undid stays in the session until the next prompt.
     let first_undone = fields::string_at(session, &["info", "revert", "messageID"]);
@@ -42,7 +42,7 @@ pub(super) fn read(source: Source, session: &Object) -> Result<Transcript, Trans
     Ok(transcript)
 }
 
-fn add_message(json: &RawValue, transcript: &mut Transcript) -> Result<(), Cause> {
+fn add_message(json: &RawValue, transcript: &mut Transcript) -> Result<(), RecordFault> {
     let message = Object::parse(json).unwrap_or_default();
     let info = fields::object(&message, "info")?;
     let parts = fields::objects(&message, "parts")?;
@@ -62,15 +62,15 @@ fn add_message(json: &RawValue, transcript: &mut Transcript) -> Result<(), Cause
 }
 
 /// The user's own parts make one message, and those that opencode added make another.
-fn add_input(info: &Object, parts: &[Object], transcript: &mut Transcript) -> Result<(), Cause> {
+fn add_input(info: &Object, parts: &[Object], transcript: &mut Transcript) -> Result<(), RecordFault> {
     let mut own = Vec::new();
     let mut added = Vec::new();
     for part in parts {
         match fields::string(part, "type")?.as_str() {
             "text" if part.is_true("ignored") => transcript.left_out.add("texts that were kept from the model", 1),
-            "text" if part.is_true("synthetic") => added.push(Block::Text(fields::string(part, "text")?)),
-            "text" => own.push(Block::Text(fields::string(part, "text")?)),
-            "subtask" => own.push(Block::Text(fields::string(part, "prompt")?)),
+            "text" if part.is_true("synthetic") => added.push(LoggedBlock::Text(fields::string(part, "text")?)),
+            "text" => own.push(LoggedBlock::Text(fields::string(part, "text")?)),
+            "subtask" => own.push(LoggedBlock::Text(fields::string(part, "prompt")?)),
             "file" => own.extend(file(part, &mut transcript.left_out)?),
             kind if BOOKKEEPING.contains(&kind) => {}
             kind => transcript.left_out.unknown("parts", kind),
@@ -84,16 +84,18 @@ fn add_input(info: &Object, parts: &[Object], transcript: &mut Transcript) -> Re
     Ok(())
 }
 
-fn add_step(info: &Object, parts: &[Object], transcript: &mut Transcript) -> Result<(), Cause> {
+fn add_step(info: &Object, parts: &[Object], transcript: &mut Transcript) -> Result<(), RecordFault> {
     let mut blocks = Vec::new();
     for part in parts {
         let string = |key| fields::string(part, key);
         match string("type")?.as_str() {
-            "text" => blocks.push(Block::Text(string("text")?)),
-            "reasoning" => blocks.push(Block::Reasoning { text: string("text")?, seal: seal(part) }),
-            "tool" => {
-                blocks.push(Block::call(string("callID")?, string("tool")?, fields::at(part, &["state", "input"])))
-            }
+            "text" => blocks.push(LoggedBlock::Text(string("text")?)),
+            "reasoning" => blocks.push(LoggedBlock::Reasoning { text: string("text")?, seal: seal(part) }),
+            "tool" => blocks.push(LoggedBlock::call(
+                string("callID")?,
+                string("tool")?,
+                fields::at(part, &["state", "input"]),
+            )),
             kind if BOOKKEEPING.contains(&kind) => {}
             kind => transcript.left_out.unknown("parts", kind),
         }
@@ -110,7 +112,7 @@ fn add_step(info: &Object, parts: &[Object], transcript: &mut Transcript) -> Res
     parts.iter().filter(|part| is(part, "tool")).try_for_each(|call| add_result(call, transcript))
 }
 
-fn add_result(call: &Object, transcript: &mut Transcript) -> Result<(), Cause> {
+fn add_result(call: &Object, transcript: &mut Transcript) -> Result<(), RecordFault> {
     let state = fields::object(call, "state")?;
     let (text, failed) = match state.string("status").as_deref() {
         Some("completed") => (fields::string(&state, "output")?, false),
@@ -118,7 +120,7 @@ fn add_result(call: &Object, transcript: &mut Transcript) -> Result<(), Cause> {
         // The call never ended.
         _ => return Ok(()),
     };
-    let mut blocks = vec![Block::Text(text)];
+    let mut blocks = vec![LoggedBlock::Text(text)];
     for attachment in fields::objects(&state, "attachments")? {
         blocks.extend(file(&attachment, &mut transcript.left_out)?);
     }
@@ -127,7 +129,7 @@ fn add_result(call: &Object, transcript: &mut Transcript) -> Result<(), Cause> {
     Ok(())
 }
 
-fn file(part: &Object, left_out: &mut LeftOut) -> Result<Option<Block>, Cause> {
+fn file(part: &Object, left_out: &mut LeftOut) -> Result<Option<LoggedBlock>, RecordFault> {
     let media_type = fields::string(part, "mime")?;
     // opencode adds the content of these as text parts.
     if media_type == "text/plain" || media_type == "application/x-directory" {
@@ -138,7 +140,7 @@ fn file(part: &Object, left_out: &mut LeftOut) -> Result<Option<Block>, Cause> {
         left_out.add("files that the log only names", 1);
         return Ok(None);
     };
-    Ok(Some(Block::File { media_type, data: data.into() }))
+    Ok(Some(LoggedBlock::File { media_type, data: data.into() }))
 }
 
 fn seal(reasoning: &Object) -> Seal {
@@ -150,7 +152,7 @@ fn seal(reasoning: &Object) -> Seal {
 fn usage(owner: &Object) -> Option<Usage> {
     let tokens = Object::parse(owner.get("tokens")?)?;
     let count = |path| fields::number_at(&tokens, path);
-    let counts = Counts {
+    let counts = SplitUsage {
         uncached: count(&["input"]),
         cache_read: count(&["cache", "read"]),
         cache_written: count(&["cache", "write"]),

@@ -3,11 +3,11 @@
 use serde_json::value::RawValue;
 
 use super::{
-    Form, Transcript, TranscriptError,
-    blocks::{Block, Seal},
-    fields::{self, Counts},
+    LogForm, Transcript, TranscriptError,
+    blocks::{LoggedBlock, Seal},
+    fields::{self, SplitUsage},
     left_out::{FAILED_REPLIES, LeftOut, OWN_SUMMARIES, TAKEN_BACK},
-    source::{Cause, Source},
+    source::{RecordFault, SourceText},
     tree::{Parent, Tree},
 };
 use crate::{
@@ -22,7 +22,7 @@ use crate::{
 const ANTHROPIC: &str = "anthropic-messages";
 const BOOKKEEPING: &[&str] = &["custom", "label", "model_change", "session_info", "thinking_level_change", "usage"];
 
-pub(super) fn read(source: Source) -> Result<Transcript, TranscriptError> {
+pub(super) fn read(source: SourceText) -> Result<Transcript, TranscriptError> {
     let mut tree = Tree::default();
     let mut entries: Vec<&RawValue> = Vec::new();
     source.records(|kind, record, place| {
@@ -38,7 +38,7 @@ pub(super) fn read(source: Source) -> Result<Transcript, TranscriptError> {
 
     let first_api = live.iter().find_map(|(entry, _)| json::string(fields::inside(entry, &["message", "api"])?));
     let api = if first_api.as_deref() == Some(ANTHROPIC) { Api::Anthropic } else { Api::OpenAi };
-    let mut transcript = Transcript::new(Form::Log, Some(api));
+    let mut transcript = Transcript::new(LogForm::Log, Some(api));
     let messages = given_up.iter().filter(|(entry, _)| fields::inside(entry, &["message"]).is_some());
     transcript.left_out.add(TAKEN_BACK, messages.count());
     for (entry, _) in live {
@@ -48,7 +48,7 @@ pub(super) fn read(source: Source) -> Result<Transcript, TranscriptError> {
     Ok(transcript)
 }
 
-fn add_entry(entry: &Object, transcript: &mut Transcript) -> Result<(), Cause> {
+fn add_entry(entry: &Object, transcript: &mut Transcript) -> Result<(), RecordFault> {
     let before = transcript.messages.len();
     match fields::string(entry, "type")?.as_str() {
         "message" => add_message(&fields::object(entry, "message")?, transcript)?,
@@ -68,7 +68,7 @@ fn add_entry(entry: &Object, transcript: &mut Transcript) -> Result<(), Cause> {
     Ok(())
 }
 
-fn add_message(message: &Object, transcript: &mut Transcript) -> Result<(), Cause> {
+fn add_message(message: &Object, transcript: &mut Transcript) -> Result<(), RecordFault> {
     match fields::string(message, "role")?.as_str() {
         "system" => add_system(message, transcript)?,
         "user" => add_input(message, false, transcript)?,
@@ -92,10 +92,10 @@ fn add_message(message: &Object, transcript: &mut Transcript) -> Result<(), Caus
 }
 
 /// The first declares the prompt, in sections, and the tools. Later ones change some of either.
-fn add_system(message: &Object, transcript: &mut Transcript) -> Result<(), Cause> {
+fn add_system(message: &Object, transcript: &mut Transcript) -> Result<(), RecordFault> {
     let mut texts = Vec::new();
     for block in blocks(message, &mut transcript.left_out)? {
-        if let Block::Text(text) = block {
+        if let LoggedBlock::Text(text) = block {
             texts.push(text);
         }
     }
@@ -117,12 +117,12 @@ fn add_system(message: &Object, transcript: &mut Transcript) -> Result<(), Cause
     Ok(())
 }
 
-fn add_input(owner: &Object, injected: bool, transcript: &mut Transcript) -> Result<(), Cause> {
+fn add_input(owner: &Object, injected: bool, transcript: &mut Transcript) -> Result<(), RecordFault> {
     let blocks = blocks(owner, &mut transcript.left_out)?;
     transcript.push_input(blocks, injected).map(drop)
 }
 
-fn add_reply(message: &Object, transcript: &mut Transcript) -> Result<(), Cause> {
+fn add_reply(message: &Object, transcript: &mut Transcript) -> Result<(), RecordFault> {
     let blocks = blocks(message, &mut transcript.left_out)?;
     if blocks.is_empty() {
         transcript.left_out.add(FAILED_REPLIES, 1);
@@ -130,7 +130,7 @@ fn add_reply(message: &Object, transcript: &mut Transcript) -> Result<(), Cause>
     }
     transcript.model = message.string("model").or(transcript.model.take());
     let count = |key| fields::number_at(message, &["usage", key]);
-    let counts = Counts {
+    let counts = SplitUsage {
         uncached: count("input"),
         cache_read: count("cacheRead"),
         cache_written: count("cacheWrite"),
@@ -140,19 +140,21 @@ fn add_reply(message: &Object, transcript: &mut Transcript) -> Result<(), Cause>
     Ok(())
 }
 
-fn blocks(owner: &Object, left_out: &mut LeftOut) -> Result<Vec<Block>, Cause> {
+fn blocks(owner: &Object, left_out: &mut LeftOut) -> Result<Vec<LoggedBlock>, RecordFault> {
     if let Some(text) = owner.string("content") {
-        return Ok(vec![Block::Text(text)]);
+        return Ok(vec![LoggedBlock::Text(text)]);
     }
     let api = owner.string("api").unwrap_or_default();
     let mut blocks = Vec::new();
     for block in fields::objects(owner, "content")? {
         let string = |key| fields::string(&block, key);
         match string("type")?.as_str() {
-            "text" => blocks.push(Block::Text(string("text")?)),
-            "image" => blocks.push(Block::File { media_type: string("mimeType")?, data: string("data")? }),
-            "thinking" => blocks.push(Block::Reasoning { text: string("thinking")?, seal: seal(&block, &api) }),
-            "toolCall" => blocks.push(Block::call(call_id(&block, "id")?, string("name")?, block.get("arguments"))),
+            "text" => blocks.push(LoggedBlock::Text(string("text")?)),
+            "image" => blocks.push(LoggedBlock::File { media_type: string("mimeType")?, data: string("data")? }),
+            "thinking" => blocks.push(LoggedBlock::Reasoning { text: string("thinking")?, seal: seal(&block, &api) }),
+            "toolCall" => {
+                blocks.push(LoggedBlock::call(call_id(&block, "id")?, string("name")?, block.get("arguments")))
+            }
             kind => left_out.unknown("blocks", kind),
         }
     }
@@ -173,7 +175,7 @@ fn seal(thinking: &Object, api: &str) -> Seal {
 }
 
 /// For the Responses API, pi joins the ids of the call and of its item with a bar.
-fn call_id(owner: &Object, key: &str) -> Result<String, Cause> {
+fn call_id(owner: &Object, key: &str) -> Result<String, RecordFault> {
     let id = fields::string(owner, key)?;
     Ok(id.split('|').next().unwrap_or_default().into())
 }

@@ -16,9 +16,9 @@ const KNOWN_FORMS: &str = "The known forms are a request body or an array of mes
                            Gemini CLI, opencode or pi";
 
 #[derive(Clone, Copy)]
-pub(super) struct Source<'a>(&'a str);
+pub(super) struct SourceText<'a>(&'a str);
 
-impl<'a> Source<'a> {
+impl<'a> SourceText<'a> {
     pub(super) fn new(bytes: &'a [u8]) -> Result<Self, TranscriptError> {
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
         str::from_utf8(bytes).map(Self).map_err(|error| {
@@ -35,7 +35,7 @@ impl<'a> Source<'a> {
     /// Hands each record of a log to `read` with its type, and gives any complaint its place.
     pub(super) fn records(
         self,
-        mut read: impl FnMut(&str, &Object, &'a RawValue) -> Result<(), Cause>,
+        mut read: impl FnMut(&str, &Object, &'a RawValue) -> Result<(), RecordFault>,
     ) -> Result<(), TranscriptError> {
         self.values().zip(1..).try_for_each(|(value, count)| {
             let value = value?;
@@ -92,7 +92,7 @@ pub(super) fn counted(value: &RawValue) -> Result<&RawValue, TranscriptError> {
 }
 
 /// What is wrong with a record.
-pub(super) type Cause = Box<dyn std::error::Error>;
+pub(super) type RecordFault = Box<dyn std::error::Error>;
 
 const CUT_OFF: &str = "the file is cut off in the middle of its JSON";
 

@@ -18,7 +18,7 @@ use crate::{
         steps::{KINDS, kind_of},
         strands::Strand,
         subjects::Subjects,
-        timeline::{Entry, Fate},
+        timeline::{Fate, TimelineEntry},
     },
 };
 
@@ -157,7 +157,7 @@ impl SessionRows {
 }
 
 impl MessageRow {
-    fn of(entry: &Entry, strand: &Strand, texts: &mut PageTexts) -> Self {
+    fn of(entry: &TimelineEntry, strand: &Strand, texts: &mut PageTexts) -> Self {
         let is_sent_now = strand.versions.last().is_some_and(|version| version.sent.is_some());
         let matters = is_sent_now || entry.is_checkpoint() || entry.source == Source::User;
         let worth = if matters { Worth::High } else { Worth::Ordinary };

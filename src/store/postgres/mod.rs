@@ -17,11 +17,11 @@ pub use self::options::PostgresOptions;
 use self::{
     db::{Db, Params, failure},
     lease::Leases,
-    writer::Writer,
+    writer::PostgresWriter,
 };
 use super::{
     Epoch, Footprint, LEDGER, SessionId, SessionInfo, Snapshot, Store, StoreError, Tip,
-    rows::{Batch, Database, PAGE_BYTES, Page, blocking, session_info, signed, unsigned},
+    rows::{Database, EncodedBatch, EventPage, PAGE_BYTES, blocking, session_info, signed, unsigned},
 };
 use crate::{log::Event, model::Seq};
 
@@ -46,9 +46,9 @@ const READ: &str = r"
 /// A session has one owner at a time, by a lease that this renews in the background until the session is
 /// released or the store is dropped. Clones are the same owner; a store that is opened again is another.
 #[derive(Clone)]
-pub struct PostgresStore(Arc<Shared>);
+pub struct PostgresStore(Arc<PostgresState>);
 
-struct Shared {
+struct PostgresState {
     options: PostgresOptions,
     db: Db,
     owner: Option<Owner>,
@@ -56,7 +56,7 @@ struct Shared {
 
 /// The parts that a read-only store lacks.
 struct Owner {
-    writer: Writer,
+    writer: PostgresWriter,
     leases: Arc<Leases>,
     _renewal: AbortOnDropHandle<()>,
 }
@@ -88,9 +88,9 @@ impl PostgresStore {
             let renewals = Db::new(&options, &tls, 1)?;
             let leases = Arc::new(Leases::new(&options)?);
             let _renewal = AbortOnDropHandle::new(tokio::spawn(leases.clone().keep_renewing(renewals)));
-            owner = Some(Owner { writer: Writer::start(appends, options.lease), leases, _renewal });
+            owner = Some(Owner { writer: PostgresWriter::start(appends, options.lease), leases, _renewal });
         }
-        Ok(Self(Arc::new(Shared { options, db, owner })))
+        Ok(Self(Arc::new(PostgresState { options, db, owner })))
     }
 
     fn owner(&self) -> Result<&Owner, StoreError> {
@@ -99,7 +99,7 @@ impl PostgresStore {
 }
 
 impl Database for PostgresStore {
-    async fn page(&self, id: &SessionId, from: Seq, limit: usize) -> Result<Page, StoreError> {
+    async fn page(&self, id: &SessionId, from: Seq, limit: usize) -> Result<EventPage, StoreError> {
         let params: &Params = &[
             (&id.as_str(), Type::TEXT),
             (&signed(from), Type::INT8),
@@ -108,7 +108,7 @@ impl Database for PostgresStore {
         ];
         let rows = self.0.db.query(READ, params).await?;
         let count = rows.first().ok_or(StoreError::NoSession)?.try_get(0).map_err(failure)?;
-        let mut page = Page::new(from, count);
+        let mut page = EventPage::new(from, count);
         if limit == 0 {
             return Ok(page);
         }
@@ -129,7 +129,7 @@ impl Database for PostgresStore {
 }
 
 /// Adds the rows of [`READ`] to a page.
-fn fill(page: &mut Page, rows: &[Row]) -> Result<(), StoreError> {
+fn fill(page: &mut EventPage, rows: &[Row]) -> Result<(), StoreError> {
     for row in rows {
         let Some(seq) = row.try_get::<_, Option<i64>>(1).map_err(failure)?.filter(|_| !page.is_full()) else { break };
         if let Some(base) = row.try_get(3).map_err(failure)? {
@@ -157,7 +157,7 @@ impl Store for PostgresStore {
         events: &[Event],
         snapshot: Option<&Snapshot>,
     ) -> Result<(), StoreError> {
-        let batch = Batch::appending(self, id, events, snapshot).await?;
+        let batch = EncodedBatch::appending(self, id, events, snapshot).await?;
         self.0.db.in_time(self.owner()?.writer.append(&self.0.db, id, signed(epoch), batch)).await
     }
 
@@ -212,7 +212,7 @@ impl Store for PostgresStore {
         events: &[Event],
         snapshot: &Snapshot,
     ) -> Result<(), StoreError> {
-        let batch = Batch::rewriting(self, id, changed, events, snapshot).await?;
+        let batch = EncodedBatch::rewriting(self, id, changed, events, snapshot).await?;
         self.0.db.in_time(self.owner()?.writer.append(&self.0.db, id, signed(epoch), batch)).await
     }
 

@@ -10,7 +10,7 @@ use crate::{
     model::StoreError,
     store::{
         SessionId,
-        rows::{Batch, signed},
+        rows::{EncodedBatch, signed},
     },
 };
 
@@ -50,15 +50,15 @@ const CHANGE: &str = ",
 struct Append {
     id: SessionId,
     epoch: i64,
-    batch: Batch,
+    batch: EncodedBatch,
 }
 
-struct Job {
+struct PostgresJob {
     append: Arc<Append>,
-    reply: oneshot::Sender<Outcome>,
+    reply: oneshot::Sender<PostgresOutcome>,
 }
 
-struct Outcome {
+struct PostgresOutcome {
     /// `false` if its epoch or its first seq was not the session's.
     written: Result<bool, StoreError>,
     /// Whether other appends were in the same statement.
@@ -66,22 +66,28 @@ struct Outcome {
 }
 
 /// The queue of the task that writes. The task ends when this is dropped.
-pub(super) struct Writer {
-    jobs: mpsc::UnboundedSender<Job>,
+pub(super) struct PostgresWriter {
+    jobs: mpsc::UnboundedSender<PostgresJob>,
     lease: Duration,
 }
 
-impl Writer {
+impl PostgresWriter {
     pub(super) fn start(db: Db, lease: Duration) -> Self {
         let (jobs, queue) = mpsc::unbounded_channel();
         tokio::spawn(write_groups(db, lease, queue));
         Self { jobs, lease }
     }
 
-    pub(super) async fn append(&self, db: &Db, id: &SessionId, epoch: i64, batch: Batch) -> Result<(), StoreError> {
+    pub(super) async fn append(
+        &self,
+        db: &Db,
+        id: &SessionId,
+        epoch: i64,
+        batch: EncodedBatch,
+    ) -> Result<(), StoreError> {
         let append = Arc::new(Append { id: id.clone(), epoch, batch });
         let (reply, answer) = oneshot::channel();
-        let _ = self.jobs.send(Job { append: append.clone(), reply });
+        let _ = self.jobs.send(PostgresJob { append: append.clone(), reply });
         let outcome = answer.await.map_err(|_| StoreError::unavailable("its writer stopped"))?;
         let written = match outcome.written {
             // Another append may have failed the group, as by a locked row, so this one is tried on its own.
@@ -102,7 +108,7 @@ impl Writer {
     }
 }
 
-async fn write_groups(db: Db, lease: Duration, mut queue: mpsc::UnboundedReceiver<Job>) {
+async fn write_groups(db: Db, lease: Duration, mut queue: mpsc::UnboundedReceiver<PostgresJob>) {
     let mut waiting = Vec::new();
     while !waiting.is_empty() || queue.recv_many(&mut waiting, GROUP_JOBS).await > 0 {
         let (appends, replies): (Vec<_>, Vec<_>) =
@@ -113,17 +119,17 @@ async fn write_groups(db: Db, lease: Duration, mut queue: mpsc::UnboundedReceive
         let passed = commit(&db, lease, &appends).await;
         for (reply, n) in replies.into_iter().zip(1..) {
             let written = passed.as_ref().map(|passed| passed.contains(&n)).map_err(Clone::clone);
-            let _ = reply.send(Outcome { written, shared: appends.len() > 1 });
+            let _ = reply.send(PostgresOutcome { written, shared: appends.len() > 1 });
         }
     }
 }
 
 /// One statement can update a row only once, so a session's second append waits for the next group.
-fn next_group(waiting: &mut Vec<Job>) -> Vec<Job> {
+fn next_group(waiting: &mut Vec<PostgresJob>) -> Vec<PostgresJob> {
     waiting.retain(|job| !job.reply.is_closed());
     let mut ids = HashSet::new();
     let mut bytes = 0;
-    let joins = |Job { append, .. }: &mut Job| {
+    let joins = |PostgresJob { append, .. }: &mut PostgresJob| {
         bytes += append.batch.changed.iter().map(|(_, record)| record.len()).sum::<usize>();
         bytes += append.batch.records.iter().chain(&append.batch.snapshot).map(Vec::len).sum::<usize>();
         (ids.is_empty() || bytes <= GROUP_BYTES) && ids.insert(append.id.clone())

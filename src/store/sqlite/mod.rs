@@ -18,11 +18,11 @@ use tokio::sync::Semaphore;
 use self::{
     file::{Reader, failure},
     space::Space,
-    writer::{Write, Writer},
+    writer::{SqliteWriter, Write},
 };
 use super::{
     Epoch, Footprint, LEDGER, SessionId, SessionInfo, Snapshot, Store, StoreError, Tip,
-    rows::{Batch, Database, Page, blocking, session_info, signed, unsigned},
+    rows::{Database, EncodedBatch, EventPage, blocking, session_info, signed, unsigned},
 };
 use crate::{lock::lock, log::Event, model::Seq};
 
@@ -34,14 +34,14 @@ const READERS: usize = 4;
 /// Several processes may open the file, and whoever last acquired a session is its writer. Clones share
 /// connections, and the file is closed when the last is dropped.
 #[derive(Clone)]
-pub struct SqliteStore(Arc<Shared>);
+pub struct SqliteStore(Arc<SqliteState>);
 
-struct Shared {
+struct SqliteState {
     path: PathBuf,
     read_permits: Arc<Semaphore>,
     idle: Mutex<Vec<Reader>>,
     /// Declared after the readers so that it closes last, which lets it remove the WAL.
-    writer: Option<Writer>,
+    writer: Option<SqliteWriter>,
 }
 
 impl SqliteStore {
@@ -57,7 +57,7 @@ impl SqliteStore {
             opened => opened,
         };
         let (db, path) = blocking(open).await?;
-        let writer = Writer::new(db, &path);
+        let writer = SqliteWriter::new(db, &path);
         Ok(Self::new(path, Some(writer)))
     }
 
@@ -78,12 +78,12 @@ impl SqliteStore {
         .await
     }
 
-    fn new(path: PathBuf, writer: Option<Writer>) -> Self {
+    fn new(path: PathBuf, writer: Option<SqliteWriter>) -> Self {
         let read_permits = Arc::new(Semaphore::new(READERS));
-        Self(Arc::new(Shared { path, read_permits, idle: Mutex::default(), writer }))
+        Self(Arc::new(SqliteState { path, read_permits, idle: Mutex::default(), writer }))
     }
 
-    fn writer(&self) -> Result<&Writer, StoreError> {
+    fn writer(&self) -> Result<&SqliteWriter, StoreError> {
         self.0.writer.as_ref().ok_or(StoreError::ReadOnly)
     }
 
@@ -108,7 +108,7 @@ impl SqliteStore {
 }
 
 impl Database for SqliteStore {
-    async fn page(&self, id: &SessionId, from: Seq, limit: usize) -> Result<Page, StoreError> {
+    async fn page(&self, id: &SessionId, from: Seq, limit: usize) -> Result<EventPage, StoreError> {
         let id = id.clone();
         self.query(move |db| {
             // One transaction, so that the count and the rows are of the same moment.
@@ -118,7 +118,7 @@ impl Database for SqliteStore {
                 .and_then(|mut select| select.query_row([id.as_str()], |row| row.try_into()).optional())
                 .map_err(failure)?
                 .ok_or(StoreError::NoSession)?;
-            let mut page = Page::new(from, count);
+            let mut page = EventPage::new(from, count);
             if limit == 0 {
                 return Ok(page);
             }
@@ -161,7 +161,7 @@ impl Store for SqliteStore {
         snapshot: Option<&Snapshot>,
     ) -> Result<(), StoreError> {
         self.writer()?
-            .write(id, Write::Append(epoch, Batch::appending(self, id, events, snapshot).await?))
+            .write(id, Write::Append(epoch, EncodedBatch::appending(self, id, events, snapshot).await?))
             .await
             .map(drop)
     }
@@ -228,7 +228,7 @@ impl Store for SqliteStore {
         snapshot: &Snapshot,
     ) -> Result<(), StoreError> {
         self.writer()?
-            .write(id, Write::Append(epoch, Batch::rewriting(self, id, changed, events, snapshot).await?))
+            .write(id, Write::Append(epoch, EncodedBatch::rewriting(self, id, changed, events, snapshot).await?))
             .await
             .map(drop)
     }
@@ -275,7 +275,7 @@ fn is_damage(error: &rusqlite::Error) -> bool {
 /// The outer error is SQLite's, and the inner one is about what a row holds.
 fn fill(
     db: &Connection,
-    page: &mut Page,
+    page: &mut EventPage,
     key: i64,
     from: Seq,
     limit: usize,

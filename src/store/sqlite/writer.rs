@@ -18,53 +18,53 @@ use crate::{
     model::StoreError,
     store::{
         Epoch, SessionId,
-        rows::{Batch, blocking, signed, unsigned},
+        rows::{EncodedBatch, blocking, signed, unsigned},
     },
 };
 
 pub(super) enum Write {
     Acquire,
-    Append(Epoch, Batch),
+    Append(Epoch, EncodedBatch),
     Delete { most_events: u64 },
 }
 
 /// The session's epoch when it was written to, or why it was not.
-type Outcome = Result<Epoch, StoreError>;
+type SqliteOutcome = Result<Epoch, StoreError>;
 
-struct Job {
+struct SqliteJob {
     id: SessionId,
     write: Write,
-    reply: oneshot::Sender<Outcome>,
+    reply: oneshot::Sender<SqliteOutcome>,
 }
 
-impl Job {
+impl SqliteJob {
     fn is_deletion(&self) -> bool {
         matches!(self.write, Write::Delete { .. })
     }
 }
 
 #[derive(Default)]
-struct Queue {
-    jobs: Vec<Job>,
+struct WriteQueue {
+    jobs: Vec<SqliteJob>,
     /// Whether a [`WriteTask`] will come for them.
     has_task: bool,
 }
 
-pub(super) struct Writer {
+pub(super) struct SqliteWriter {
     space: Arc<Mutex<Space>>,
-    queue: Arc<Mutex<Queue>>,
+    queue: Arc<Mutex<WriteQueue>>,
 }
 
-impl Writer {
+impl SqliteWriter {
     pub(super) fn new(db: Connection, path: &Path) -> Self {
         Self { space: Arc::new(Mutex::new(Space { db, reserve: Reserve(path.into()) })), queue: Arc::default() }
     }
 
-    pub(super) async fn write(&self, id: &SessionId, write: Write) -> Outcome {
+    pub(super) async fn write(&self, id: &SessionId, write: Write) -> SqliteOutcome {
         let (reply, outcome) = oneshot::channel();
         let had_task = {
             let mut queue = lock(&self.queue);
-            queue.jobs.push(Job { id: id.clone(), write, reply });
+            queue.jobs.push(SqliteJob { id: id.clone(), write, reply });
             mem::replace(&mut queue.has_task, true)
         };
         if !had_task {
@@ -88,7 +88,7 @@ impl Writer {
 struct WriteTask {
     /// Held only during a commit, so that the file is closed as soon as the store is dropped.
     space: Weak<Mutex<Space>>,
-    queue: Arc<Mutex<Queue>>,
+    queue: Arc<Mutex<WriteQueue>>,
     finished: bool,
 }
 
@@ -118,12 +118,12 @@ impl Drop for WriteTask {
     /// If tokio shuts down before the task runs, the waiting writes fail, and the next starts a new task.
     fn drop(&mut self) {
         if !self.finished {
-            *lock(&self.queue) = Queue::default();
+            *lock(&self.queue) = WriteQueue::default();
         }
     }
 }
 
-fn write_group(space: &mut Space, jobs: &[Job]) -> Vec<Outcome> {
+fn write_group(space: &mut Space, jobs: &[SqliteJob]) -> Vec<SqliteOutcome> {
     match (commit(&mut space.db, jobs).map_err(failure), jobs) {
         (Ok(outcomes), _) => {
             if !jobs.iter().zip(&outcomes).any(|(job, outcome)| job.is_deletion() && outcome.is_ok()) {
@@ -142,7 +142,7 @@ fn write_group(space: &mut Space, jobs: &[Job]) -> Vec<Outcome> {
     }
 }
 
-fn commit(db: &mut Connection, jobs: &[Job]) -> rusqlite::Result<Vec<Outcome>> {
+fn commit(db: &mut Connection, jobs: &[SqliteJob]) -> rusqlite::Result<Vec<SqliteOutcome>> {
     let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let outcomes = jobs.iter().map(|job| apply(&transaction, job, delete_log)).collect::<Result<_, _>>()?;
     transaction.commit()?;
@@ -153,9 +153,9 @@ fn commit(db: &mut Connection, jobs: &[Job]) -> rusqlite::Result<Vec<Outcome>> {
 /// deletion gives `delete_log` the session's key.
 fn apply(
     db: &Connection,
-    job: &Job,
+    job: &SqliteJob,
     delete_log: fn(&Connection, i64) -> rusqlite::Result<()>,
-) -> rusqlite::Result<Outcome> {
+) -> rusqlite::Result<SqliteOutcome> {
     let session: Option<(i64, i64, i64)> = db
         .prepare_cached("SELECT key, epoch, events FROM sessions WHERE id = ?")?
         .query_row([job.id.as_str()], |row| row.try_into())
@@ -192,7 +192,7 @@ fn acquire(db: &Connection, id: &SessionId) -> rusqlite::Result<Epoch> {
     Ok(unsigned(epoch))
 }
 
-fn append(db: &Connection, key: i64, next: i64, batch: &Batch) -> rusqlite::Result<()> {
+fn append(db: &Connection, key: i64, next: i64, batch: &EncodedBatch) -> rusqlite::Result<()> {
     let mut insert = db.prepare_cached("INSERT INTO events (session, seq, record) VALUES (?, ?, ?)")?;
     for (record, seq) in batch.records.iter().zip(next..) {
         insert.execute(params![key, seq, record])?;

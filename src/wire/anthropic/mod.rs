@@ -11,12 +11,12 @@ use serde_json::{Map, Value, json, value::RawValue};
 pub(super) use self::bonds::{Bonds, SYSTEM_FIELDS};
 use self::clouds::CloudPath;
 use super::{
-    Answer, Block, Endpoint, Form, Header, Message, Part, Reply, Request, Rules,
+    Answer, Block, Endpoint, Form, FormRules, Header, Message, Part, Reply, Request,
     blocks::{self, text_block},
     body::{Envelope, count_in},
     cache::Marks,
     edit::Changes,
-    media::{Media, PDF, Source},
+    media::{Media, MediaSource, PDF},
     part::{Parsed, arguments_object},
     stream::Gather,
     tool::Tool,
@@ -27,7 +27,7 @@ use crate::model::{
     known,
 };
 
-const RULES: Rules = Rules {
+const RULES: FormRules = FormRules {
     api: Api::Anthropic,
     vendor: "anthropic",
     // All its models allow this cap.
@@ -60,7 +60,7 @@ const WHOLE_PATHS: [&str; 4] = ["/messages", ":rawPredict", ":streamRawPredict",
 pub(super) struct Anthropic;
 
 impl Form for Anthropic {
-    fn rules(&self) -> &'static Rules {
+    fn rules(&self) -> &'static FormRules {
         &RULES
     }
 
@@ -132,9 +132,9 @@ impl Form for Anthropic {
             _ => return None,
         };
         let source = match &media.source {
-            Source::Base64(data) => json!({ "type": "base64", "media_type": media.mime, "data": data }),
-            Source::Url(url) => json!({ "type": "url", "url": url }),
-            Source::Private => return None,
+            MediaSource::Base64(data) => json!({ "type": "base64", "media_type": media.mime, "data": data }),
+            MediaSource::Url(url) => json!({ "type": "url", "url": url }),
+            MediaSource::Private => return None,
         };
         Some(json::raw(&json!({ "type": kind, "source": source })))
     }
@@ -235,7 +235,7 @@ impl Form for Anthropic {
     }
 
     fn gather(&self) -> Box<dyn Gather> {
-        Box::<stream::Events>::default()
+        Box::<stream::AnthropicAssembler>::default()
     }
 }
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{
     Anthropic,
     clouds::{COUNTER, CloudPath, VERSION_FIELD},
-    splice::Events,
+    splice::AnthropicSplicer,
 };
 use crate::{
     model::{
@@ -105,7 +105,7 @@ impl Served for Anthropic {
     }
 
     fn splice(&self) -> Box<dyn Splice> {
-        Box::<Events>::default()
+        Box::<AnthropicSplicer>::default()
     }
 
     fn output_counts(&self) -> &'static [&'static str] {

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use crate::wire::splice::{Edit, Hidden, Numbering, Splice, Stage, put_first, remove_from};
 
 #[derive(Default)]
-pub(super) struct Events {
+pub(super) struct AnthropicSplicer {
     blocks: Numbering,
     /// The blocks of earlier replies that were not streamed.
     earlier: Vec<Value>,
@@ -15,7 +15,7 @@ pub(super) struct Events {
     usage: Option<Map<String, Value>>,
 }
 
-impl Events {
+impl AnthropicSplicer {
     /// The client is told of the last call's prompt, by which it decides whether to compact.
     fn edit_ending(&mut self, event: &mut Value) -> Edit {
         let mut edit = Edit::Kept;
@@ -33,7 +33,7 @@ impl Events {
     }
 }
 
-impl Splice for Events {
+impl Splice for AnthropicSplicer {
     fn edit(&mut self, event: &mut Value, hidden: &Hidden) -> Edit {
         match event["type"].as_str() {
             Some("message_start") if self.has_started => {

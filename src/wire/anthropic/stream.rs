@@ -13,7 +13,7 @@ use crate::{
 };
 
 #[derive(Default)]
-pub(super) struct Events {
+pub(super) struct AnthropicAssembler {
     progress: Progress,
     blocks: Vec<OpenBlock>,
     /// For each `index` that the server has used, the latest of `blocks` that had it.
@@ -26,7 +26,7 @@ struct OpenBlock {
     input: String,
 }
 
-impl Gather for Events {
+impl Gather for AnthropicAssembler {
     fn add(&mut self, event: Value) {
         self.progress.count(&event["message"]["usage"]);
         self.progress.count(&event["usage"]);
@@ -67,7 +67,7 @@ impl Gather for Events {
     }
 }
 
-impl Events {
+impl AnthropicAssembler {
     fn add_delta(&mut self, index: Option<u64>, delta: &Value) {
         // Some servers send text with no event to start its block.
         let at = *self.block_at.entry(index).or_insert_with(|| {

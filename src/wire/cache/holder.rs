@@ -2,7 +2,7 @@
 
 use serde_json::{Value, value::RawValue};
 
-use super::{FIELD, Place};
+use super::{FIELD, MarkPlace};
 use crate::{
     model::json::{self, Object, Raw},
     wire::{Message, Part},
@@ -52,7 +52,7 @@ impl Mark {
 }
 
 /// What can have marks.
-pub(super) enum Holder<'a> {
+pub(super) enum MarkHolder<'a> {
     Tool(&'a RawValue),
     Message(&'a Message),
 }
@@ -62,7 +62,7 @@ pub(super) fn may_have_mark(json: &str) -> bool {
     json.contains(r#""cache_control":{"#)
 }
 
-impl Holder<'_> {
+impl MarkHolder<'_> {
     /// The host's marks, in the order in which the provider reads them.
     pub(super) fn marks(&self) -> Vec<Mark> {
         let mut marks = Vec::new();
@@ -87,12 +87,12 @@ impl Holder<'_> {
         self.json().get().matches(r#""type":"#).count().max(1)
     }
 
-    /// Its JSON with the mark that `at` gives for each of the host's and for [`Place::END`], and no other.
+    /// Its JSON with the mark that `at` gives for each of the host's and for [`MarkPlace::END`], and no other.
     /// It is `None` if there is nothing to change.
     pub(super) fn with_marks<'m>(&self, at: impl Fn(usize) -> Option<&'m Mark>) -> Option<Raw> {
         let mut numbers = 0..;
         let kept = replace_marks(self.json(), &mut |_| at(numbers.next()?).map(|mark| mark.0.clone()));
-        let Some(Mark(last)) = at(Place::END) else { return kept };
+        let Some(Mark(last)) = at(MarkPlace::END) else { return kept };
         let json = kept.as_deref().unwrap_or(self.json());
         match self {
             Self::Tool(_) => Some(json::raw(&Object::parse(json)?.with(FIELD, last))),

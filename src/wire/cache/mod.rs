@@ -12,7 +12,7 @@ mod unplanned;
 
 use serde_json::{Map, Value};
 
-use self::holder::{Holder, Mark};
+use self::holder::{Mark, MarkHolder};
 #[cfg(feature = "proxy")]
 pub(crate) use self::relayed::{ClientMarks, names_mark, without_marks};
 #[cfg(feature = "http")]
@@ -72,13 +72,13 @@ pub(super) struct Marked {
 
 /// A place that could have a mark.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
+struct MarkPlace {
     holder: usize,
-    /// Which of the host's marks in the holder it is, or [`Place::END`].
+    /// Which of the host's marks in the holder it is, or [`MarkPlace::END`].
     mark: usize,
 }
 
-impl Place {
+impl MarkPlace {
     /// The holder's last block.
     const END: usize = usize::MAX;
 }
@@ -96,8 +96,8 @@ pub(super) fn marked(request: &Request, messages: &[Message], further: &Map<Stri
         (Marks::Needed, caching) => caching,
     };
     let tools = request.raw_tools();
-    let mut holders: Vec<_> = tools.iter().map(|tool| Holder::Tool(tool)).collect();
-    holders.extend(request.system().iter().chain(messages).map(Holder::Message));
+    let mut holders: Vec<_> = tools.iter().map(|tool| MarkHolder::Tool(tool)).collect();
+    holders.extend(request.system().iter().chain(messages).map(MarkHolder::Message));
     let prompt = Prompt::new(&holders, holders.len() - messages.len(), automatic_mark(request, further));
     if caching == Caching::Hosts && prompt.hosts.is_empty() {
         return None;
@@ -109,10 +109,11 @@ pub(super) fn marked(request: &Request, messages: &[Message], further: &Map<Stri
 
     let mut marked = Marked { tools: Vec::new(), system: Vec::new(), messages: Vec::new(), drops_field };
     for (index, holder) in holders.iter().enumerate() {
-        let at = |mark| marks.iter().find(|(place, _)| *place == Place { holder: index, mark }).map(|(_, mark)| mark);
+        let at =
+            |mark| marks.iter().find(|(place, _)| *place == MarkPlace { holder: index, mark }).map(|(_, mark)| mark);
         match holder {
-            Holder::Tool(tool) => marked.tools.push(holder.with_marks(at).unwrap_or_else(|| (*tool).to_owned())),
-            Holder::Message(message) => {
+            MarkHolder::Tool(tool) => marked.tools.push(holder.with_marks(at).unwrap_or_else(|| (*tool).to_owned())),
+            MarkHolder::Message(message) => {
                 let list = if index < prompt.opening { &mut marked.system } else { &mut marked.messages };
                 list.push(holder.with_marks(at).map_or_else(|| (*message).clone(), |json| Message::built(&json)));
             }
@@ -132,25 +133,25 @@ fn automatic_mark(request: &Request, further: &Map<String, Value>) -> Option<Mar
 
 /// A request's tools, system prompt and messages, in the order in which the provider reads them.
 struct Prompt<'a> {
-    holders: &'a [Holder<'a>],
+    holders: &'a [MarkHolder<'a>],
     /// How many of them are tools and system prompt.
     opening: usize,
-    hosts: Vec<(Place, Mark)>,
+    hosts: Vec<(MarkPlace, Mark)>,
     automatic: Option<Mark>,
 }
 
 impl<'a> Prompt<'a> {
-    fn new(holders: &'a [Holder<'a>], opening: usize, automatic: Option<Mark>) -> Self {
+    fn new(holders: &'a [MarkHolder<'a>], opening: usize, automatic: Option<Mark>) -> Self {
         let mut hosts = Vec::new();
         for (index, holder) in holders.iter().enumerate() {
             let marks = holder.marks().into_iter().enumerate();
-            hosts.extend(marks.map(|(mark, value)| (Place { holder: index, mark }, value)));
+            hosts.extend(marks.map(|(mark, value)| (MarkPlace { holder: index, mark }, value)));
         }
         Self { holders, opening, hosts, automatic }
     }
 
     /// The places that get a mark, in the prompt's order.
-    fn places(&self, caching: Caching, automatic: bool) -> Vec<Place> {
+    fn places(&self, caching: Caching, automatic: bool) -> Vec<MarkPlace> {
         let mut wanted = self.by_worth(caching);
         if automatic {
             // A second mark on the last block would be wasted, or refused for another lifetime.
@@ -167,7 +168,7 @@ impl<'a> Prompt<'a> {
     }
 
     /// The places at which a mark is of use, the most useful first.
-    fn by_worth(&self, caching: Caching) -> Vec<Place> {
+    fn by_worth(&self, caching: Caching) -> Vec<MarkPlace> {
         let hosts = self.hosts.iter().rev().map(|(place, _)| *place);
         let (mut opening, in_messages): (Vec<_>, Vec<_>) = hosts.partition(|place| place.holder < self.opening);
         let after = |messages: Option<usize>| self.last_place(self.opening + messages.filter(|count| *count > 0)?);
@@ -194,18 +195,18 @@ impl<'a> Prompt<'a> {
     }
 
     /// The last block that can bear a mark in the holders before `end`.
-    fn last_place(&self, end: usize) -> Option<Place> {
-        let holder = self.holders.get(..end)?.iter().rposition(Holder::can_bear_mark)?;
-        Some(Place { holder, mark: Place::END })
+    fn last_place(&self, end: usize) -> Option<MarkPlace> {
+        let holder = self.holders.get(..end)?.iter().rposition(MarkHolder::can_bear_mark)?;
+        Some(MarkPlace { holder, mark: MarkPlace::END })
     }
 
-    fn looks_back_to(&self, from: Place, to: Place) -> bool {
+    fn looks_back_to(&self, from: MarkPlace, to: MarkPlace) -> bool {
         let between = self.holders.get(to.holder + 1..=from.holder);
-        between.is_some_and(|between| between.iter().map(Holder::most_blocks).sum::<usize>() < LOOKBACK)
+        between.is_some_and(|between| between.iter().map(MarkHolder::most_blocks).sum::<usize>() < LOOKBACK)
     }
 
     /// The marks and their places. Foldlog's last as long as the host last asked of the conversation.
-    fn marks(&self, caching: Caching, automatic: Option<&Mark>) -> Vec<(Place, Mark)> {
+    fn marks(&self, caching: Caching, automatic: Option<&Mark>) -> Vec<(MarkPlace, Mark)> {
         let places = self.places(caching, automatic.is_some());
         let lasting_opening = matches!(caching, Caching::Step(plan) | Caching::Read(plan) if plan.lasting_opening);
         let latest = self.hosts.last().filter(|(place, _)| place.holder >= self.opening).map(|(_, mark)| mark);

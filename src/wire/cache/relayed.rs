@@ -4,8 +4,8 @@
 use serde_json::value::RawValue;
 
 use super::{
-    Caching, FIELD, MOST_MARKS, Marks, Place, Prefixes,
-    holder::{Holder, Mark},
+    Caching, FIELD, MOST_MARKS, MarkPlace, Marks, Prefixes,
+    holder::{Mark, MarkHolder},
 };
 use crate::{
     model::json::{self, Raw},
@@ -19,7 +19,7 @@ pub(crate) fn names_mark(json: &str) -> bool {
 
 /// A logged message without the marks that it had when it was first sent.
 pub(crate) fn without_marks(message: &Message) -> Message {
-    Holder::Message(message).with_marks(|_| None).map_or_else(|| message.clone(), |json| Message::built(&json))
+    MarkHolder::Message(message).with_marks(|_| None).map_or_else(|| message.clone(), |json| Message::built(&json))
 }
 
 /// How a client uses the cache.
@@ -37,7 +37,7 @@ impl ClientMarks {
     pub(crate) fn of(body: &Pieces, leading: usize) -> Self {
         let marks_in = |json: &RawValue| -> Vec<Mark> {
             let compact = names_mark(json.get()).then(|| json::compact(json.get()).ok()).flatten();
-            compact.map(|json| Holder::Tool(&json).marks()).unwrap_or_default()
+            compact.map(|json| MarkHolder::Tool(&json).marks()).unwrap_or_default()
         };
         let (leading, conversation) = body.entries.split_at(leading);
         let opening = body.tools.iter().chain(leading).copied().chain(body.system());
@@ -63,12 +63,12 @@ impl ClientMarks {
         else {
             return Vec::new();
         };
-        let holders: Vec<_> = messages.iter().map(Holder::Message).collect();
-        let own: Vec<_> = holders.iter().map(Holder::marks).collect();
+        let holders: Vec<_> = messages.iter().map(MarkHolder::Message).collect();
+        let own: Vec<_> = holders.iter().map(MarkHolder::marks).collect();
         let spare = MOST_MARKS.saturating_sub(self.outside + own.iter().map(Vec::len).sum::<usize>());
         // A client may have a reason to leave the very end unmarked, so it is marked only if a fold took its mark.
         let end = (self.automatic.is_none() && own.iter().all(Vec::is_empty)).then_some(messages.len());
-        let last_before = |end: usize| holders.get(..end)?.iter().rposition(Holder::can_bear_mark);
+        let last_before = |end: usize| holders.get(..end)?.iter().rposition(MarkHolder::can_bear_mark);
         let is_free = |position: &usize| {
             own[*position].is_empty() && (self.automatic.is_none() || Some(*position) != last_before(messages.len()))
         };
@@ -81,7 +81,7 @@ impl ClientMarks {
         let marked = |position: usize| {
             // No mark may outlive one before it.
             let mark = own[position..].iter().flatten().next().unwrap_or(last).same_lifetime();
-            Some((position, holders[position].with_marks(|number| (number == Place::END).then_some(&mark))?))
+            Some((position, holders[position].with_marks(|number| (number == MarkPlace::END).then_some(&mark))?))
         };
         positions.into_iter().filter_map(marked).collect()
     }

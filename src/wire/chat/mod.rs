@@ -7,11 +7,11 @@ mod stream;
 use serde_json::{Map, Value, json, value::RawValue};
 
 use super::{
-    Answer, Block, Endpoint, Form, Header, Message, Part, Reply, Request, Rules, blocks,
+    Answer, Block, Endpoint, Form, FormRules, Header, Message, Part, Reply, Request, blocks,
     body::{Envelope, count_in},
     cache::Marks,
     edit::Changes,
-    media::{Media, PDF, Source},
+    media::{Media, MediaSource, PDF},
     part::Parsed,
     reply::has_error_at,
     stream::Gather,
@@ -25,7 +25,7 @@ use crate::model::{
 
 const STREAM_OPTIONS: &str = "stream_options";
 
-const RULES: Rules = Rules {
+const RULES: FormRules = FormRules {
     api: Api::OpenAi,
     vendor: "openai",
     required_cap: None,
@@ -50,7 +50,7 @@ const RULES: Rules = Rules {
 pub(super) struct Chat;
 
 impl Form for Chat {
-    fn rules(&self) -> &'static Rules {
+    fn rules(&self) -> &'static FormRules {
         &RULES
     }
 
@@ -126,11 +126,11 @@ impl Form for Chat {
         let audio = |format, data| json!({ "type": "input_audio", "input_audio": { "data": data, "format": format } });
         let block = match (media.mime.as_str(), &media.source) {
             _ if media.is_common_image() => json!({ "type": "image_url", "image_url": { "url": media.url()? } }),
-            (PDF, Source::Base64(_)) => {
+            (PDF, MediaSource::Base64(_)) => {
                 json!({ "type": "file", "file": { "filename": media.pdf_name(), "file_data": media.url()? } })
             }
-            ("audio/wav", Source::Base64(data)) => audio("wav", data),
-            ("audio/mp3" | "audio/mpeg", Source::Base64(data)) => audio("mp3", data),
+            ("audio/wav", MediaSource::Base64(data)) => audio("wav", data),
+            ("audio/mp3" | "audio/mpeg", MediaSource::Base64(data)) => audio("mp3", data),
             _ => return None,
         };
         Some(json::raw(&block))
@@ -250,7 +250,7 @@ impl Form for Chat {
     }
 
     fn gather(&self) -> Box<dyn Gather> {
-        Box::<stream::Chunks>::default()
+        Box::<stream::ChatAssembler>::default()
     }
 }
 

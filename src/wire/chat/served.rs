@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Chat, splice::Chunks};
+use super::{Chat, splice::ChatSplicer};
 use crate::{
     model::{CapField, Route, json::Object},
     wire::{
@@ -59,7 +59,7 @@ impl Served for Chat {
     }
 
     fn splice(&self) -> Box<dyn Splice> {
-        Box::<Chunks>::default()
+        Box::<ChatSplicer>::default()
     }
 
     fn output_counts(&self) -> &'static [&'static str] {

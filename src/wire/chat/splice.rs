@@ -14,7 +14,7 @@ const TEXTS: [&str; 3] = ["content", "reasoning_content", "reasoning"];
 const GAP: &str = "\n\n";
 
 #[derive(Default)]
-pub(super) struct Chunks {
+pub(super) struct ChatSplicer {
     calls: Numbering,
     /// The `index` of each call whose latest piece was hidden. Some servers give every call the same.
     hidden_calls: HashSet<Option<u64>>,
@@ -30,7 +30,7 @@ pub(super) struct Chunks {
     earlier: [String; TEXTS.len()],
 }
 
-impl Chunks {
+impl ChatSplicer {
     /// Whether the client is to get this piece of a call.
     fn keeps(&mut self, piece: &mut Value, hidden: &Hidden) -> bool {
         let index = piece["index"].as_u64();
@@ -53,7 +53,7 @@ impl Chunks {
     }
 }
 
-impl Splice for Chunks {
+impl Splice for ChatSplicer {
     fn edit(&mut self, chunk: &mut Value, hidden: &Hidden) -> Edit {
         self.has_started |= chunk["choices"][0].is_object();
         if let Some(id) = chunk.get_mut("id").filter(|id| **id != "") {

@@ -25,7 +25,7 @@ const STREAMED_FIELDS: [&str; 11] = [
 ];
 
 #[derive(Default)]
-pub(super) struct Chunks {
+pub(super) struct ChatAssembler {
     progress: Progress,
     /// All of the message but its content and calls.
     fields: Map<String, Value>,
@@ -35,7 +35,7 @@ pub(super) struct Chunks {
     call_at: HashMap<u64, usize>,
 }
 
-impl Gather for Chunks {
+impl Gather for ChatAssembler {
     fn add(&mut self, mut event: Value) {
         for usage in [&event["x_groq"]["usage"], &event["choices"][0]["usage"], &event["usage"]] {
             self.progress.count(usage);
@@ -83,7 +83,7 @@ impl Gather for Chunks {
     }
 }
 
-impl Chunks {
+impl ChatAssembler {
     fn add_delta(&mut self, delta: Value) {
         let Value::Object(mut delta) = delta else { return };
         delta.shift_remove("role");

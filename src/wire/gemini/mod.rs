@@ -12,11 +12,11 @@ use serde_json::{Map, Value, json, value::RawValue};
 pub(super) use self::content::is_content;
 use self::content::{CALL, RESPONSE, SIGNATURE, content, field, key_in, parts_of, text_part};
 use super::{
-    Answer, Block, Endpoint, Form, Message, Neighbours, Part, Reply, Request, Rules,
+    Answer, Block, Endpoint, Form, FormRules, Message, Neighbours, Part, Reply, Request,
     body::Envelope,
     cache::Marks,
     edit::Changes,
-    media::{Media, Source},
+    media::{Media, MediaSource},
     part::{Parsed, arguments_object},
     stream::Gather,
     tool::Tool,
@@ -27,7 +27,7 @@ use crate::model::{
     known,
 };
 
-const RULES: Rules = Rules {
+const RULES: FormRules = FormRules {
     api: Api::Gemini,
     vendor: "gemini",
     required_cap: None,
@@ -69,7 +69,7 @@ const NOT_IN_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remov
 pub(super) struct Gemini;
 
 impl Form for Gemini {
-    fn rules(&self) -> &'static Rules {
+    fn rules(&self) -> &'static FormRules {
         &RULES
     }
 
@@ -134,9 +134,9 @@ impl Form for Gemini {
 
     fn write_media(&self, media: &Media, role: Role) -> Option<Raw> {
         let part = match (&media.source, role) {
-            (Source::Private, _) | (_, Role::System) | (Source::Url(_), Role::Tool) => return None,
-            (Source::Base64(data), _) => json!({ "inlineData": { "mimeType": media.mime, "data": data } }),
-            (Source::Url(url), _) => json!({ "fileData": { "mimeType": media.mime, "fileUri": url } }),
+            (MediaSource::Private, _) | (_, Role::System) | (MediaSource::Url(_), Role::Tool) => return None,
+            (MediaSource::Base64(data), _) => json!({ "inlineData": { "mimeType": media.mime, "data": data } }),
+            (MediaSource::Url(url), _) => json!({ "fileData": { "mimeType": media.mime, "fileUri": url } }),
         };
         Some(json::raw(&part))
     }
@@ -281,6 +281,6 @@ impl Form for Gemini {
     }
 
     fn gather(&self) -> Box<dyn Gather> {
-        Box::<stream::Chunks>::default()
+        Box::<stream::GeminiAssembler>::default()
     }
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{
     CAP, CONFIG, Gemini,
     content::{field, key_in},
-    splice::Chunks,
+    splice::GeminiSplicer,
 };
 use crate::{
     model::json::{self, Object},
@@ -81,7 +81,7 @@ impl Served for Gemini {
     }
 
     fn splice(&self) -> Box<dyn Splice> {
-        Box::<Chunks>::default()
+        Box::<GeminiSplicer>::default()
     }
 
     fn output_counts(&self) -> &'static [&'static str] {

@@ -7,12 +7,12 @@ use crate::wire::splice::{Edit, Hidden, Splice, Stage, put_first, remove_from};
 const PARTS: &str = "/candidates/0/content/parts";
 
 #[derive(Default)]
-pub(super) struct Chunks {
+pub(super) struct GeminiSplicer {
     /// The parts of earlier replies that were not streamed.
     earlier: Vec<Value>,
 }
 
-impl Splice for Chunks {
+impl Splice for GeminiSplicer {
     fn edit(&mut self, chunk: &mut Value, hidden: &Hidden) -> Edit {
         if !remove_calls(chunk, hidden) {
             return Edit::Kept;

@@ -9,14 +9,14 @@ use crate::{
 };
 
 #[derive(Default)]
-pub(super) struct Chunks {
+pub(super) struct GeminiAssembler {
     progress: Progress,
     parts: Vec<Value>,
     /// Why the prompt was blocked, if it was.
     blocked: Value,
 }
 
-impl Gather for Chunks {
+impl Gather for GeminiAssembler {
     fn add(&mut self, event: Value) {
         self.progress.count(&event["usageMetadata"]);
         if let Some(reason) = event.pointer("/promptFeedback/blockReason") {
@@ -59,7 +59,7 @@ impl Gather for Chunks {
     }
 }
 
-impl Chunks {
+impl GeminiAssembler {
     /// Text goes on in the last part. A signature must go back on the part that brought it, so a part
     /// with one is never joined to another.
     fn add_part(&mut self, part: &Value) {

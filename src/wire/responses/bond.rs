@@ -5,7 +5,7 @@
 
 use super::{
     is_list, message_item,
-    read::{self, Item, Kind},
+    read::{self, ItemKind, ResponsesItem},
 };
 use crate::{
     model::json::{self, Raw},
@@ -15,7 +15,7 @@ use crate::{
 /// A reply with no bond left half open, or `None` if nothing of it can be sent.
 pub(super) fn prepare(reply: Message, neighbours: Neighbours) -> Option<Message> {
     let items = read::classified(reply.raw()).ok()?;
-    let is_reasoning = |item: &Item| item.kind == Kind::Reasoning;
+    let is_reasoning = |item: &ResponsesItem| item.kind == ItemKind::Reasoning;
     // A host that logs a reply an item at a time has its reasoning in a message of its own.
     if reply.is_blank() {
         return (items.iter().all(is_reasoning) && neighbours.reply_after).then(|| reply.clone());
@@ -32,17 +32,19 @@ pub(super) fn prepare(reply: Message, neighbours: Neighbours) -> Option<Message>
 }
 
 /// An item as it can be sent once the reasoning of its reply is gone, if it can.
-pub(super) fn unbound(item: &Item) -> Option<Raw> {
+pub(super) fn unbound(item: &ResponsesItem) -> Option<Raw> {
     match item.kind {
-        Kind::Reasoning => None,
-        Kind::Message(_) => {
+        ItemKind::Reasoning => None,
+        ItemKind::Message(_) => {
             let text: Vec<_> = item.parts().ok()?.iter().map(Part::to_plain_text).collect();
             let message = message_item("assistant", &text.join("\n"));
             Some(json::raw(&message.with_some("phase", item.fields.get("phase"))))
         }
-        Kind::Call(_) if item.fields.get("call_id").is_some() => Some(json::raw(&item.fields.clone().without("id"))),
+        ItemKind::Call(_) if item.fields.get("call_id").is_some() => {
+            Some(json::raw(&item.fields.clone().without("id")))
+        }
         // What the server ran must have its id.
-        Kind::Opaque(_) if item.name.ends_with("_call") || item.name.ends_with("_output") => None,
+        ItemKind::Opaque(_) if item.name.ends_with("_call") || item.name.ends_with("_output") => None,
         _ => Some(item.json.to_owned()),
     }
 }

@@ -4,7 +4,7 @@ use serde_json::value::RawValue;
 
 use super::{
     bond, is_list, message_item, output,
-    read::{self, ARGUMENT_FIELDS, Item, Kind},
+    read::{self, ARGUMENT_FIELDS, ItemKind, ResponsesItem},
 };
 use crate::{
     model::{
@@ -21,11 +21,11 @@ pub(super) fn edit(message: &Message, mut changes: Changes) -> Raw {
     for item in &items {
         let new = edit_item(item, &mut changes);
         let was_replaced =
-            matches!(item.kind, Kind::Opaque(_)) && new.as_ref().is_some_and(|new| new.get() != item.json.get());
+            matches!(item.kind, ItemKind::Opaque(_)) && new.as_ref().is_some_and(|new| new.get() != item.json.get());
         bond_broken |= new.is_none() || was_replaced;
         edited.extend(new);
     }
-    if bond_broken && items.iter().any(|item| item.kind == Kind::Reasoning) {
+    if bond_broken && items.iter().any(|item| item.kind == ItemKind::Reasoning) {
         let list = json::raw(&edited);
         edited = read::classified(&list).unwrap_or_default().iter().filter_map(bond::unbound).collect();
     }
@@ -37,22 +37,22 @@ pub(super) fn edit(message: &Message, mut changes: Changes) -> Raw {
 }
 
 /// The item after its changes, or `None` if nothing is left of it.
-fn edit_item(item: &Item, changes: &mut Changes) -> Option<Raw> {
+fn edit_item(item: &ResponsesItem, changes: &mut Changes) -> Option<Raw> {
     let fields = item.fields.clone();
-    if let Kind::Message(role) = item.kind {
+    if let ItemKind::Message(role) = item.kind {
         let text_type = if role == Role::Assistant { "output_text" } else { "input_text" };
         let content = edit_content(item.fields.get("content")?, changes, text_type)?;
         return Some(json::raw(&fields.with("content", &content)));
     }
     let edited = match (&item.kind, changes.next()) {
         (_, Change::Keep) => return Some(item.json.to_owned()),
-        (Kind::Call(_), Change::Text(arguments)) => edit_call(fields, &arguments),
-        (Kind::Call(_), _) => fields,
-        (Kind::Output(id), change) => match change.into_blocks() {
+        (ItemKind::Call(_), Change::Text(arguments)) => edit_call(fields, &arguments),
+        (ItemKind::Call(_), _) => fields,
+        (ItemKind::Output(id), change) => match change.into_blocks() {
             Some(changes) => edit_output(item, id, changes),
             None => fields,
         },
-        (Kind::Opaque(role), Change::Text(text)) => message_item(role_name(*role), &text),
+        (ItemKind::Opaque(role), Change::Text(text)) => message_item(role_name(*role), &text),
         _ => return None,
     };
     Some(json::raw(&edited))
@@ -80,7 +80,7 @@ fn edit_content(content: &RawValue, changes: &mut Changes, text_type: &str) -> O
     (!edited.is_empty()).then(|| json::raw(&edited))
 }
 
-fn edit_output<'a>(item: &Item<'a>, id: &str, mut changes: Changes) -> Object<'a> {
+fn edit_output<'a>(item: &ResponsesItem<'a>, id: &str, mut changes: Changes) -> Object<'a> {
     let fields = item.fields.clone();
     if output::holds_blocks(item)
         && let Some(content) = item.fields.get("output")

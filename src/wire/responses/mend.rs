@@ -2,7 +2,7 @@
 
 use super::{
     is_list,
-    read::{self, Item, Kind},
+    read::{self, ItemKind, ResponsesItem},
 };
 use crate::{
     model::json::{self, Object, Raw},
@@ -10,7 +10,7 @@ use crate::{
 };
 
 pub(super) fn mend(message: &Message) -> Raw {
-    map_items(message, |Item { fields, name, .. }| match name.as_str() {
+    map_items(message, |ResponsesItem { fields, name, .. }| match name.as_str() {
         "function_call" => {
             let arguments = mended_arguments(&fields.get("arguments").map(json::string_or_json).unwrap_or_default());
             fields.with_some("arguments", arguments.as_ref().map(|arguments| arguments.get()))
@@ -26,7 +26,7 @@ pub(super) fn mend(message: &Message) -> Raw {
 pub(super) fn with_ids(message: &Message, ids: &[String]) -> Message {
     let mut ids = ids.iter();
     Message::built(&map_items(message, |item| {
-        let id = if matches!(item.kind, Kind::Call(_) | Kind::Output(_)) { ids.next() } else { None };
+        let id = if matches!(item.kind, ItemKind::Call(_) | ItemKind::Output(_)) { ids.next() } else { None };
         match item.name.as_str() {
             _ if item.fields.has("call_id") => item.fields.with_some("call_id", id),
             "local_shell_call_output" => item.fields.with_some("id", id),
@@ -35,7 +35,7 @@ pub(super) fn with_ids(message: &Message, ids: &[String]) -> Message {
     }))
 }
 
-fn map_items<'a>(message: &'a Message, change: impl FnMut(Item<'a>) -> Object<'a>) -> Raw {
+fn map_items<'a>(message: &'a Message, change: impl FnMut(ResponsesItem<'a>) -> Object<'a>) -> Raw {
     let items: Vec<_> = read::classified(message.raw()).unwrap_or_default().into_iter().map(change).collect();
     match &items[..] {
         [only] if !is_list(message) => json::raw(only),

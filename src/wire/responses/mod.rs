@@ -13,12 +13,12 @@ use serde_json::{Value, json, value::RawValue};
 
 pub(super) use self::read::is_item;
 use super::{
-    Answer, Block, Endpoint, Form, Header, Message, Neighbours, Part, Reply, Request, Rules, blocks,
+    Answer, Block, Endpoint, Form, FormRules, Header, Message, Neighbours, Part, Reply, Request, blocks,
     body::{Envelope, count_in},
     cache::Marks,
     chat,
     edit::Changes,
-    media::{Media, PDF, Source},
+    media::{Media, MediaSource, PDF},
     part::{Parsed, lone_text},
     stream::Gather,
     tool::Tool,
@@ -32,7 +32,7 @@ use crate::model::{
 /// The key of a body's list of items.
 pub(super) const LIST: &str = "input";
 
-const RULES: Rules = Rules {
+const RULES: FormRules = FormRules {
     api: Api::Responses,
     vendor: "openai",
     required_cap: None,
@@ -68,7 +68,7 @@ const RULES: Rules = Rules {
 pub(super) struct Responses;
 
 impl Form for Responses {
-    fn rules(&self) -> &'static Rules {
+    fn rules(&self) -> &'static FormRules {
         &RULES
     }
 
@@ -134,7 +134,7 @@ impl Form for Responses {
             _ if media.is_common_image() => {
                 json!({ "type": "input_image", "image_url": media.url()?, "detail": "auto" })
             }
-            (_, Source::Url(url)) if media.mime == PDF => json!({ "type": "input_file", "file_url": url }),
+            (_, MediaSource::Url(url)) if media.mime == PDF => json!({ "type": "input_file", "file_url": url }),
             _ if media.mime == PDF => {
                 json!({ "type": "input_file", "filename": media.pdf_name(), "file_data": media.url()? })
             }
@@ -234,7 +234,7 @@ impl Form for Responses {
     }
 
     fn gather(&self) -> Box<dyn Gather> {
-        Box::<stream::Events>::default()
+        Box::<stream::ResponsesAssembler>::default()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json, value::RawValue};
 
-use super::read::{self, Item, Kind};
+use super::read::{self, ItemKind, ResponsesItem};
 use crate::{
     model::json::{self, Object},
     wire::{Block, Message},
@@ -19,12 +19,12 @@ pub(super) fn of_function(id: &str, output: &(impl serde::Serialize + ?Sized)) -
 }
 
 /// Whether the item's `output` is a string or a list of blocks.
-pub(super) fn holds_blocks(item: &Item) -> bool {
+pub(super) fn holds_blocks(item: &ResponsesItem) -> bool {
     let is_blocks = item.fields.get("output").is_some_and(|output| output.get().starts_with(['"', '[']));
     is_blocks && item.name != "shell_call_output"
 }
 
-pub(super) fn blocks(item: &Item) -> Vec<Block> {
+pub(super) fn blocks(item: &ResponsesItem) -> Vec<Block> {
     let output = item.fields.get("output");
     if holds_blocks(item) {
         return output.and_then(read::blocks).unwrap_or_default();
@@ -44,7 +44,7 @@ pub(super) fn blocks(item: &Item) -> Vec<Block> {
     vec![block]
 }
 
-pub(super) fn failed(item: &Item) -> bool {
+pub(super) fn failed(item: &ResponsesItem) -> bool {
     item.fields.string("status").as_deref() == Some("failed")
 }
 
@@ -60,8 +60,8 @@ fn command_text(command: &RawValue) -> String {
 }
 
 /// The output as the kind that `call` takes.
-pub(super) fn fitted(result: Message, call: &Item) -> Message {
-    let (Ok(given), Kind::Call(id)) = (Item::read(result.raw()), &call.kind) else { return result };
+pub(super) fn fitted(result: Message, call: &ResponsesItem) -> Message {
+    let (Ok(given), ItemKind::Call(id)) = (ResponsesItem::read(result.raw()), &call.kind) else { return result };
     let wanted = match call.name.as_str() {
         "tool_search_call" => "tool_search_output".into(),
         "mcp_approval_request" => "mcp_approval_response".into(),
@@ -96,7 +96,7 @@ pub(super) fn fitted(result: Message, call: &Item) -> Message {
 }
 
 /// The first image in an output, or a blank one.
-fn screenshot(output: &Item) -> String {
+fn screenshot(output: &ResponsesItem) -> String {
     let mut blocks = output.fields.list("output").into_iter().filter_map(Object::parse);
     blocks.find_map(|block| block.string("image_url")).unwrap_or_else(|| BLANK_SCREEN.into())
 }

@@ -35,7 +35,7 @@ pub(super) const ARGUMENT_FIELDS: [&str; 5] = ["arguments", "input", "action", "
 
 /// What an item is to a session.
 #[derive(Clone, PartialEq)]
-pub(super) enum Kind {
+pub(super) enum ItemKind {
     Message(Role),
     Reasoning,
     /// A call that the client must answer, with the id to answer it by.
@@ -45,12 +45,12 @@ pub(super) enum Kind {
     Opaque(Role),
 }
 
-pub(super) struct Item<'a> {
+pub(super) struct ResponsesItem<'a> {
     pub(super) json: &'a RawValue,
     pub(super) fields: Object<'a>,
     /// Its `type`.
     pub(super) name: String,
-    pub(super) kind: Kind,
+    pub(super) kind: ItemKind,
 }
 
 /// Whether an object is an item of this form, and not a message of the chat or Anthropic form.
@@ -88,30 +88,30 @@ pub(super) fn read(json: &RawValue) -> Result<Parsed, MessageError> {
 }
 
 /// The calls of a reply, in the order of its `call_ids`.
-pub(super) fn calls(reply: &Message) -> Vec<Item<'_>> {
+pub(super) fn calls(reply: &Message) -> Vec<ResponsesItem<'_>> {
     let items = classified(reply.raw()).unwrap_or_default();
-    items.into_iter().filter(|item| matches!(item.kind, Kind::Call(_))).collect()
+    items.into_iter().filter(|item| matches!(item.kind, ItemKind::Call(_))).collect()
 }
 
-pub(super) fn classified(json: &RawValue) -> Result<Vec<Item<'_>>, MessageError> {
-    let mut items = json::one_or_many(json).into_iter().map(Item::read).collect::<Result<Vec<_>, _>>()?;
+pub(super) fn classified(json: &RawValue) -> Result<Vec<ResponsesItem<'_>>, MessageError> {
+    let mut items = json::one_or_many(json).into_iter().map(ResponsesItem::read).collect::<Result<Vec<_>, _>>()?;
     // An output inside a reply is of a tool that the server ran, so its call needs no answer.
     if items.iter().any(|item| item.role() == Role::Assistant) {
         let answered = items.iter().filter_map(|item| match &item.kind {
-            Kind::Output(id) => Some(id.clone()),
+            ItemKind::Output(id) => Some(id.clone()),
             _ => None,
         });
         let answered: HashSet<String> = answered.collect();
         for item in &mut items {
-            if matches!(&item.kind, Kind::Call(id) | Kind::Output(id) if answered.contains(id)) {
-                item.kind = Kind::Opaque(Role::Assistant);
+            if matches!(&item.kind, ItemKind::Call(id) | ItemKind::Output(id) if answered.contains(id)) {
+                item.kind = ItemKind::Opaque(Role::Assistant);
             }
         }
     }
     Ok(items)
 }
 
-fn role_of(items: &[Item]) -> Result<Role, MessageError> {
+fn role_of(items: &[ResponsesItem]) -> Result<Role, MessageError> {
     let has = |role| items.iter().any(|item| item.role() == role);
     if has(Role::Assistant) && has(Role::User) {
         return Err(shape("an array of items cannot hold both a reply and a user message"));
@@ -120,7 +120,7 @@ fn role_of(items: &[Item]) -> Result<Role, MessageError> {
     Ok(first_present.unwrap_or(Role::System))
 }
 
-impl<'a> Item<'a> {
+impl<'a> ResponsesItem<'a> {
     pub(super) fn read(json: &'a RawValue) -> Result<Self, MessageError> {
         let fields = Object::parse(json).ok_or_else(|| shape("an item must be a JSON object"))?;
         let name = fields.string("type").unwrap_or_else(|| "message".into());
@@ -135,41 +135,41 @@ impl<'a> Item<'a> {
             _ => fields.string("call_id"),
         };
         let kind = match (name.as_str(), id) {
-            ("message", _) => Kind::Message(message_role(&fields)?),
-            ("reasoning", _) => Kind::Reasoning,
-            (_, Some(id)) if name.ends_with("_output") || name == "mcp_approval_response" => Kind::Output(id),
-            (_, Some(id)) => Kind::Call(id),
-            _ if CLIENT_ITEMS.contains(&name.as_str()) => Kind::Opaque(Role::System),
-            _ => Kind::Opaque(message_role(&fields).unwrap_or(Role::Assistant)),
+            ("message", _) => ItemKind::Message(message_role(&fields)?),
+            ("reasoning", _) => ItemKind::Reasoning,
+            (_, Some(id)) if name.ends_with("_output") || name == "mcp_approval_response" => ItemKind::Output(id),
+            (_, Some(id)) => ItemKind::Call(id),
+            _ if CLIENT_ITEMS.contains(&name.as_str()) => ItemKind::Opaque(Role::System),
+            _ => ItemKind::Opaque(message_role(&fields).unwrap_or(Role::Assistant)),
         };
         Ok(Self { json, fields, name, kind })
     }
 
     pub(super) fn role(&self) -> Role {
         match self.kind {
-            Kind::Message(role) | Kind::Opaque(role) => role,
-            Kind::Reasoning | Kind::Call(_) => Role::Assistant,
-            Kind::Output(_) => Role::Tool,
+            ItemKind::Message(role) | ItemKind::Opaque(role) => role,
+            ItemKind::Reasoning | ItemKind::Call(_) => Role::Assistant,
+            ItemKind::Output(_) => Role::Tool,
         }
     }
 
     pub(super) fn parts(&self) -> Result<Vec<Part>, MessageError> {
         let part = match &self.kind {
-            Kind::Message(_) => {
+            ItemKind::Message(_) => {
                 let content = self.fields.get("content").and_then(blocks);
                 let content = content.ok_or_else(|| shape("`content` must be a string or an array of blocks"))?;
                 return Ok(content.into_iter().map(Part::Block).collect());
             }
-            Kind::Reasoning => {
+            ItemKind::Reasoning => {
                 let entries = ["summary", "content"].into_iter().flat_map(|key| self.fields.list(key));
                 let texts: Vec<_> = entries.filter_map(|entry| Object::parse(entry)?.string("text")).collect();
                 Part::Reasoning { text: texts.join("\n"), signed: false }
             }
-            Kind::Call(id) => Part::Call(self.call(id)),
-            Kind::Output(id) => {
+            ItemKind::Call(id) => Part::Call(self.call(id)),
+            ItemKind::Output(id) => {
                 Part::Result { id: id.clone(), blocks: output::blocks(self), failed: output::failed(self) }
             }
-            Kind::Opaque(_) => {
+            ItemKind::Opaque(_) => {
                 Part::Block(self.generated_image().unwrap_or_else(|| Block::Other(self.json.get().into())))
             }
         };

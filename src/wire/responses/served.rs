@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
-use super::{Responses, splice::Events};
+use super::{Responses, splice::ResponsesSplicer};
 use crate::{
     model::json::{Object, Raw},
     wire::{
@@ -30,7 +30,7 @@ const TOOLS_ITEM: &str = "additional_tools";
 /// What is read of an item or a tool.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Outline<'a> {
+struct ItemOutline<'a> {
     r#type: &'a str,
     role: &'a str,
     #[serde(borrow)]
@@ -39,7 +39,7 @@ struct Outline<'a> {
     headers: Option<&'a RawValue>,
 }
 
-fn outline<'a>(json: &&'a RawValue) -> Outline<'a> {
+fn outline<'a>(json: &&'a RawValue) -> ItemOutline<'a> {
     serde_json::from_str(json.get()).unwrap_or_default()
 }
 
@@ -80,7 +80,7 @@ impl Served for Responses {
     }
 
     fn has_functions(&self, body: &Pieces) -> bool {
-        let is_hosted = |tool: Outline| HOSTED_TOOLS.iter().any(|kind| tool.r#type.starts_with(kind));
+        let is_hosted = |tool: ItemOutline| HOSTED_TOOLS.iter().any(|kind| tool.r#type.starts_with(kind));
         !body.tools.iter().map(outline).all(is_hosted) || opens_with_tools(body)
     }
 
@@ -111,7 +111,7 @@ impl Served for Responses {
     }
 
     fn splice(&self) -> Box<dyn Splice> {
-        Box::<Events>::default()
+        Box::<ResponsesSplicer>::default()
     }
 
     fn output_counts(&self) -> &'static [&'static str] {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::wire::splice::{Edit, Hidden, Numbering, Splice, Stage, put_first, remove_from};
 
 #[derive(Default)]
-pub(super) struct Events {
+pub(super) struct ResponsesSplicer {
     items: Numbering,
     /// The items that the client got from earlier calls, which the last event must list too.
     earlier: Vec<Value>,
@@ -17,7 +17,7 @@ pub(super) struct Events {
     next_sequence: u64,
 }
 
-impl Events {
+impl ResponsesSplicer {
     fn edit_ending(&mut self, event: &mut Value, hidden: &Hidden) {
         remove_from(event, "/response/output", |item| is_hidden(item, hidden));
         if let Some(Value::Array(output)) = event.pointer_mut("/response/output") {
@@ -30,7 +30,7 @@ impl Events {
     }
 }
 
-impl Splice for Events {
+impl Splice for ResponsesSplicer {
     fn edit(&mut self, event: &mut Value, hidden: &Hidden) -> Edit {
         let stage = self.stage(event);
         if stage == Stage::Preamble && self.is_continued {

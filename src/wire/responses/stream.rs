@@ -10,7 +10,7 @@ use crate::{
 };
 
 #[derive(Default)]
-pub(super) struct Events {
+pub(super) struct ResponsesAssembler {
     progress: Progress,
     /// The items that are done, each with its `output_index`.
     done: Vec<(Option<u64>, Value)>,
@@ -22,7 +22,7 @@ pub(super) struct Events {
     done_bytes: usize,
 }
 
-impl Gather for Events {
+impl Gather for ResponsesAssembler {
     fn add(&mut self, mut event: Value) {
         let kind = event["type"].as_str().unwrap_or_default().to_owned();
         match kind.as_str() {
@@ -65,7 +65,7 @@ impl Gather for Events {
     }
 }
 
-impl Events {
+impl ResponsesAssembler {
     fn end(&mut self, kind: &str, mut response: Value) {
         self.listed = response.get_mut("output").map(Value::take).map(list).unwrap_or_default();
         self.progress.count(&response["usage"]);

@@ -13,7 +13,7 @@ use clap::{Args, ValueEnum};
 use foldlog::{proxy::Url, store};
 
 use crate::{
-    launch::{self, Agent, mounts::Mounts},
+    launch::{self, KnownAgent, mounts::Mounts},
     launchers, settings_file,
     stores::{self, Location},
     terminal::{self, counted},
@@ -51,7 +51,7 @@ pub async fn run(doctor: Doctor) -> Result<ExitCode> {
         ("store".to_owned(), as_finding(check_store(&doctor.location).await)),
         ("settings".to_owned(), as_finding(check_settings(doctor.config.as_deref()))),
     ];
-    for &agent in Agent::value_variants() {
+    for &agent in KnownAgent::value_variants() {
         findings.extend(check_agent(agent).await?.into_iter().map(|finding| (agent.to_string(), finding)));
     }
     for (subject, (health, text)) in &findings {
@@ -109,7 +109,7 @@ fn check_settings(named: Option<&Path>) -> Result<String> {
     })
 }
 
-async fn check_agent(agent: Agent) -> Result<Vec<Finding>> {
+async fn check_agent(agent: KnownAgent) -> Result<Vec<Finding>> {
     let (name, is_enabled) = (agent.to_string(), launchers::is_enabled(agent));
     let mut findings: Vec<_> = launchers::faults(agent)?.into_iter().map(|fault| (Health::Mend, fault)).collect();
     if launch::find_program(name.as_ref()).is_none() {

@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use crate::{
-    launch::Agent,
-    launchers::{self, Changes},
+    launch::KnownAgent,
+    launchers::{self, FileChanges},
     terminal,
 };
 
@@ -13,7 +13,7 @@ use crate::{
 pub struct Switch {
     /// The agents, by the names of their programs
     #[arg(required = true, value_name = "AGENT")]
-    agents: Vec<Agent>,
+    agents: Vec<KnownAgent>,
     /// Say which files would change, and change none
     #[arg(long)]
     dry_run: bool,
@@ -31,7 +31,7 @@ pub fn disable(switch: Switch) -> Result<()> {
 }
 
 impl Switch {
-    fn apply(&self, changes: Changes, closing: &str) -> Result<()> {
+    fn apply(&self, changes: FileChanges, closing: &str) -> Result<()> {
         // An agent that is named twice has its edits twice, and the second time they change nothing.
         for edit in changes.edits.iter().filter(|edit| edit.changes_something()) {
             terminal::line(format!("{}{edit}", if self.dry_run { "would " } else { "" }))?;

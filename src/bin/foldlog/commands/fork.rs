@@ -10,7 +10,7 @@ use crate::{
 };
 
 #[derive(Args)]
-pub struct Fork {
+pub struct ForkArgs {
     #[command(flatten)]
     stored: StoredSession,
     /// The last event to keep
@@ -21,7 +21,7 @@ pub struct Fork {
     to: SessionId,
 }
 
-pub async fn run(args: Fork) -> Result<()> {
+pub async fn run(args: ForkArgs) -> Result<()> {
     let (store, from, to) = (args.stored.writable().await?, args.stored.name(), &args.to);
     let events = store::fork(&*store, &args.stored.session, args.at, to).await;
     let events = events.map_err(|error| match error {

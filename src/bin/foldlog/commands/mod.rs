@@ -51,16 +51,16 @@ pub enum Command {
 Examples:
   foldlog run -- claude
   foldlog run --window 32000 --upstream http://127.0.0.1:8080 -- python agent.py")]
-    Run(run::Run),
+    Run(run::RunArgs),
     /// Serve that proxy, for any agent that can be given a base URL
     #[command(after_help = "Example:\n  foldlog serve --upstream https://api.anthropic.com")]
     Serve(ProxyOptions),
     /// Say what is running, how full each window is, and what was folded or passed through
     #[command(after_help = "Examples:\n  foldlog status\n  foldlog status --line")]
-    Status(status::Status),
+    Status(status::StatusArgs),
     /// Add up what foldlog has cost and saved
     #[command(after_help = "Example:\n  foldlog stats --by project --since 30d")]
-    Stats(stats::Stats),
+    Stats(stats::StatsArgs),
     /// Open the live page of the proxy that is running
     #[command(after_help = "Example:\n  foldlog open")]
     Open,
@@ -108,7 +108,7 @@ Examples:
     Export(export::Export),
     /// Find text in the whole log of one session or of all, compacted or not
     #[command(after_help = "Example:\n  foldlog search --store log.db --session chat 'connection refused'")]
-    Search(search::Search),
+    Search(search::SearchArgs),
     /// Check a store's checksums, seqs and brackets
     #[command(after_help = "Example:\n  foldlog verify --store log.db")]
     Verify(verify::Verify),
@@ -130,7 +130,7 @@ Examples:
     Expire(expire::Expire),
     /// Start a new session from the first part of another
     #[command(after_help = "Example:\n  foldlog fork --store log.db --session chat --at 40 --to retry")]
-    Fork(fork::Fork),
+    Fork(fork::ForkArgs),
     /// Copy a session to another store
     #[command(after_help = "Example:\n  foldlog copy --store log.db --session chat --to backup.db")]
     Copy(copy::Copy),
@@ -148,7 +148,7 @@ impl Command {
         let checked = match &self {
             Self::Replay(replay) => replay.check(),
             Self::Compact(transcript) => transcript.check(),
-            Self::Serve(options) | Self::Run(run::Run { options, .. }) => options.upstream().map(drop),
+            Self::Serve(options) | Self::Run(run::RunArgs { options, .. }) => options.upstream().map(drop),
             _ => Ok(()),
         };
         checked.map(|()| self).map_err(|problem| clap::Error::raw(ErrorKind::ArgumentConflict, format!("{problem}\n")))

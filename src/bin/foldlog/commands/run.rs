@@ -15,14 +15,14 @@ use foldlog::{
 };
 
 use crate::{
-    launch::{self, Agent, LeftAlone, Plan, child, mounts::Mounts},
-    server::{Listener, ProxyOptions, Role, Server},
+    launch::{self, KnownAgent, LeftAlone, Plan, child, mounts::Mounts},
+    server::{Listener, ProxyOptions, Server, ServerRole},
     stores,
     terminal::{self, counted},
 };
 
 #[derive(Args)]
-pub struct Run {
+pub struct RunArgs {
     #[command(flatten)]
     pub options: ProxyOptions,
     /// If the proxy cannot be set up, say why and run the command without it
@@ -33,7 +33,7 @@ pub struct Run {
     command: Vec<OsString>,
 }
 
-pub async fn run(Run { options, optional, command }: Run) -> Result<ExitCode> {
+pub async fn run(RunArgs { options, optional, command }: RunArgs) -> Result<ExitCode> {
     let (program, arguments) = command.split_first().context("no command was given")?;
     if launch::is_housekeeping(program, arguments) {
         return child::run(launch::without_proxy(program, arguments)).await;
@@ -74,7 +74,7 @@ async fn start(options: &ProxyOptions, program: &OsStr, arguments: &[OsString]) 
     let listener = Listener::bind(options.listen.as_deref().unwrap_or("127.0.0.1:0")).await?;
     let mounts = Mounts::new(listener.address, options.upstream()?)?;
     let plan = launch::through_proxy(program, arguments, mounts).await?;
-    let role = Role {
+    let role = ServerRole {
         command: format!("run -- {}", name_of(program)),
         tenancy: Tenancy::one_user(),
         network: plan.network.clone(),
@@ -107,7 +107,7 @@ fn first_use_note(store: &str) -> Option<String> {
     is_new.then(|| format!("conversations are stored in {store}, until `foldlog expire` or `delete` removes them"))
 }
 
-fn resume_command(agent: Agent, options: &ProxyOptions) -> String {
+fn resume_command(agent: KnownAgent, options: &ProxyOptions) -> String {
     let window = options.window.map(|tokens| format!(" --window {tokens}")).unwrap_or_default();
     let config = options.config.as_ref().map(|path| format!(" --config {}", quoted(&path.to_string_lossy())));
     // A URL may hold a key.

@@ -12,7 +12,7 @@ use crate::{
 };
 
 #[derive(Args)]
-pub struct Search {
+pub struct SearchArgs {
     #[command(flatten)]
     location: Location,
     /// The session's id, or the agent's own id for it [default: all sessions, the latest first]
@@ -32,7 +32,7 @@ pub struct Search {
     json: bool,
 }
 
-pub async fn run(args: Search) -> Result<()> {
+pub async fn run(args: SearchArgs) -> Result<()> {
     let store = args.location.read().await?;
     let ids = match &args.session {
         Some(name) => vec![stores::find(&*store, Some(name)).await?],

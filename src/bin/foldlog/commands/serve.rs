@@ -8,7 +8,7 @@ use tracing_subscriber::EnvFilter;
 
 use crate::{
     launch::{self, AwsIdentity},
-    server::{Listener, ProxyOptions, Role, Server, admin},
+    server::{Listener, ProxyOptions, Server, ServerRole, admin},
     terminal,
 };
 
@@ -34,7 +34,7 @@ pub async fn run(options: ProxyOptions) -> Result<()> {
     let listener = Listener::bind(options.listen.as_deref().unwrap_or(ADDRESS)).await?;
     let routes = admin::routes(listener.address.ip())?;
     let mut notes = Vec::new();
-    let role = Role {
+    let role = ServerRole {
         command: "serve".into(),
         tenancy: Tenancy::credential(),
         network: launch::own_network(&mut notes)?,

@@ -26,7 +26,7 @@ use crate::{
 const TITLE_LENGTH: usize = 40;
 
 #[derive(Args)]
-pub struct Stats {
+pub struct StatsArgs {
     #[command(flatten)]
     location: Location,
     /// What each row adds up
@@ -68,7 +68,7 @@ struct Table {
     total: Subtotal,
 }
 
-pub async fn run(args: Stats) -> Result<()> {
+pub async fn run(args: StatsArgs) -> Result<()> {
     let tables = add_up(&args).await?;
     if args.json {
         let row = |kind: &TableKind, key: Option<&String>, sum: &Subtotal| {
@@ -98,7 +98,7 @@ pub async fn run(args: Stats) -> Result<()> {
     Ok(())
 }
 
-async fn add_up(args: &Stats) -> Result<BTreeMap<TableKind, Table>> {
+async fn add_up(args: &StatsArgs) -> Result<BTreeMap<TableKind, Table>> {
     let mut tables: BTreeMap<TableKind, Table> = BTreeMap::new();
     let store = match args.location.read().await {
         Err(StoreError::NoStore(_)) if args.location.store == stores::default_location() => return Ok(tables),

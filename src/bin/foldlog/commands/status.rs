@@ -24,7 +24,7 @@ const CONVERSATIONS: usize = 10;
 const INPUT_WAIT: Duration = Duration::from_millis(20);
 
 #[derive(Args)]
-pub struct Status {
+pub struct StatusArgs {
     #[command(flatten)]
     location: Location,
     /// Print one JSON object
@@ -60,7 +60,7 @@ struct ConversationAnswer {
     saving: String,
 }
 
-pub async fn run(args: Status) -> Result<()> {
+pub async fn run(args: StatusArgs) -> Result<()> {
     if args.line {
         return terminal::line(format!("foldlog: {}", line().await));
     }

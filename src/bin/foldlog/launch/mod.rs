@@ -44,7 +44,7 @@ pub const MARKER: &str = ".foldlog-launchers";
 /// The agents whose rules are known, by the names of their programs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, strum::Display)]
 #[strum(serialize_all = "lowercase")]
-pub enum Agent {
+pub enum KnownAgent {
     Claude,
     Codex,
     Gemini,
@@ -52,7 +52,7 @@ pub enum Agent {
     Pi,
 }
 
-impl Agent {
+impl KnownAgent {
     pub fn of_program(program: &OsStr) -> Option<Self> {
         Self::from_str(Path::new(program).file_stem()?.to_str()?, true).ok()
     }
@@ -82,18 +82,18 @@ impl Agent {
 
 /// Whether a known agent is asked for work that has no conversation, such as logging in.
 pub fn is_housekeeping(program: &OsStr, arguments: &[OsString]) -> bool {
-    Agent::of_program(program).is_some_and(|agent| agent.is_housekeeping(&Arguments(arguments.to_vec())))
+    KnownAgent::of_program(program).is_some_and(|agent| agent.is_housekeeping(&Arguments(arguments.to_vec())))
 }
 
 /// Plans a command that uses the proxy. The error is a [`LeftAlone`] if the command can well run without it.
 pub async fn through_proxy(program: &OsStr, arguments: &[OsString], mounts: Mounts) -> Result<Plan> {
     let mut plan = Plan::new(program, arguments, mounts);
     match plan.agent {
-        Some(Agent::Claude) => claude::point(&mut plan).await,
-        Some(Agent::Codex) => codex::point(&mut plan),
-        Some(Agent::Gemini) => gemini::point(&mut plan),
-        Some(Agent::Opencode) => opencode::point(&mut plan),
-        Some(Agent::Pi) => pi::point(&mut plan),
+        Some(KnownAgent::Claude) => claude::point(&mut plan).await,
+        Some(KnownAgent::Codex) => codex::point(&mut plan),
+        Some(KnownAgent::Gemini) => gemini::point(&mut plan),
+        Some(KnownAgent::Opencode) => opencode::point(&mut plan),
+        Some(KnownAgent::Pi) => pi::point(&mut plan),
         None => script::point(&mut plan),
     }?;
     plan.set("FOLDLOG_URL", plan.mounts.control_url(), None);

@@ -12,11 +12,11 @@ use tempfile::NamedTempFile;
 use tokio::process::Command;
 
 use super::{
-    Agent, Arguments,
+    Arguments, KnownAgent,
     aws_identity::AwsIdentity,
     command,
     mounts::{Destination, Mounts},
-    variables::{Change, Variables},
+    variables::{VariableChange, Variables},
 };
 
 /// The reason why requests are left to the agent, and so are not folded.
@@ -34,7 +34,7 @@ pub(super) use leave_alone;
 
 pub struct Plan {
     /// `None` for any other program, which is taken for a script.
-    pub agent: Option<Agent>,
+    pub agent: Option<KnownAgent>,
     program: OsString,
     pub(super) arguments: Arguments,
     pub(super) variables: Variables,
@@ -53,7 +53,7 @@ impl Plan {
     /// A plan that changes nothing yet.
     pub(super) fn new(program: &OsStr, arguments: &[OsString], mounts: Mounts) -> Self {
         Self {
-            agent: Agent::of_program(program),
+            agent: KnownAgent::of_program(program),
             program: program.into(),
             arguments: Arguments(arguments.to_vec()),
             variables: Variables::of_this_process(),
@@ -96,7 +96,7 @@ impl Plan {
     /// Gives the command a variable. `stands_for` is its value with no proxy, if that is not the environment's.
     pub(super) fn set(&mut self, name: &str, given: String, stands_for: Option<String>) {
         let without_proxy = stands_for.or_else(|| self.variables.exported(name));
-        self.variables.changes.insert(name.into(), Change { given, without_proxy });
+        self.variables.changes.insert(name.into(), VariableChange { given, without_proxy });
     }
 
     /// Sets a variable that holds a base URL to a URL of the proxy's. Behind it stands the variable's own value,

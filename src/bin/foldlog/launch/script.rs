@@ -39,7 +39,7 @@ const VENDORS: [Vendor; 3] = [
 ];
 
 /// A cloud has no default that can be known, since a script may give its region or resource in its code.
-struct Cloud {
+struct CloudVariable {
     variable: &'static str,
     /// What its library adds to an origin. `None` if the library refuses a base URL beside a resource's name.
     path: Option<&'static str>,
@@ -47,12 +47,16 @@ struct Cloud {
     sign_of_use: &'static str,
 }
 
-const CLOUDS: [Cloud; 5] = [
-    Cloud { variable: "ANTHROPIC_BEDROCK_BASE_URL", path: Some(""), sign_of_use: "AWS_BEARER_TOKEN_BEDROCK" },
-    Cloud { variable: "ANTHROPIC_VERTEX_BASE_URL", path: Some("/v1"), sign_of_use: "ANTHROPIC_VERTEX_PROJECT_ID" },
-    Cloud { variable: "GOOGLE_VERTEX_BASE_URL", path: Some(""), sign_of_use: "GOOGLE_GENAI_USE_VERTEXAI" },
-    Cloud { variable: "ANTHROPIC_FOUNDRY_BASE_URL", path: None, sign_of_use: "ANTHROPIC_FOUNDRY_API_KEY" },
-    Cloud { variable: "AZURE_OPENAI_ENDPOINT", path: Some(""), sign_of_use: "AZURE_OPENAI_API_KEY" },
+const CLOUDS: [CloudVariable; 5] = [
+    CloudVariable { variable: "ANTHROPIC_BEDROCK_BASE_URL", path: Some(""), sign_of_use: "AWS_BEARER_TOKEN_BEDROCK" },
+    CloudVariable {
+        variable: "ANTHROPIC_VERTEX_BASE_URL",
+        path: Some("/v1"),
+        sign_of_use: "ANTHROPIC_VERTEX_PROJECT_ID",
+    },
+    CloudVariable { variable: "GOOGLE_VERTEX_BASE_URL", path: Some(""), sign_of_use: "GOOGLE_GENAI_USE_VERTEXAI" },
+    CloudVariable { variable: "ANTHROPIC_FOUNDRY_BASE_URL", path: None, sign_of_use: "ANTHROPIC_FOUNDRY_API_KEY" },
+    CloudVariable { variable: "AZURE_OPENAI_ENDPOINT", path: Some(""), sign_of_use: "AZURE_OPENAI_API_KEY" },
 ];
 
 /// Variables of frameworks, which are redirected only if they are set.
@@ -80,7 +84,7 @@ pub fn point(plan: &mut Plan) -> Result<()> {
     Ok(())
 }
 
-impl Cloud {
+impl CloudVariable {
     fn redirect(&self, plan: &mut Plan) -> Result<()> {
         // `--upstream` takes the place of the origin, so any will do.
         let at_upstream =

@@ -30,7 +30,7 @@ impl Layer {
 
 /// A variable that `run` has set.
 #[derive(Deserialize, Serialize)]
-pub struct Change {
+pub struct VariableChange {
     pub given: String,
     /// What it must be to reach the same place with no proxy. `None` for unset.
     pub without_proxy: Option<String>,
@@ -41,7 +41,7 @@ pub struct Variables {
     layers: Vec<Layer>,
     /// How to undo the changes of an outer `run`, whose proxy would fold a second time and may end first.
     pub undone: BTreeMap<String, Option<String>>,
-    pub changes: BTreeMap<String, Change>,
+    pub changes: BTreeMap<String, VariableChange>,
 }
 
 impl Variables {
@@ -51,7 +51,7 @@ impl Variables {
         };
         let mut values: Values = env::vars_os().filter_map(as_text).collect();
         let outer = values.get(CHANGES_VARIABLE).and_then(|json| serde_json::from_str(json).ok());
-        let outer: BTreeMap<String, Change> = outer.unwrap_or_default();
+        let outer: BTreeMap<String, VariableChange> = outer.unwrap_or_default();
         let still_as_given = outer.into_iter().filter(|(name, change)| values.get(name) == Some(&change.given));
         let mut undone: BTreeMap<_, _> = still_as_given.map(|(name, change)| (name, change.without_proxy)).collect();
         undone.insert(CHANGES_VARIABLE.into(), None);

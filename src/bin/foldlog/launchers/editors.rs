@@ -8,12 +8,12 @@ use regex::Regex;
 use serde_json::{Value, json};
 
 use super::{
-    Changes, FileEdit,
+    FileChanges, FileEdit,
     file_edit::{is_read_only, read},
     for_editor,
 };
 use crate::launch::{
-    Agent,
+    KnownAgent,
     config::{commented_json_file, entries, home},
 };
 
@@ -33,7 +33,7 @@ pub const EDITORS: [Editor; 5] = [
 ];
 
 struct Extension {
-    agent: Agent,
+    agent: KnownAgent,
     /// The start of its folder's name.
     id: &'static str,
     /// The setting that names the program to start.
@@ -41,8 +41,8 @@ struct Extension {
 }
 
 const EXTENSIONS: [Extension; 2] = [
-    Extension { agent: Agent::Claude, id: "anthropic.claude-code-", setting: "claudeCode.claudeProcessWrapper" },
-    Extension { agent: Agent::Codex, id: "openai.chatgpt-", setting: "chatgpt.cliExecutable" },
+    Extension { agent: KnownAgent::Claude, id: "anthropic.claude-code-", setting: "claudeCode.claudeProcessWrapper" },
+    Extension { agent: KnownAgent::Codex, id: "openai.chatgpt-", setting: "chatgpt.cliExecutable" },
 ];
 
 /// The settings that are not copied to the user's other machines, where there may be no launcher.
@@ -72,13 +72,13 @@ impl Extension {
 }
 
 /// The settings files that name this agent's launcher.
-pub fn using_launcher(agent: Agent) -> Vec<PathBuf> {
+pub fn using_launcher(agent: KnownAgent) -> Vec<PathBuf> {
     let Some(extension) = EXTENSIONS.iter().find(|extension| extension.agent == agent) else { return Vec::new() };
     let files = EDITORS.iter().map(Editor::settings_file);
     files.filter(|file| commented_json_file(file)[extension.setting] == extension.launcher()).collect()
 }
 
-pub fn set_launchers(agents: &[Agent], changes: &mut Changes) -> Result<()> {
+pub fn set_launchers(agents: &[KnownAgent], changes: &mut FileChanges) -> Result<()> {
     for editor in &EDITORS {
         let wanted = |extension: &&Extension| agents.contains(&extension.agent) && editor.has(extension);
         let extensions: Vec<_> = EXTENSIONS.iter().filter(wanted).collect();
@@ -106,7 +106,7 @@ pub fn set_launchers(agents: &[Agent], changes: &mut Changes) -> Result<()> {
     Ok(())
 }
 
-pub fn unset_launchers(agents: &[Agent], changes: &mut Changes) -> Result<()> {
+pub fn unset_launchers(agents: &[KnownAgent], changes: &mut FileChanges) -> Result<()> {
     for path in EDITORS.iter().map(Editor::settings_file) {
         let Some(old) = read_text(&path)? else { continue };
         let mut text = old.clone();

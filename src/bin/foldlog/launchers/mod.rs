@@ -18,35 +18,35 @@ use anyhow::Result;
 use clap::ValueEnum;
 
 pub use self::file_edit::FileEdit;
-use crate::launch::{Agent, MARKER, find_program};
+use crate::launch::{KnownAgent, MARKER, find_program};
 
 pub fn folder() -> PathBuf {
     crate::stores::data_folder().join("launchers")
 }
 
-pub fn for_terminal(agent: Agent) -> PathBuf {
+pub fn for_terminal(agent: KnownAgent) -> PathBuf {
     folder().join(agent.to_string())
 }
 
-pub fn for_editor(agent: Agent) -> PathBuf {
+pub fn for_editor(agent: KnownAgent) -> PathBuf {
     folder().join(format!("{agent}-in-editor"))
 }
 
-pub fn is_enabled(agent: Agent) -> bool {
+pub fn is_enabled(agent: KnownAgent) -> bool {
     for_terminal(agent).exists()
 }
 
 /// What is to be done to the user's files, in an order that is safe to stop at any point.
 #[derive(Default)]
-pub struct Changes {
+pub struct FileChanges {
     pub edits: Vec<FileEdit>,
     /// What foldlog cannot do, and the user can.
     pub advice: Vec<String>,
 }
 
 /// The changes that turn foldlog on for these agents. Launchers are written before anything names them.
-pub fn enabling(agents: &[Agent]) -> Result<Changes> {
-    let mut changes = Changes::default();
+pub fn enabling(agents: &[KnownAgent]) -> Result<FileChanges> {
+    let mut changes = FileChanges::default();
     let (folder, foldlog) = (folder(), env::current_exe()?);
     if !folder.join(MARKER).exists() {
         let missing = folder.ancestors().take_while(|folder| !folder.exists()).count();
@@ -73,10 +73,10 @@ pub fn enabling(agents: &[Agent]) -> Result<Changes> {
 }
 
 /// The changes that turn foldlog off for these agents. Launchers are removed once nothing names them.
-pub fn disabling(agents: &[Agent]) -> Result<Changes> {
-    let mut changes = Changes::default();
+pub fn disabling(agents: &[KnownAgent]) -> Result<FileChanges> {
+    let mut changes = FileChanges::default();
     editors::unset_launchers(agents, &mut changes)?;
-    let is_last = Agent::value_variants().iter().all(|agent| agents.contains(agent) || !is_enabled(*agent));
+    let is_last = KnownAgent::value_variants().iter().all(|agent| agents.contains(agent) || !is_enabled(*agent));
     if is_last {
         shells::remove_from_path(&mut changes)?;
     }
@@ -92,7 +92,7 @@ pub fn disabling(agents: &[Agent]) -> Result<Changes> {
 }
 
 /// What keeps an agent from starting by its launcher, each with its cure.
-pub fn faults(agent: Agent) -> Result<Vec<String>> {
+pub fn faults(agent: KnownAgent) -> Result<Vec<String>> {
     let mut faults = Vec::new();
     for file in editors::using_launcher(agent).iter().filter(|_| !for_editor(agent).exists()) {
         faults.push(format!("{} names a launcher that is gone. Run `foldlog enable {agent}`", file.display()));

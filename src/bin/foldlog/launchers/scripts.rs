@@ -5,17 +5,17 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::{MARKER, editors::EDITORS, quoted};
-use crate::launch::{Agent, config::home};
+use crate::launch::{KnownAgent, config::home};
 
-pub fn for_terminal(agent: Agent, foldlog: &Path) -> Result<String> {
+pub fn for_terminal(agent: KnownAgent, foldlog: &Path) -> Result<String> {
     script(agent, foldlog, &format!("set -- {agent} \"$@\""))
 }
 
 /// `None` for an agent with no extension that takes a launcher.
-pub fn for_editor(agent: Agent, foldlog: &Path) -> Result<Option<String>> {
+pub fn for_editor(agent: KnownAgent, foldlog: &Path) -> Result<Option<String>> {
     let choose_program = match agent {
-        Agent::Claude => "# The extension gives its own copy of Claude Code as the first argument.".into(),
-        Agent::Codex => {
+        KnownAgent::Claude => "# The extension gives its own copy of Claude Code as the first argument.".into(),
+        KnownAgent::Codex => {
             let pattern = |folder| Ok(quoted(&home().join(folder))? + "/extensions/openai.chatgpt-*/bin/*/codex");
             let copies = EDITORS.iter().map(|editor| pattern(editor.extensions)).collect::<Result<Vec<_>>>()?;
             format!(
@@ -34,7 +34,7 @@ set -- "${{program:-codex}}" "$@""#,
 }
 
 /// `choose_program` is shell code that leaves the agent's whole command in `$@`.
-fn script(agent: Agent, foldlog: &Path, choose_program: &str) -> Result<String> {
+fn script(agent: KnownAgent, foldlog: &Path, choose_program: &str) -> Result<String> {
     let foldlog = quoted(foldlog)?;
     Ok(format!(
         r#"#!/bin/sh

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::{
-    Changes, FileEdit,
+    FileChanges, FileEdit,
     file_edit::{is_read_only, read},
     quoted,
 };
@@ -30,7 +30,7 @@ fn startup_files(login_files: &[&str]) -> Vec<(&'static str, PathBuf)> {
 }
 
 /// Changes each start-up file that exists, and makes those of the user's own shell.
-pub fn add_to_path(launchers: &Path, changes: &mut Changes) -> Result<()> {
+pub fn add_to_path(launchers: &Path, changes: &mut FileChanges) -> Result<()> {
     // A login file often puts `~/.local/bin` first after it has read `.bashrc`, so both get the line.
     let login_file = LOGIN_FILES.into_iter().find(|name| home().join(name).exists()).unwrap_or(".profile");
     let own_shell = path_in("SHELL").unwrap_or_default();
@@ -60,7 +60,7 @@ pub fn add_to_path(launchers: &Path, changes: &mut Changes) -> Result<()> {
     Ok(())
 }
 
-pub fn remove_from_path(changes: &mut Changes) -> Result<()> {
+pub fn remove_from_path(changes: &mut FileChanges) -> Result<()> {
     for (_, path) in startup_files(&LOGIN_FILES) {
         let Some(old) = read(&path)?.filter(|old| has_own_line(old)) else { continue };
         if is_read_only(&path) {

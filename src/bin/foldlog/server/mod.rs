@@ -20,7 +20,7 @@ use self::{operator::Operator, running::Registration};
 use crate::{launch::AwsIdentity, settings_file, stores};
 
 /// How `serve` and `run` differ.
-pub struct Role {
+pub struct ServerRole {
     /// The command as `status` names it, such as `run -- claude`.
     pub command: String,
     /// It holds unless the options name a header.
@@ -44,7 +44,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub async fn start(options: &ProxyOptions, listener: &Listener, role: Role) -> Result<Self> {
+    pub async fn start(options: &ProxyOptions, listener: &Listener, role: ServerRole) -> Result<Self> {
         let mut settings = settings_file::load(options.config.as_deref())?;
         // A summary in the background is paid for and lost if the next step goes to another proxy.
         settings.background &= !stores::is_shared(&options.store);

@@ -48,7 +48,7 @@ pub(super) struct Operator {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Params {
+struct StatusQuery {
     token: Option<String>,
     ticket: String,
     conversation: Option<String>,
@@ -84,7 +84,7 @@ impl Operator {
 }
 
 async fn guard(State(operator): State<Arc<Operator>>, request: Request, next: Next) -> Response {
-    let in_query = Query::<Params>::try_from_uri(request.uri()).ok().and_then(|params| params.0.token);
+    let in_query = Query::<StatusQuery>::try_from_uri(request.uri()).ok().and_then(|params| params.0.token);
     let sent = in_query.as_deref().or(token::bearer(request.headers())).unwrap_or_default();
     let is_right = operator.given_token.iter().chain([&operator.own_token]).any(|token| token.is(sent));
     let mut response = if is_right { next.run(request).await } else { forbidden() };
@@ -98,7 +98,7 @@ fn forbidden() -> Response {
     (StatusCode::FORBIDDEN, format!("run `foldlog open`, or give the token in {TOKEN_VARIABLE}\n")).into_response()
 }
 
-async fn status(State(operator): State<Arc<Operator>>, Query(params): Query<Params>) -> Json<Value> {
+async fn status(State(operator): State<Arc<Operator>>, Query(params): Query<StatusQuery>) -> Json<Value> {
     let conversations = operator.proxy.conversations(params.conversation.as_deref(), params.limit).await;
     let with_saving = conversations.iter().map(|conversation| {
         let mut object = json!(conversation);
@@ -117,7 +117,7 @@ async fn issue_ticket(State(operator): State<Arc<Operator>>) -> Result<String, S
     Ok(ticket.as_str().into())
 }
 
-async fn use_ticket(State(operator): State<Arc<Operator>>, Query(params): Query<Params>) -> Response {
+async fn use_ticket(State(operator): State<Arc<Operator>>, Query(params): Query<StatusQuery>) -> Response {
     let is_valid =
         |(ticket, issued): &mut (Token, Instant)| ticket.is(&params.ticket) && issued.elapsed() < TICKET_LASTS;
     match operator.ticket.lock().await.take_if(is_valid) {

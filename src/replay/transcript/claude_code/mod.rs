@@ -7,8 +7,8 @@ use std::collections::VecDeque;
 
 use self::{record::Record, thread::Thread};
 use super::{
-    Form, Transcript, TranscriptError, body, fields,
-    source::{Cause, Source},
+    LogForm, Transcript, TranscriptError, body, fields,
+    source::{RecordFault, SourceText},
 };
 use crate::model::{
     Api,
@@ -38,11 +38,11 @@ const BOOKKEEPING: &[&str] = &[
     "tools-used",
 ];
 
-pub(super) fn read(source: Source) -> Result<Transcript, TranscriptError> {
-    let mut transcript = Transcript::new(Form::Log, Some(Api::Anthropic));
+pub(super) fn read(source: SourceText) -> Result<Transcript, TranscriptError> {
+    let mut transcript = Transcript::new(LogForm::Log, Some(Api::Anthropic));
     let mut main = Thread::default();
     let mut side = Thread::default();
-    let mut queue = Queue::default();
+    let mut queue = TypedAhead::default();
     let mut has_lead = false;
     source.records(|kind, record, place| {
         let content = match kind {
@@ -76,7 +76,7 @@ pub(super) fn read(source: Source) -> Result<Transcript, TranscriptError> {
 }
 
 /// Takes the system prompt and the tools, which only recent versions log.
-fn read_lead(record: &Object, transcript: &mut Transcript) -> Result<(), Cause> {
+fn read_lead(record: &Object, transcript: &mut Transcript) -> Result<(), RecordFault> {
     let shape = fields::object(record, "shape")?;
     transcript.system.extend(shape.get("system").map(body::system).transpose()?);
     for definition in shape.get("tools").and_then(json::array).unwrap_or_default() {
@@ -87,12 +87,12 @@ fn read_lead(record: &Object, transcript: &mut Transcript) -> Result<(), Cause> 
 
 /// What the user typed while the agent worked, and the agent has not yet taken.
 #[derive(Default)]
-struct Queue(VecDeque<Option<json::Raw>>);
+struct TypedAhead(VecDeque<Option<json::Raw>>);
 
-impl Queue {
+impl TypedAhead {
     /// Text that leaves by `dequeue` starts a turn and gets a record of its own. Text that leaves by `remove`
     /// joins the running turn, and in older logs this is its only trace.
-    fn apply(&mut self, record: &Object) -> Result<Record, Cause> {
+    fn apply(&mut self, record: &Object) -> Result<Record, RecordFault> {
         let content = record.get("content").map(ToOwned::to_owned);
         match record.string("operation").as_deref() {
             Some("enqueue") => self.0.push_back(content),

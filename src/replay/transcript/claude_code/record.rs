@@ -7,7 +7,7 @@ use crate::{
         Api, Role, Usage,
         json::{self, Object},
     },
-    replay::transcript::{fields, left_out::FAILED_REPLIES, source::Cause},
+    replay::transcript::{fields, left_out::FAILED_REPLIES, source::RecordFault},
     wire::Message,
 };
 
@@ -30,16 +30,16 @@ const INJECTED: &[&str] = &[
 const UNSENT: &[&str] = &["prompt_snapshot", "session_context"];
 
 pub(super) enum Record {
-    Said(Piece),
+    Said(MessagePiece),
     /// Something that cannot be sent, and what to call it.
     LeftOut(String),
     Nothing,
 }
 
 /// A message, or part of one.
-pub(super) struct Piece {
+pub(super) struct MessagePiece {
     pub(super) message: Message,
-    pub(super) origin: Origin,
+    pub(super) origin: RecordOrigin,
     pub(super) injected: bool,
     pub(super) time_ms: Option<u64>,
     /// The id that all the records of one reply share.
@@ -49,7 +49,7 @@ pub(super) struct Piece {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Origin {
+pub(super) enum RecordOrigin {
     Message,
     Summary,
     Attachment,
@@ -60,7 +60,7 @@ pub(super) enum Origin {
 }
 
 impl Record {
-    pub(super) fn of_message(record: &Object) -> Result<Self, Cause> {
+    pub(super) fn of_message(record: &Object) -> Result<Self, RecordFault> {
         let logged = record.get("message").and_then(Object::parse).ok_or("the record needs a `message` object")?;
         let model = logged.string("model");
         if model.as_deref() == Some(NO_MODEL) {
@@ -68,26 +68,26 @@ impl Record {
         }
         // A logged reply also has the response's id and usage, which a request must not.
         let sent = Object::default().with("role", &logged.get("role")).with("content", &logged.get("content"));
-        let origin = if record.is_true("isCompactSummary") { Origin::Summary } else { Origin::Message };
-        let mut piece = Piece::new(record, &sent, origin)?;
+        let origin = if record.is_true("isCompactSummary") { RecordOrigin::Summary } else { RecordOrigin::Message };
+        let mut piece = MessagePiece::new(record, &sent, origin)?;
         match piece.message.role() {
             Role::Assistant => {
                 piece.reply = logged.string("id");
                 piece.model = model;
                 piece.usage = logged.get("usage").and_then(fields::usage);
             }
-            Role::User => piece.injected |= origin == Origin::Summary || is_not_the_users(record),
+            Role::User => piece.injected |= origin == RecordOrigin::Summary || is_not_the_users(record),
             _ => {}
         }
         Ok(Self::Said(piece))
     }
 
-    pub(super) fn of_attachment(record: &Object) -> Result<Self, Cause> {
+    pub(super) fn of_attachment(record: &Object) -> Result<Self, RecordFault> {
         let attachment = fields::object(record, "attachment")?;
         let kind = fields::string(&attachment, "type")?;
         if kind == "queued_command" {
             let prompt = attachment.get("prompt").ok_or("a queued command needs a `prompt`")?;
-            let mut piece = Piece::new(record, &user_message(prompt), Origin::QueuedCommand)?;
+            let mut piece = MessagePiece::new(record, &user_message(prompt), RecordOrigin::QueuedCommand)?;
             let is_prompt = attachment.string("commandMode").is_none_or(|mode| mode == "prompt");
             piece.injected |= !is_prompt || is_not_the_users(&attachment);
             return Ok(Self::Said(piece));
@@ -101,8 +101,8 @@ impl Record {
             }
         }
         if !blocks.is_empty() {
-            let piece = Piece::new(record, &user_message(&json::raw(&blocks)), Origin::Attachment)?;
-            return Ok(Self::Said(Piece { injected: true, ..piece }));
+            let piece = MessagePiece::new(record, &user_message(&json::raw(&blocks)), RecordOrigin::Attachment)?;
+            return Ok(Self::Said(MessagePiece { injected: true, ..piece }));
         }
         if UNSENT.contains(&kind.as_str()) {
             return Ok(Self::Nothing);
@@ -110,13 +110,13 @@ impl Record {
         Ok(Self::LeftOut(format!("attachments of the kind `{kind:.40}`")))
     }
 
-    pub(super) fn of_queue(record: &Object, content: &RawValue) -> Result<Self, Cause> {
-        Piece::new(record, &user_message(content), Origin::Queue).map(Self::Said)
+    pub(super) fn of_queue(record: &Object, content: &RawValue) -> Result<Self, RecordFault> {
+        MessagePiece::new(record, &user_message(content), RecordOrigin::Queue).map(Self::Said)
     }
 }
 
-impl Piece {
-    fn new(record: &Object, sent: &Object, origin: Origin) -> Result<Self, Cause> {
+impl MessagePiece {
+    fn new(record: &Object, sent: &Object, origin: RecordOrigin) -> Result<Self, RecordFault> {
         let message = Message::parse(json::raw(sent).get())?;
         if message.api().is_some_and(|api| api != Api::Anthropic) {
             return Err("the record's message is not in Anthropic form".into());

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::value::RawValue;
 
-use super::record::{Origin, Piece, Record};
+use super::record::{MessagePiece, Record, RecordOrigin};
 use crate::{
     model::{
         MessageError, Role,
@@ -13,7 +13,7 @@ use crate::{
     replay::transcript::{
         Transcript, TranscriptError,
         left_out::{OWN_SUMMARIES, TAKEN_BACK},
-        source::Source,
+        source::SourceText,
         tree::{Parent, Tree},
     },
     wire::Message,
@@ -26,8 +26,8 @@ pub(super) struct Thread<'a> {
 }
 
 /// The pieces that make one message, and the first one's place in the file.
-struct Draft<'a> {
-    pieces: Vec<Piece>,
+struct MessageDraft<'a> {
+    pieces: Vec<MessagePiece>,
     place: &'a RawValue,
 }
 
@@ -45,11 +45,11 @@ impl<'a> Thread<'a> {
 
     /// How many of its records are messages.
     pub(super) fn messages(&self) -> usize {
-        self.pieces().filter(|(_, piece)| matches!(piece.origin, Origin::Message | Origin::Summary)).count()
+        self.pieces().filter(|(_, piece)| matches!(piece.origin, RecordOrigin::Message | RecordOrigin::Summary)).count()
     }
 
-    pub(super) fn write(self, source: Source, transcript: &mut Transcript) -> Result<(), TranscriptError> {
-        for Draft { pieces, place } in self.drafts(transcript) {
+    pub(super) fn write(self, source: SourceText, transcript: &mut Transcript) -> Result<(), TranscriptError> {
+        for MessageDraft { pieces, place } in self.drafts(transcript) {
             let message = join(&pieces).map_err(|error| source.fault(place, error))?;
             if let Some(model) = &pieces[0].model {
                 transcript.model = Some(model.clone());
@@ -62,10 +62,10 @@ impl<'a> Thread<'a> {
         Ok(())
     }
 
-    fn drafts(self, transcript: &mut Transcript) -> Vec<Draft<'a>> {
+    fn drafts(self, transcript: &mut Transcript) -> Vec<MessageDraft<'a>> {
         let live = self.live();
-        let logs_queued_commands = self.pieces().any(|(_, piece)| piece.origin == Origin::QueuedCommand);
-        let mut drafts: Vec<Draft> = Vec::new();
+        let logs_queued_commands = self.pieces().any(|(_, piece)| piece.origin == RecordOrigin::QueuedCommand);
+        let mut drafts: Vec<MessageDraft> = Vec::new();
         // Results can be logged between the blocks of a reply.
         let mut latest_reply: Option<usize> = None;
         for ((record, place), is_live) in self.records.into_iter().zip(live) {
@@ -77,11 +77,11 @@ impl<'a> Thread<'a> {
                 }
                 Record::Nothing => continue,
             };
-            if piece.origin == Origin::Queue && logs_queued_commands {
+            if piece.origin == RecordOrigin::Queue && logs_queued_commands {
                 continue;
             }
             // A summary that opens the log is all there is of the history before it.
-            let repeats_history = piece.origin == Origin::Summary && latest_reply.is_some();
+            let repeats_history = piece.origin == RecordOrigin::Summary && latest_reply.is_some();
             if repeats_history || !is_live {
                 transcript.left_out.add(if repeats_history { OWN_SUMMARIES } else { TAKEN_BACK }, 1);
                 continue;
@@ -99,7 +99,7 @@ impl<'a> Thread<'a> {
             }
             match continued {
                 Some(at) => drafts[at].pieces.push(piece),
-                None => drafts.push(Draft { pieces: vec![piece], place }),
+                None => drafts.push(MessageDraft { pieces: vec![piece], place }),
             }
         }
         drafts
@@ -110,13 +110,13 @@ impl<'a> Thread<'a> {
     /// The path to the last message is not enough, because parallel calls and their results branch off it.
     /// A branch was given up only from where it has a prompt, or a reply of which the path has no part.
     fn live(&self) -> Vec<bool> {
-        let last = self.pieces().filter(|(_, piece)| piece.origin == Origin::Message).last();
+        let last = self.pieces().filter(|(_, piece)| piece.origin == RecordOrigin::Message).last();
         let mut live = self.tree.path_to(last.map(|(place, _)| place));
         let on_path = self.pieces().filter(|(place, _)| live[*place]);
         let replies: HashSet<&String> = on_path.filter_map(|(_, piece)| piece.reply.as_ref()).collect();
         for (place, (record, _)) in self.records.iter().enumerate() {
             let starts_branch = match record {
-                Record::Said(piece) if piece.origin == Origin::Message => match piece.message.role() {
+                Record::Said(piece) if piece.origin == RecordOrigin::Message => match piece.message.role() {
                     Role::Assistant => !piece.reply.as_ref().is_some_and(|id| replies.contains(id)),
                     Role::User => !piece.injected,
                     Role::Tool | Role::System => false,
@@ -129,7 +129,7 @@ impl<'a> Thread<'a> {
         live
     }
 
-    fn pieces(&self) -> impl Iterator<Item = (usize, &Piece)> {
+    fn pieces(&self) -> impl Iterator<Item = (usize, &MessagePiece)> {
         self.records.iter().enumerate().filter_map(|(place, (record, _))| match record {
             Record::Said(piece) => Some((place, piece)),
             _ => None,
@@ -147,7 +147,7 @@ fn parent(record: &Object) -> Parent {
     if record.has("parentUuid") && !is_compaction { Parent::None } else { Parent::Previous }
 }
 
-fn join(pieces: &[Piece]) -> Result<Message, MessageError> {
+fn join(pieces: &[MessagePiece]) -> Result<Message, MessageError> {
     if let [whole] = pieces {
         return Ok(whole.message.clone());
     }

@@ -15,7 +15,7 @@ use crate::{
 
 /// What was read of one tenant's recent messages, by the hash of their bytes.
 #[derive(Default)]
-pub(super) struct Memo(Mutex<Generations>);
+pub(super) struct FingerprintCache(Mutex<Generations>);
 
 /// When `recent` is full it becomes `older`, so what is no longer sent is forgotten.
 #[derive(Default)]
@@ -26,17 +26,17 @@ struct Generations {
 
 /// What was read of one message.
 #[derive(Clone)]
-struct Read {
+struct ReadMessage {
     fingerprint: Fingerprint,
     joining: Joining,
     /// The message itself, if this request is the first to have it.
     parsed: Option<Message>,
 }
 
-impl Memo {
-    fn read(&self, entries: &[&RawValue]) -> Result<Read, MessageError> {
+impl FingerprintCache {
+    fn read(&self, entries: &[&RawValue]) -> Result<ReadMessage, MessageError> {
         let key = key_of(entries);
-        let remembered = |&(fingerprint, joining): &_| Read { fingerprint, joining, parsed: None };
+        let remembered = |&(fingerprint, joining): &_| ReadMessage { fingerprint, joining, parsed: None };
         let older = {
             let known = lock(&self.0);
             if let Some(recent) = known.recent.get(&key) {
@@ -48,7 +48,11 @@ impl Memo {
             Some(read) => read,
             None => {
                 let message = parse(entries)?;
-                Read { fingerprint: message.fingerprint(), joining: Joining::of(&message), parsed: Some(message) }
+                ReadMessage {
+                    fingerprint: message.fingerprint(),
+                    joining: Joining::of(&message),
+                    parsed: Some(message),
+                }
             }
         };
         let mut known = lock(&self.0);
@@ -69,7 +73,7 @@ fn key_of(entries: &[&RawValue]) -> u128 {
 }
 
 /// The messages that a request lists.
-pub(super) struct Listed<'a> {
+pub(super) struct ClientMessages<'a> {
     /// The system messages that open the list, which belong to the header.
     pub(super) leading: &'a [&'a RawValue],
     /// The entries of each later message.
@@ -80,14 +84,15 @@ pub(super) struct Listed<'a> {
     parsed: Vec<Option<Message>>,
 }
 
-impl<'a> Listed<'a> {
-    pub(super) fn read(body: &'a Pieces<'a>, memo: &Memo) -> Result<Self, MessageError> {
-        let each = body.entries.chunks(1).map(|entry| memo.read(entry)).collect::<Result<Vec<_>, _>>()?;
+impl<'a> ClientMessages<'a> {
+    pub(super) fn read(body: &'a Pieces<'a>, fingerprint_cache: &FingerprintCache) -> Result<Self, MessageError> {
+        let each = body.entries.chunks(1).map(|entry| fingerprint_cache.read(entry)).collect::<Result<Vec<_>, _>>()?;
         let opening = each.iter().take_while(|entry| entry.fingerprint.role() == Role::System).count();
         let ((leading, rest), each) = (body.entries.split_at(opening), &each[opening..]);
         let runs = runs(&each.iter().map(|entry| entry.joining).collect::<Vec<_>>());
         let read_run = |run: &Range<usize>| {
-            let read = if run.len() == 1 { each[run.start].clone() } else { memo.read(&rest[run.clone()])? };
+            let read =
+                if run.len() == 1 { each[run.start].clone() } else { fingerprint_cache.read(&rest[run.clone()])? };
             Ok((read.fingerprint, read.parsed))
         };
         let (fingerprints, parsed): (Vec<_>, _) = runs.iter().map(read_run).collect::<Result<_, MessageError>>()?;

@@ -1,26 +1,27 @@
 //! A session's header, made from a request and from what its conversation has learnt.
 
-use super::{Shared, asked::Asked, ways::Lessons, window};
+use super::{ProxyState, client_request::ClientRequest, fallbacks::Lessons, window};
 use crate::wire::{DryRun, Header, ModelTool, Relay};
 
 /// `last` is the session's header so far.
 pub(super) fn header(
-    proxy: &Shared,
-    asked: &Asked,
+    proxy: &ProxyState,
+    client_request: &ClientRequest,
     lessons: &Lessons,
     is_paused: bool,
     last: Option<&Header>,
 ) -> Header {
-    let offers_tools = asked.takes_tools && !lessons.refuses_tools;
-    let mut header = asked.header.clone().model_tools(if offers_tools { ModelTool::RECALL } else { &[] });
-    let betas = asked.betas();
-    let settings = proxy.runtime.settings(&asked.tenant.name);
-    let stated = asked.window.into_iter().chain(lessons.stated_window).min();
-    header.route.max_output = asked.body.cap();
+    let offers_tools = client_request.takes_tools && !lessons.refuses_tools;
+    let mut header = client_request.header.clone().model_tools(if offers_tools { ModelTool::RECALL } else { &[] });
+    let betas = client_request.betas();
+    let settings = proxy.runtime.settings(&client_request.tenant.name);
+    let stated = client_request.window.into_iter().chain(lessons.stated_window).min();
+    header.route.max_output = client_request.body.cap();
     header.route.window = stated.or_else(|| window::assumed(&settings, &header.route, &betas));
-    header.route.max_output = window::room(asked.body.cap(), header.route.window);
+    header.route.max_output = window::room(client_request.body.cap(), header.route.window);
     header.relay = Some(Relay {
-        late_tools: !lessons.refuses_late_tools && asked.body.form.takes_late_tools(asked.body, &betas),
+        late_tools: !lessons.refuses_late_tools
+            && client_request.body.form.takes_late_tools(client_request.body, &betas),
         prompt_varies: lessons.prompt_varies,
         window_is_assumed: stated.is_none(),
         is_paused,

@@ -26,7 +26,7 @@ const INITIATOR: HeaderName = HeaderName::from_static("x-initiator");
 
 /// A request, addressed to the upstream.
 #[derive(Clone)]
-pub(super) struct Exchange {
+pub(super) struct UpstreamRequest {
     pub(super) method: Method,
     uri: Uri,
     pub(super) url: Url,
@@ -34,7 +34,7 @@ pub(super) struct Exchange {
     pub(super) body: Bytes,
 }
 
-impl Exchange {
+impl UpstreamRequest {
     pub(super) fn new(head: &Parts, body: Bytes) -> Result<Self, ProxyError> {
         let url = Url::parse(&head.uri.to_string()).ok().filter(|_| head.method != Method::CONNECT);
         let url = url.ok_or(ProxyError::NoUpstream)?;

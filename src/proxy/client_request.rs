@@ -5,8 +5,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::{
-    Shared, caller::Caller, error::Fault, exchange::Exchange, listed::Listed, scope, scope::Scope, tenant::Tenant,
-    tuning::*,
+    ProxyState, client_messages::ClientMessages, error::Fault, scope, scope::Scope, tenant::ProxyTenant, tuning::*,
+    upstream_auth::UpstreamAuth, upstream_request::UpstreamRequest,
 };
 use crate::{
     log::SessionOrigin,
@@ -30,11 +30,11 @@ const PRIVATE: [&str; 5] = ["metadata", "client_metadata", "user", "safety_ident
 const PASSING: [&str; 6] =
     ["stream", "stream_options", "diagnostics", "comparison_response_id", "safeguards", "fallback_credit_token"];
 
-pub(super) struct Asked<'a> {
-    pub(super) exchange: &'a Exchange,
-    pub(super) tenant: &'a Arc<Tenant>,
+pub(super) struct ClientRequest<'a> {
+    pub(super) exchange: &'a UpstreamRequest,
+    pub(super) tenant: &'a Arc<ProxyTenant>,
     pub(super) body: &'a Pieces<'a>,
-    pub(super) listed: Listed<'a>,
+    pub(super) message_list: ClientMessages<'a>,
     pub(super) scope: Scope,
     /// All that it has apart from its conversation, with no window and no tools of foldlog's.
     pub(super) header: Header,
@@ -47,12 +47,12 @@ pub(super) struct Asked<'a> {
     pub(super) window: Option<u64>,
 }
 
-impl<'a> Asked<'a> {
+impl<'a> ClientRequest<'a> {
     /// Fails with the reason if there is nothing that the proxy could fold.
     pub(super) async fn read(
-        proxy: &Shared,
-        exchange: &'a Exchange,
-        tenant: &'a Arc<Tenant>,
+        proxy: &ProxyState,
+        exchange: &'a UpstreamRequest,
+        tenant: &'a Arc<ProxyTenant>,
         body: &'a Pieces<'a>,
         redactions: usize,
     ) -> Result<Self, Fault> {
@@ -64,17 +64,18 @@ impl<'a> Asked<'a> {
             return Err(reason.into());
         }
         let model = form.model(exchange.url.path(), &body.fields).ok_or(PassReason::UnknownForm)?;
-        let listed = Listed::read(body, &tenant.memo)?;
+        let message_list = ClientMessages::read(body, &tenant.fingerprint_cache)?;
         let has_functions = form.has_functions(body);
         // Titles, routing and the like are one question, with no tools or with one that gives the answer its shape.
-        let is_lone = !listed.has_reply(0) && (!has_functions || form.tool_choice(&body.fields) == ToolChoice::One);
-        if is_lone || listed.messages.is_empty() {
+        let is_lone =
+            !message_list.has_reply(0) && (!has_functions || form.tool_choice(&body.fields) == ToolChoice::One);
+        if is_lone || message_list.messages.is_empty() {
             return Err(PassReason::NothingToFold.into());
         }
-        let header = header_of(body, &listed, &model)?;
+        let header = header_of(body, &message_list, &model)?;
         let is_taken = |tool: &ModelTool| {
             let name = format!("\"{}\"", tool.name());
-            header.defines(tool.name()) || listed.leading.iter().any(|entry| entry.get().contains(&name))
+            header.defines(tool.name()) || message_list.leading.iter().any(|entry| entry.get().contains(&name))
         };
         let settings = proxy.runtime.settings(&tenant.name);
         let mut window = proxy.window.or(settings.policy_for(&header.route).and_then(|policy| policy.window));
@@ -87,10 +88,10 @@ impl<'a> Asked<'a> {
             tenant,
             body,
             scope: Scope::of(&tenant.name, &exchange.headers, body, proxy.is_shadow),
-            marks: ClientMarks::of(body, listed.leading.len()),
+            marks: ClientMarks::of(body, message_list.leading.len()),
             takes_tools: has_functions && !ModelTool::RECALL.iter().any(is_taken),
             header,
-            listed,
+            message_list,
             redactions,
         })
     }
@@ -102,12 +103,12 @@ impl<'a> Asked<'a> {
     }
 
     /// How to ask for a summary as this request was asked.
-    pub(super) fn caller(&self) -> Caller {
+    pub(super) fn upstream_auth(&self) -> UpstreamAuth {
         let body = self.body;
         let given = PRIVATE.into_iter().filter(|name| body.fields.get(name).is_some());
         // The client may have a reason to give no cap.
         let cap = body.form.refusable_cap().filter(|_| body.cap().is_none());
-        Caller {
+        UpstreamAuth {
             exchange: self.exchange.clone().with_body(Bytes::new()).for_reading().further(),
             header: Header { fields: self.header.fields.clone(), ..Header::new(self.header.route.clone()) },
             unlogged: given
@@ -133,8 +134,8 @@ impl<'a> Asked<'a> {
     fn is_for_summary(&self) -> bool {
         let (name, field) = CODEX_COMPACTION;
         let of_codex = self.exchange.headers.get(name).and_then(|value| value.to_str().ok());
-        let after_reply = self.listed.fingerprints().iter().rev().take_while(|message| !message.is_reply());
-        let latest = after_reply.zip(self.listed.messages.iter().rev()).flat_map(|(_, entries)| *entries);
+        let after_reply = self.message_list.fingerprints().iter().rev().take_while(|message| !message.is_reply());
+        let latest = after_reply.zip(self.message_list.messages.iter().rev()).flat_map(|(_, entries)| *entries);
         let has_prompt = |text: &str| SUMMARY_PROMPTS.iter().any(|prompt| text.contains(prompt));
         // A tool's result may quote the prompt.
         let mut suspects = latest.filter(|entry| has_prompt(entry.get()));
@@ -156,12 +157,12 @@ fn is_of_usual_shape(body: &Pieces) -> bool {
         && body.entries.len() + body.tools.len() <= FREE_MESSAGES + body.bytes / BYTES_PER_MESSAGE
 }
 
-fn header_of(body: &Pieces, listed: &Listed, model: &str) -> Result<Header, MessageError> {
+fn header_of(body: &Pieces, message_list: &ClientMessages, model: &str) -> Result<Header, MessageError> {
     let opening = body.read_opening().map_err(|error| error.cause)?;
     let rules = body.form.rules();
     let mut header = Header::new(Route::new(rules.api, rules.vendor, model));
     body.form.adapt(&mut header.route, &body.fields);
-    let leading = listed.leading.iter().map(|entry| Message::parse(entry.get()));
+    let leading = message_list.leading.iter().map(|entry| Message::parse(entry.get()));
     header.system = opening.system.map(Ok).into_iter().chain(leading).collect::<Result<_, _>>()?;
     header.tools = opening.tools;
     let is_logged = |name: &str| !PRIVATE.contains(&name) && !PASSING.contains(&name);

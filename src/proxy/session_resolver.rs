@@ -8,14 +8,14 @@ use std::{cmp::Reverse, sync::Arc};
 use tokio::time::timeout;
 
 use super::{
-    Shared,
-    asked::Asked,
-    claim::{Claim, Origin},
-    conversation::{Conversation, Keeping, Known},
+    ProxyState,
+    claim::{ClaimOrigin, ConversationClaim},
+    client_request::ClientRequest,
+    conversation::{Conversation, ConversationFacts, Keeping},
     error::{Fault, in_time},
+    fallbacks::Lessons,
     storage, tenants,
     tuning::{HANG_UP_WAIT, PLACINGS, SAVE_WAIT, SETTLE_WAIT, STOCK_OPENING, WORN_EVENTS, WORN_EVENTS_PER_MESSAGE},
-    ways::Lessons,
 };
 use crate::{
     engine::{Overlap, SessionView},
@@ -27,7 +27,7 @@ use crate::{
 /// A conversation, and how the request's history stands to it.
 struct Candidate {
     conversation: Arc<Conversation>,
-    known: Known,
+    known: ConversationFacts,
     overlap: Overlap,
     /// Whether the two are surely one person's.
     is_proven: bool,
@@ -35,7 +35,7 @@ struct Candidate {
 
 /// What a session's text may have to do with a system prompt other than the request's.
 #[derive(Clone, Copy, PartialEq)]
-enum Prompt {
+enum PromptMatch {
     /// There is no other, or it was the same person's.
     Own,
     /// There is another, and nothing in the session was made from it.
@@ -46,29 +46,29 @@ enum Prompt {
 
 /// What came of trying a candidate.
 enum Tried {
-    Claimed(Claim),
+    Claimed(ConversationClaim),
     /// Another process has changed it.
     Stale,
-    Useless(Prompt),
+    Useless(PromptMatch),
 }
 
-pub(super) struct Placer<'a> {
-    pub(super) proxy: &'a Arc<Shared>,
-    pub(super) asked: &'a Asked<'a>,
+pub(super) struct SessionResolver<'a> {
+    pub(super) proxy: &'a Arc<ProxyState>,
+    pub(super) client_request: &'a ClientRequest<'a>,
 }
 
-impl Placer<'_> {
+impl SessionResolver<'_> {
     /// A session that is in line with the request, and has a turn open.
-    pub(super) async fn claim(&self) -> Result<Claim, Fault> {
+    pub(super) async fn claim(&self) -> Result<ConversationClaim, Fault> {
         match self.kin(true).await {
             Tried::Claimed(claim) => Ok(claim),
-            Tried::Stale => self.fresh(Prompt::Own).await,
+            Tried::Stale => self.fresh(PromptMatch::Own).await,
             Tried::Useless(prompt) => self.fresh(prompt).await,
         }
     }
 
     /// A fork of the folded session that the request belongs to, if there is one. That session is left as it is.
-    pub(super) async fn fork_of_folded(&self) -> Option<Claim> {
+    pub(super) async fn fork_of_folded(&self) -> Option<ConversationClaim> {
         if let Tried::Claimed(claim) = self.kin(false).await { Some(claim) } else { None }
     }
 
@@ -77,27 +77,28 @@ impl Placer<'_> {
             let Some(best) = self.find().await else { break };
             let tried = self.take_or_fork(&best, may_take).await.unwrap_or_else(|fault| {
                 self.proxy.tally.note_failure("a conversation went on in a new session", &fault);
-                Tried::Useless(Prompt::Own)
+                Tried::Useless(PromptMatch::Own)
             });
             let Tried::Stale = tried else { return tried };
-            let _ = timeout(SAVE_WAIT, storage::close(self.proxy, self.asked.tenant, &best.conversation)).await;
+            let _ =
+                timeout(SAVE_WAIT, storage::close(self.proxy, self.client_request.tenant, &best.conversation)).await;
         }
-        Tried::Useless(Prompt::Own)
+        Tried::Useless(PromptMatch::Own)
     }
 
     /// The store is asked only if the history has a reply that no conversation in memory has.
     async fn find(&self) -> Option<Candidate> {
         let best = self.best_in_memory();
-        if !self.asked.listed.has_reply(best.as_ref().map_or(0, |best| best.overlap.shared)) {
+        if !self.client_request.message_list.has_reply(best.as_ref().map_or(0, |best| best.overlap.shared)) {
             return best;
         }
-        storage::load_kin(self.proxy, self.asked).await;
+        storage::load_kin(self.proxy, self.client_request).await;
         self.best_in_memory()
     }
 
     fn best_in_memory(&self) -> Option<Candidate> {
-        let Asked { tenant, scope, listed, takes_tools, .. } = self.asked;
-        let conversations = lock(&tenant.index).candidates(*scope, listed.fingerprints());
+        let ClientRequest { tenant, scope, message_list, takes_tools, .. } = self.client_request;
+        let conversations = lock(&tenant.index).candidates(*scope, message_list.fingerprints());
         let candidates = conversations.into_iter().map(|conversation| self.compare(conversation));
         // A side request with no tools copies the agent's history, and must not lead the agent away from its session.
         let is_side = |one: &Candidate| *takes_tools && !one.known.takes_tools && one.known.keeping == Keeping::NotYet;
@@ -110,7 +111,7 @@ impl Placer<'_> {
 
     fn compare(&self, conversation: Arc<Conversation>) -> Candidate {
         let known = lock(&conversation.known).clone();
-        let alignment = self.asked.listed.outline.align(&known.copy);
+        let alignment = self.client_request.message_list.outline.align(&known.copy);
         Candidate { conversation, known, overlap: alignment.overlap, is_proven: alignment.is_proven }
     }
 
@@ -129,7 +130,14 @@ impl Placer<'_> {
                 return Ok(Tried::Stale);
             }
             if self.goes_on_with(&best) {
-                let claim = Claim::open(self.proxy, self.asked, conversation.clone(), held, Origin::Continued).await?;
+                let claim = ConversationClaim::open(
+                    self.proxy,
+                    self.client_request,
+                    conversation.clone(),
+                    held,
+                    ClaimOrigin::Continued,
+                )
+                .await?;
                 return self.take(claim, &best).await;
             }
         }
@@ -140,39 +148,41 @@ impl Placer<'_> {
     /// nothing that another agent could still be building on.
     fn goes_on_with(&self, candidate: &Candidate) -> bool {
         let Candidate { known, overlap, .. } = candidate;
-        let listed = &self.asked.listed;
+        let message_list = &self.client_request.message_list;
         let discarded = &known.copy.entries[known.copy.entries.len() - overlap.discarded..];
         let replies = discarded.iter().filter(|entry| entry.fingerprint.is_reply()).count();
         let takes_back_a_step = replies <= 1
             && (replies == discarded.len() || self.is_one_person(candidate))
-            && listed.has_reply(0)
-            && !listed.has_reply(overlap.shared);
-        known.takes_tools == self.asked.takes_tools && overlap.shared > 0 && (discarded.is_empty() || takes_back_a_step)
+            && message_list.has_reply(0)
+            && !message_list.has_reply(overlap.shared);
+        known.takes_tools == self.client_request.takes_tools
+            && overlap.shared > 0
+            && (discarded.is_empty() || takes_back_a_step)
     }
 
     fn is_one_person(&self, candidate: &Candidate) -> bool {
-        candidate.is_proven || self.asked.scope.is_unique
+        candidate.is_proven || self.client_request.scope.is_unique
     }
 
-    async fn take(&self, mut claim: Claim, best: &Candidate) -> Result<Tried, Fault> {
+    async fn take(&self, mut claim: ConversationClaim, best: &Candidate) -> Result<Tried, Fault> {
         let view = claim.view().await?;
         let prompt = self.prompt(best, &view);
-        if prompt == Prompt::Foreign || (best.overlap.discarded > 0 && is_worn(&view)) {
+        if prompt == PromptMatch::Foreign || (best.overlap.discarded > 0 && is_worn(&view)) {
             return Ok(Tried::Useless(prompt));
         }
-        if prompt == Prompt::Varies && !varies(&view) {
+        if prompt == PromptMatch::Varies && !varies(&view) {
             // A summary under way has the other prompt before it. One that lands first shows in the next look.
             claim.session.cancel().await;
-            if self.prompt(best, &claim.view().await?) == Prompt::Foreign {
-                return Ok(Tried::Useless(Prompt::Foreign));
+            if self.prompt(best, &claim.view().await?) == PromptMatch::Foreign {
+                return Ok(Tried::Useless(PromptMatch::Foreign));
             }
         } else if best.overlap.discarded > 0 {
             let _ = timeout(SETTLE_WAIT, claim.session.settle()).await;
         }
-        claim.held.lessons.prompt_varies = prompt == Prompt::Varies;
-        claim.sync(self.asked, best.overlap.shared).await?;
+        claim.held.lessons.prompt_varies = prompt == PromptMatch::Varies;
+        claim.sync(self.client_request, best.overlap.shared).await?;
         if best.overlap.discarded == 0 && best.known.copy.entries.iter().any(|entry| entry.fingerprint.is_reply()) {
-            claim.origin = Origin::WentOn;
+            claim.origin = ClaimOrigin::WentOn;
         }
         Ok(Tried::Claimed(claim))
     }
@@ -180,42 +190,49 @@ impl Placer<'_> {
     /// A session with no folds has nothing that the request does not bring itself.
     async fn fork(&self, parent: &Candidate) -> Result<Tried, Fault> {
         let Candidate { conversation, known, overlap, .. } = parent;
-        if !known.is_folded || !self.asked.listed.fingerprints()[..overlap.shared].iter().any(|one| one.is_reply()) {
-            return Ok(Tried::Useless(Prompt::Own));
+        if !known.is_folded
+            || !self.client_request.message_list.fingerprints()[..overlap.shared].iter().any(|one| one.is_reply())
+        {
+            return Ok(Tried::Useless(PromptMatch::Own));
         }
         let store = self.proxy.runtime.store();
         let view = in_time(store::load(store, &conversation.id)).await?;
         let copy = in_time(store::client_copy(store, &conversation.id, &view)).await?;
         let prompt = self.prompt(parent, &view);
-        if prompt == Prompt::Foreign {
+        if prompt == PromptMatch::Foreign {
             return Ok(Tried::Useless(prompt));
         }
-        let overlap = self.asked.listed.outline.align(&copy).overlap;
+        let overlap = self.client_request.message_list.outline.align(&copy).overlap;
         let cut = copy.start_of(copy.entries.len() - overlap.discarded).unwrap_or(view.state().next);
         let child = self.begin(Some(parent))?;
         let held = child.held.clone().lock_owned().await;
         let forked = async {
             in_time(store::fork(store, &conversation.id, cut.saturating_sub(1), &child.id)).await?;
-            let mut claim = Claim::open(self.proxy, self.asked, child.clone(), held, Origin::Forked).await?;
+            let mut claim =
+                ConversationClaim::open(self.proxy, self.client_request, child.clone(), held, ClaimOrigin::Forked)
+                    .await?;
             if copy.can_rewind(cut) {
                 claim.session.carry_folds(view, cut).await?;
             }
-            claim.held.lessons = Lessons { prompt_varies: prompt == Prompt::Varies, ..known.lessons.clone() };
-            claim.sync(self.asked, overlap.shared).await?;
+            claim.held.lessons = Lessons { prompt_varies: prompt == PromptMatch::Varies, ..known.lessons.clone() };
+            claim.sync(self.client_request, overlap.shared).await?;
             Ok(Tried::Claimed(claim))
         };
-        forked.await.inspect_err(|_| drop(storage::close(self.proxy, self.asked.tenant, &child))).inspect(|_| {
-            metrics::counter!("foldlog_proxy_forks_total").increment(1);
-        })
+        forked.await.inspect_err(|_| drop(storage::close(self.proxy, self.client_request.tenant, &child))).inspect(
+            |_| {
+                metrics::counter!("foldlog_proxy_forks_total").increment(1);
+            },
+        )
     }
 
-    async fn fresh(&self, prompt: Prompt) -> Result<Claim, Fault> {
+    async fn fresh(&self, prompt: PromptMatch) -> Result<ConversationClaim, Fault> {
         let conversation = self.begin(None)?;
         let held = conversation.held.clone().lock_owned().await;
-        let mut claim = Claim::open(self.proxy, self.asked, conversation, held, Origin::Fresh).await?;
-        claim.held.lessons.prompt_varies = prompt != Prompt::Own;
-        claim.sync(self.asked, 0).await?;
-        let origin = SessionOrigin { project: self.proxy.project.clone(), ..self.asked.origin() };
+        let mut claim =
+            ConversationClaim::open(self.proxy, self.client_request, conversation, held, ClaimOrigin::Fresh).await?;
+        claim.held.lessons.prompt_varies = prompt != PromptMatch::Own;
+        claim.sync(self.client_request, 0).await?;
+        let origin = SessionOrigin { project: self.proxy.project.clone(), ..self.client_request.origin() };
         if origin != SessionOrigin::default() {
             in_time(claim.session.log_aside(origin.event())).await.inspect_err(|_| claim.close())?;
         }
@@ -224,33 +241,35 @@ impl Placer<'_> {
 
     /// A conversation with an empty draft.
     fn begin(&self, parent: Option<&Candidate>) -> Result<Arc<Conversation>, Fault> {
-        let Asked { tenant, scope, listed, .. } = self.asked;
-        let (history, forgotten) = (listed.fingerprints(), &self.proxy.storage.forgotten);
+        let ClientRequest { tenant, scope, message_list, .. } = self.client_request;
+        let (history, forgotten) = (message_list.fingerprints(), &self.proxy.storage.forgotten);
         let was_deleted = parent.is_some_and(|parent| parent.known.keeping == Keeping::Never);
         let is_deleted =
             was_deleted || store::deletion_keys(&tenant.name, history).any(|key| forgotten.is_deleted(key));
         let keeping = if is_deleted { Keeping::Never } else { Keeping::NotYet };
         let inherited = parent.map(|parent| parent.conversation.steering.clone());
-        let steering = inherited.or_else(|| tenant.steering(*scope, self.asked.redactions)).unwrap_or_default();
-        let conversation = Conversation::new(scope.new_id(history)?, *scope, self.asked.redactions, keeping, steering);
+        let steering =
+            inherited.or_else(|| tenant.steering(*scope, self.client_request.redactions)).unwrap_or_default();
+        let conversation =
+            Conversation::new(scope.new_id(history)?, *scope, self.client_request.redactions, keeping, steering);
         self.proxy.runtime.drafts.open(&conversation.id, 0);
         lock(&tenant.index).add(&conversation);
-        tenants::admit(self.proxy, listed.bytes(0));
+        tenants::admit(self.proxy, message_list.bytes(0));
         Ok(conversation)
     }
 
     /// Apps put the user's own data into the system prompt, and a model's summary or hidden step may repeat it.
-    fn prompt(&self, candidate: &Candidate, view: &SessionView) -> Prompt {
-        let ours = &self.asked.header;
+    fn prompt(&self, candidate: &Candidate, view: &SessionView) -> PromptMatch {
+        let ours = &self.client_request.header;
         let is_same = view.header().is_some_and(|theirs| theirs.system == ours.system && theirs.tools == ours.tools);
         if self.is_one_person(candidate) || (is_same && !varies(view)) {
-            return Prompt::Own;
+            return PromptMatch::Own;
         }
         let copy = &candidate.known.copy;
         let has_summary = !varies(view) && view.surface().iter().any(|node| node.is_checkpoint() && !node.is_digest());
         let shared = copy.entries.iter().take(candidate.overlap.shared).map(|entry| entry.size.0).sum::<u64>();
         let is_foreign = !is_same && (has_summary || has_unshown_text(copy) || shared < STOCK_OPENING);
-        if is_foreign { Prompt::Foreign } else { Prompt::Varies }
+        if is_foreign { PromptMatch::Foreign } else { PromptMatch::Varies }
     }
 }
 

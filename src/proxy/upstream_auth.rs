@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::exchange::Exchange;
+use super::upstream_request::UpstreamRequest;
 use crate::{
     model::json::Object,
     provider::{Client, SummaryCall, Transport},
@@ -10,9 +10,9 @@ use crate::{
 };
 
 /// How a client's latest request was sent. It holds the key, so it is never logged.
-pub(super) struct Caller {
+pub(super) struct UpstreamAuth {
     /// With no body.
-    pub(super) exchange: Exchange,
+    pub(super) exchange: UpstreamRequest,
     /// With only the route and the fields.
     pub(super) header: Header,
     /// The fields that a summary call needs and the log must not hold. A null takes one away.
@@ -20,7 +20,7 @@ pub(super) struct Caller {
     pub(super) uses_marks: bool,
 }
 
-impl Caller {
+impl UpstreamAuth {
     /// Gives a call the fields of the client's latest request, and no cache marks if that had none.
     pub(super) fn dress(&self, call: &mut SummaryCall) {
         let route = call.request.route();
@@ -36,7 +36,7 @@ impl Caller {
     }
 
     pub(super) fn client(&self, transport: Arc<dyn Transport>) -> Client {
-        let Exchange { url, headers, .. } = self.exchange.clone();
+        let UpstreamRequest { url, headers, .. } = self.exchange.clone();
         let client = Client::over(transport, self.header.route.api, url, headers);
         self.unlogged.keys().fold(client, |client, name| client.field(name, self.unlogged.value(name)))
     }

@@ -8,35 +8,35 @@ use tokio::sync::{mpsc, oneshot};
 use super::{ProxyError, tuning::QUEUED_CHUNKS};
 use crate::provider::{ByteStream, TransportError};
 
-pub(super) type Answer = Result<Response<ByteStream>, ProxyError>;
+pub(super) type ClientResponse = Result<Response<ByteStream>, ProxyError>;
 
 /// What the client has yet to get. It is sent once the reply is logged, so that the next request finds it.
-pub(super) enum Ending {
+pub(super) enum ResponseTail {
     /// All of it, since nothing has been sent.
-    Whole(Answer),
+    Whole(ClientResponse),
     /// The rest of a stream that has begun.
     Rest(ByteStream),
 }
 
-pub(super) struct Outlet {
-    head: Option<oneshot::Sender<Head>>,
+pub(super) struct ResponseSender {
+    head: Option<oneshot::Sender<ResponseHead>>,
     chunks: mpsc::Sender<Result<Bytes, TransportError>>,
 }
 
-enum Head {
-    Whole(Answer),
+enum ResponseHead {
+    Whole(ClientResponse),
     Stream(Parts),
 }
 
-impl Outlet {
+impl ResponseSender {
     /// An outlet, and the answer that is sent through it. That is `None` if the outlet is dropped unused.
-    pub(super) fn new() -> (Self, impl Future<Output = Option<Answer>>) {
+    pub(super) fn new() -> (Self, impl Future<Output = Option<ClientResponse>>) {
         let (head, sent_head) = oneshot::channel();
         let (chunks, mut sent_chunks) = mpsc::channel(QUEUED_CHUNKS);
         let answer = async move {
             Some(match sent_head.await.ok()? {
-                Head::Whole(answer) => answer,
-                Head::Stream(head) => Ok(Response::from_parts(
+                ResponseHead::Whole(answer) => answer,
+                ResponseHead::Stream(head) => Ok(Response::from_parts(
                     head,
                     stream::poll_fn(move |context| sent_chunks.poll_recv(context)).boxed(),
                 )),
@@ -57,7 +57,7 @@ impl Outlet {
 
     /// Starts a stream, unless one has been started.
     pub(super) fn start(&mut self, head: Parts) {
-        self.send_head(Head::Stream(head));
+        self.send_head(ResponseHead::Stream(head));
     }
 
     pub(super) async fn send(&self, events: Vec<u8>) {
@@ -65,10 +65,10 @@ impl Outlet {
         let _ = self.chunks.send(Ok(events.into())).await;
     }
 
-    pub(super) async fn end(mut self, ending: Ending) {
+    pub(super) async fn end(mut self, ending: ResponseTail) {
         match ending {
-            Ending::Whole(answer) => self.send_head(Head::Whole(answer)),
-            Ending::Rest(rest) => {
+            ResponseTail::Whole(answer) => self.send_head(ResponseHead::Whole(answer)),
+            ResponseTail::Rest(rest) => {
                 let mut rest = std::pin::pin!(rest.take_until(self.chunks.closed()));
                 while let Some(chunk) = rest.next().await {
                     let _ = self.chunks.send(chunk).await;
@@ -77,7 +77,7 @@ impl Outlet {
         }
     }
 
-    fn send_head(&mut self, head: Head) {
+    fn send_head(&mut self, head: ResponseHead) {
         if let Some(sender) = self.head.take() {
             let _ = sender.send(head);
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt};
 
-use super::{Shared, exchange::Exchange, outlet::Answer, tally::Tally};
+use super::{ProxyState, response_sender::ClientResponse, tally::ProxyTally, upstream_request::UpstreamRequest};
 use crate::{
     model::{Route, Tariff},
     provider::{reframed, unframed},
@@ -15,12 +15,16 @@ use crate::{
 struct UsageTap {
     reader: StreamReader,
     tariff: Tariff,
-    tally: Arc<Tally>,
+    tally: Arc<ProxyTally>,
     has_failed: bool,
 }
 
 /// `call` has the tenant and the model, if the request is for a model's reply.
-pub(super) async fn send(proxy: &Shared, exchange: Exchange, call: Option<(String, Route)>) -> Answer {
+pub(super) async fn send(
+    proxy: &ProxyState,
+    exchange: UpstreamRequest,
+    call: Option<(String, Route)>,
+) -> ClientResponse {
     let Some((tenant, route)) = call else { return exchange.send(&*proxy.transport).await };
     let answer = exchange.for_reading().send(&*proxy.transport).await?;
     if !answer.status().is_success() {
