@@ -27,7 +27,8 @@ mod worker;
 pub use self::{
     compaction::{Backend, Compactor, HookError, Hooks, StandardBackend, Upcoming, Verdict},
     host::{
-        Agent, CommandReply, Controls, Run, RunError, Session, SessionRequest, Subscription, Synced, Tool, Turn, Update,
+        Agent, CommandReply, Controls, Need, Run, RunError, Session, SessionRequest, Subscription, Synced, Tool, Turn,
+        Update,
     },
     pressure::Recovery,
     runtime::{Builder, Runtime, Stats},

@@ -14,7 +14,7 @@ use std::{
 };
 
 use foldlog::{
-    CancellationToken, EventKind, History, Message, Preset, Pruner, Runtime, SessionId, Settings, Trigger,
+    CancellationToken, EventKind, History, Message, Preset, Pruner, Runtime, SessionId, Settings,
     store::{self, MemoryStore, SqliteStore, Store},
 };
 use futures_util::{StreamExt, TryStreamExt, future::try_join_all};
@@ -224,7 +224,7 @@ impl Bench {
         for _ in 0..turns {
             agent.fill(10).await?;
             if compacted {
-                agent.turn()?.compact_if_needed(Trigger::Pressure, &CancellationToken::new()).await?;
+                agent.turn()?.compact_if_needed(foldlog::compaction::Need::Pressure, &CancellationToken::new()).await?;
                 agent.session.settle().await;
             }
         }

@@ -53,7 +53,7 @@ mod render;
 pub mod replay;
 #[cfg(feature = "report")]
 pub mod report;
-mod settings;
+pub mod settings;
 pub mod store;
 mod summary;
 mod tools;
@@ -66,32 +66,58 @@ pub use tokio_util::sync::CancellationToken;
 
 pub use self::{
     actors::{
-        Agent, Backend, Builder, CommandReply, Compactor, Controls, HookError, Hooks, Recovery, Run, RunError, Runtime,
-        RuntimeMessage, Session, SessionRequest, StandardBackend, Stats, Subscription, Synced, Tenant, Tool, Turn,
-        Upcoming, Update, Verdict,
+        Agent, Backend, Builder, Compactor, HookError, Hooks, Runtime, RuntimeMessage, Session, SessionRequest,
+        StandardBackend, Stats, Tenant, Tool, Turn, Upcoming, Update, Verdict,
     },
-    engine::{History, Overlap, RewindTo, SessionView},
-    log::{
-        Compaction, Event, EventKind, Fork, Item, Node, Redaction, Remedy, Rewound, Rewrite, Source, Summarized,
-        Trigger, TurnOutcome,
-    },
+    engine::{History, RewindTo, SessionView},
+    log::{Compaction, Event, EventKind, Redaction},
     meter::{Status, TokenCounter},
     model::{
-        Api, Bill, CapField, Cause, Charge, Error, FailureCode, MessageError, Purpose, RangeError, Result, Role, Route,
-        Seq, SettingsError, Todo, ToolCall,
+        Api, Error, MessageError, ProviderError, Purpose, Result, Role, Route, Seq, SessionId, Summary, SummaryError,
+        ToolCall, Usage,
     },
-    model::{LongPrompt, Measure, Tariff, ThinkingRule},
-    policy::span::Preview,
-    replay::{Forecaster, Transcript},
-    settings::{ModelFacts, ModelPolicy, Preset, Prices, Pruner, Settings},
-    tools::recall::{Found, Hit, Page},
-    wire::{Fingerprint, Header, Message, ModelTool, Request},
+    provider::summarizer::{Summarizer, SummaryCall},
+    replay::{forecast::Forecaster, transcript::Transcript},
+    settings::values::{Preset, Pruner, Settings},
+    wire::{Header, Message, ModelTool, Request},
 };
-#[doc(no_inline)]
-pub use self::{
-    provider::{ProviderError, Summarizer, Summary, SummaryCall, SummaryError, Usage},
-    store::SessionId,
-};
+
+/// A turn that [`Session::run`] has started.
+pub mod agent {
+    pub use crate::actors::{Controls, Run, RunError};
+}
+
+/// What a session takes and gives when it is asked to compact.
+pub mod compaction {
+    pub use crate::{
+        actors::{CommandReply, Need, Recovery},
+        policy::span::Preview,
+    };
+}
+
+/// The parts of an [`Error`].
+pub mod error {
+    pub use crate::model::{Cause, FailureCode, RangeError};
+}
+
+/// The parts of an [`Event`], and the subscription that delivers events.
+pub mod event {
+    pub use crate::{
+        actors::Subscription,
+        log::{Fork, Item, Node, Remedy, Rewound, Rewrite, Source, Summarized, Trigger, TurnOutcome},
+        model::Todo,
+    };
+}
+
+/// What a search or a read of the log gives.
+pub mod recall {
+    pub use crate::tools::recall::{Found, Hit, Page};
+}
+
+/// How [`Session::sync`] compares a client's history with a log.
+pub mod sync {
+    pub use crate::{actors::Synced, engine::Overlap, wire::Fingerprint};
+}
 
 /// Has the examples in the manual compiled and run.
 #[cfg(all(doctest, feature = "http"))]

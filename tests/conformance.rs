@@ -9,9 +9,10 @@ use std::{
 };
 
 use foldlog::{
-    Api, CancellationToken, Error, Event, EventKind, Header, Message, Node, Preset, ProviderError, RangeError, Route,
-    Runtime, Seq, Session, SessionView, Settings, Summarizer, Summary, SummaryCall, SummaryError, Trigger, Turn, Usage,
-    async_trait,
+    Api, CancellationToken, Error, Event, EventKind, Header, Message, Preset, ProviderError, Route, Runtime, Seq,
+    Session, SessionView, Settings, Summarizer, Summary, SummaryCall, SummaryError, Turn, Usage, async_trait,
+    error::RangeError,
+    event::Node,
     provider::Profile,
     store::{MemoryStore, Store},
 };
@@ -42,7 +43,7 @@ async fn every_shared_case_passes() {
     println!("{cases} cases passed");
 }
 
-fn settings(config: &Value) -> Result<Settings, foldlog::SettingsError> {
+fn settings(config: &Value) -> Result<Settings, foldlog::settings::SettingsError> {
     let mut config = config.clone();
     config["preset"] = "reference".into();
     Settings::from_json(&config.to_string())
@@ -212,7 +213,7 @@ impl Run {
         let never = CancellationToken::new();
         let position = |end: &str| operation[end].as_u64().map_or(usize::MAX, |position| position as usize);
         let made = match operation["op"].as_str().unwrap() {
-            "pressure" => self.turn().await.compact_if_needed(Trigger::Pressure, &never).await,
+            "pressure" => self.turn().await.compact_if_needed(foldlog::compaction::Need::Pressure, &never).await,
             "compact_now" => self.session.compact_now(&never).await,
             "region" => self.session.compact_region(position("start")..=position("end"), &never).await.map(Some),
             "prune" if self.settings.pruner.is_none() => Ok(None),

@@ -5,7 +5,7 @@ use std::{ops::RangeInclusive, sync::Arc};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    CommandReply, Session, Subscription, Synced, Turn,
+    CommandReply, Need, Session, Subscription, Synced, Turn,
     agent::{Agent, Run},
     command, model_tools,
     port::SessionClient,
@@ -53,7 +53,7 @@ pub enum SessionRequest {
     /// [`Session::compact_region`].
     CompactRegion(RangeInclusive<usize>, CancellationToken, MessageReply<Compaction>),
     /// [`Turn::compact_if_needed`]. It needs no open turn.
-    CompactIfNeeded(Trigger, CancellationToken, MessageReply<Option<Compaction>>),
+    CompactIfNeeded(Need, CancellationToken, MessageReply<Option<Compaction>>),
     /// What the model's `compact_now` tool does: summarizes the largest span of older history, in a turn
     /// or out of one, unless it is too small to be worth a call.
     CompactInTurn(CancellationToken, MessageReply<Option<Compaction>>),
@@ -177,8 +177,8 @@ impl SessionRequest {
                     port.compactor(Trigger::Region, cancel).region(range).await
                 });
             }),
-            Self::CompactIfNeeded(trigger, signal, reply) => {
-                with(admitted, reply, |answer| port.compact_if_needed(trigger, &signal, answer));
+            Self::CompactIfNeeded(need, signal, reply) => {
+                with(admitted, reply, |answer| port.compact_if_needed(need, &signal, answer));
             }
             Self::CompactInTurn(signal, reply) => with(admitted, reply, |answer| {
                 port.spawn_in_order(&signal, answer, async |port, _, cancel| {

@@ -18,6 +18,7 @@ pub use self::{
     agent::{Agent, Controls, Run, RunError, Tool, Update},
     command::CommandReply,
     message::SessionRequest,
+    port::Need,
     rewind::Synced,
     session::Session,
     subscription::Subscription,

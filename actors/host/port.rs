@@ -78,11 +78,14 @@ impl SessionClient {
 
     pub(super) fn compact_if_needed(
         &self,
-        trigger: Trigger,
+        need: Need,
         signal: &CancellationToken,
         answer: ReplyTo<Option<Compaction>>,
     ) {
-        let trigger = if trigger == Trigger::Overflow { trigger } else { Trigger::Pressure };
+        let trigger = match need {
+            Need::Pressure => Trigger::Pressure,
+            Need::Overflow => Trigger::Overflow,
+        };
         let to_monitor = self.to_monitor(signal, Span::current());
         let next = move |_, answer| to_monitor(PressureKind::CompactIfNeeded { trigger, answer });
         self.link().send(SessionMessage::Read(answer.after(next)));
@@ -129,4 +132,13 @@ impl SessionClient {
         let Self { coordinator: session, monitor } = self.clone();
         move |kind| monitor.worker.send(PressureEvent { session, scope, span, kind })
     }
+}
+
+/// Which of the policy's two checks [`Turn::compact_if_needed`](crate::Turn::compact_if_needed) makes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    /// The check before a step.
+    Pressure,
+    /// The check after a provider has refused a request as too long.
+    Overflow,
 }

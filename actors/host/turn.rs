@@ -2,7 +2,7 @@
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Session, model_tools, port::SessionClient};
+use super::{Need, Session, model_tools, port::SessionClient};
 use crate::{
     actors::{
         lifecycle::ReplyTo,
@@ -10,7 +10,7 @@ use crate::{
         session::{Claim, SessionMessage, TurnRef},
     },
     engine::{Arrival, Engine, Shown},
-    log::{Compaction, EventKind, Trigger, TurnOutcome},
+    log::{Compaction, EventKind, TurnOutcome},
     model::{Error, ProviderError, Seq, ToolCall, Usage},
     wire::{Message, Request},
 };
@@ -99,16 +99,11 @@ impl Turn {
     }
 
     /// Applies the policy as [`pre_step`](Self::pre_step) does, but even with `auto` off, and returns
-    /// its result or its failure. [`Trigger::Overflow`] asks for the policy after a refusal, and any
-    /// other trigger for that under pressure.
-    pub async fn compact_if_needed(
-        &self,
-        trigger: Trigger,
-        cancel: &CancellationToken,
-    ) -> Result<Option<Compaction>, Error> {
+    /// its result or its failure.
+    pub async fn compact_if_needed(&self, need: Need, cancel: &CancellationToken) -> Result<Option<Compaction>, Error> {
         let signal = cancel.child_token();
         let _abandoned = signal.drop_guard_ref();
-        self.session.request(|answer| self.session.port.compact_if_needed(trigger, &signal, answer)).await
+        self.session.request(|answer| self.session.port.compact_if_needed(need, &signal, answer)).await
     }
 
     /// Runs a call of one of foldlog's [`ModelTool`](crate::ModelTool)s, and returns the result for the

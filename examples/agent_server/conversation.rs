@@ -1,7 +1,7 @@
 //! The routes that carry a conversation on, stop it, or take it back.
 
 use axum::{Json, extract::State, http::StatusCode};
-use foldlog::{Controls, Error, History, Message, RewindTo, Seq, SessionId, store};
+use foldlog::{Error, History, Message, RewindTo, Seq, SessionId, agent::Controls, store};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -5,7 +5,7 @@ use axum::{
     http::{StatusCode, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
 };
-use foldlog::{Error, FailureCode, RunError, limits, store::StoreError};
+use foldlog::{Error, agent::RunError, error::FailureCode, limits, store::StoreError};
 use serde_json::json;
 
 /// The most of a rejection's text that is passed on. It can quote the request.

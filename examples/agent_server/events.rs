@@ -10,7 +10,7 @@ use axum::{
         sse::{Event, KeepAlive, Sse},
     },
 };
-use foldlog::{Error, Seq, Subscription};
+use foldlog::{Error, Seq, event::Subscription};
 use futures_util::stream;
 use serde::Deserialize;
 

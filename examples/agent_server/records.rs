@@ -8,7 +8,8 @@ use axum::{
     http::StatusCode,
 };
 use foldlog::{
-    Controls, Redaction, SessionId, Verdict,
+    Redaction, SessionId, Verdict,
+    agent::Controls,
     store::{self, Account, SessionInfo, Total},
 };
 use serde::Deserialize;

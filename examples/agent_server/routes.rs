@@ -9,7 +9,13 @@ use axum::{
     middleware,
     routing::{delete, get, post, put},
 };
-use foldlog::{CancellationToken, CommandReply, Error, Found, Page, Preview, Request, Seq, Verdict, limits, store};
+use foldlog::{
+    CancellationToken, Error, Request, Seq, Verdict,
+    compaction::{CommandReply, Preview},
+    limits,
+    recall::{Found, Page},
+    store,
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

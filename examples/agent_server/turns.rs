@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use dashmap::DashMap;
-use foldlog::{Agent, Controls, Error, Run, Seq, Session, SessionId};
+use foldlog::{
+    Agent, Error, Seq, Session, SessionId,
+    agent::{Controls, Run},
+};
 use serde::Serialize;
 use tokio::sync::Mutex;
 

@@ -33,4 +33,7 @@ pub use self::{
     model::CostModel,
     pricing::PricedCall,
 };
-pub use crate::log::SessionOrigin;
+pub use crate::{
+    log::SessionOrigin,
+    model::{Bill, Charge},
+};

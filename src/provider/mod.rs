@@ -6,7 +6,7 @@ mod error;
 #[cfg(feature = "http")]
 mod http;
 mod model;
-mod summarizer;
+pub(crate) mod summarizer;
 
 #[cfg(feature = "aws")]
 pub use self::http::AwsSigner;
@@ -21,13 +21,13 @@ pub(crate) use self::http::{Credentials, PURPOSE, SESSION_TOKEN, Signature, read
 pub use self::{
     assembler::{StreamAssembler, StreamError},
     model::{ConfigError, Model, ReplyBytes, SendError},
-    summarizer::{Profile, Summarizer, SummaryCall},
+    summarizer::Profile,
 };
-pub(crate) use self::{model::summarize, summarizer::Reported};
-pub use crate::{
-    model::{ProviderError, Summary, SummaryError, Usage},
-    wire::{Delta, Reply},
+pub(crate) use self::{
+    model::summarize,
+    summarizer::{Reported, Summarizer, SummaryCall},
 };
+pub use crate::wire::{Delta, Reply};
 
 /// The status of an error that comes inside an answer which began as a success.
 pub(crate) const IN_STREAM: u16 = 200;

@@ -1,16 +1,15 @@
 //! Recorded conversations: reading them, playing them to a session, and estimating their bills.
 
 mod driver;
-mod forecast;
+pub(crate) mod forecast;
 mod pairing;
 mod player;
 #[cfg(test)]
 mod tests;
-mod transcript;
+pub(crate) mod transcript;
 
-use self::driver::Driver;
+use self::{driver::Driver, forecast::Forecaster, transcript::Transcript};
 pub use self::{
-    forecast::Forecaster,
     player::Player,
-    transcript::{BilledCalls, Transcript, TranscriptEntry, TranscriptError},
+    transcript::{BilledCalls, TranscriptEntry, TranscriptError},
 };

@@ -50,11 +50,8 @@ pub(crate) use self::{
     read::{catch_up, event_at, present_event, visit},
     rewind::{client_copy, view_at},
 };
-pub use crate::{
-    engine::Snapshot,
-    log::RecordError,
-    model::{SessionId, StoreError},
-};
+pub(crate) use crate::model::SessionId;
+pub use crate::{engine::Snapshot, log::RecordError, model::StoreError};
 use crate::{log::Event, model::Seq};
 
 /// A writer's claim on a session. Each [`Store::acquire`] gives one that the session never had

@@ -103,7 +103,8 @@ async fn a_backend_that_hangs_holds_up_no_cancel_and_no_shutdown() {
 async fn a_hosts_error_is_kept_as_the_source() {
     let (_runtime, session) = overfull(Faulty::Fails).await;
     let turn = session.begin_turn("Go.").await.unwrap();
-    let error = turn.compact_if_needed(foldlog::Trigger::Pressure, &CancellationToken::new()).await.unwrap_err();
+    let error =
+        turn.compact_if_needed(foldlog::compaction::Need::Pressure, &CancellationToken::new()).await.unwrap_err();
     assert_eq!(std::error::Error::source(&error).unwrap().to_string(), "its service is down");
     assert!(matches!(error, Error::Host(cause) if cause.downcast_ref::<std::io::Error>().is_some()));
 }

@@ -1,8 +1,10 @@
 //! An agent whose model is scripted, and has no socket.
 
 use foldlog::{
-    Agent, Api, Purpose, Request, Run, RunError, Runtime, Session, Tool, Update, async_trait,
-    provider::{self, ProviderError, ReplyBytes, SendError, Transport},
+    Agent, Api, ProviderError, Purpose, Request, Runtime, Session, Tool, Update,
+    agent::{Run, RunError},
+    async_trait,
+    provider::{self, ReplyBytes, SendError, Transport},
 };
 use futures_util::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};

@@ -9,7 +9,7 @@ use std::{
 };
 
 use axum::{Json, http::StatusCode};
-use foldlog::{Agent, Api, Error, History, Message, RunError, Tool, Update, provider::Client};
+use foldlog::{Agent, Api, Error, History, Message, Tool, Update, agent::RunError, provider::Client};
 use serde_json::{Value, json};
 use tokio::{sync::Barrier, time::Instant};
 

@@ -11,8 +11,9 @@ use std::{
 };
 
 use foldlog::{
-    Api, EventKind, Message, Request, Rewrite, Runtime, Session, Summarizer, Summary, SummaryCall, SummaryError, Turn,
+    Api, EventKind, Message, Request, Runtime, Session, Summarizer, Summary, SummaryCall, SummaryError, Turn,
     async_trait,
+    event::Rewrite,
     provider::Profile,
     store::{self, MemoryStore},
 };

@@ -3,8 +3,9 @@
 use axum::http::StatusCode;
 use foldlog::{
     Api::{Anthropic, OpenAi},
-    CapField, Header, Message, Route, Summarizer, SummaryError,
+    Header, Message, Route, Summarizer, SummaryError,
     provider::HttpSummarizer,
+    settings::CapField,
 };
 use serde_json::{Value, json};
 

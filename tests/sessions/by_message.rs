@@ -1,7 +1,8 @@
 //! Compacting and cancelling through the runtime's actor, with no handle.
 
 use foldlog::{
-    Error, History, Message, RewindTo, RuntimeMessage, SessionRequest, Trigger,
+    Error, History, Message, RewindTo, RuntimeMessage, SessionRequest,
+    event::Trigger,
     ractor::{RpcReplyPort, concurrency::oneshot},
 };
 use serde_json::json;
@@ -40,7 +41,8 @@ async fn each_way_to_compact_is_a_message() {
     for _ in 0..24 {
         turn.append(Message::assistant(words(500))).await.unwrap();
     }
-    let needed = send(&rig, |reply| SessionRequest::CompactIfNeeded(Trigger::Pressure, never(), reply)).await;
+    let needed =
+        send(&rig, |reply| SessionRequest::CompactIfNeeded(foldlog::compaction::Need::Pressure, never(), reply)).await;
     assert_eq!(needed.unwrap().unwrap().trigger, Trigger::Pressure);
 
     send(&rig, SessionRequest::MarkSafePoint).await.unwrap();

@@ -6,7 +6,10 @@ use std::sync::{
 };
 
 use foldlog::{
-    Api, CommandReply, Event, EventKind, FailureCode, Seq, SessionId, Source, SummaryError, async_trait,
+    Api, Event, EventKind, Seq, SessionId, SummaryError, async_trait,
+    compaction::CommandReply,
+    error::FailureCode,
+    event::Source,
     store::{Epoch, MemoryStore, SessionInfo, Snapshot, Store, StoreError},
 };
 use serde_json::json;

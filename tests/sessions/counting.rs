@@ -1,6 +1,6 @@
 //! The meter, and what sets a compaction off.
 
-use foldlog::{Api, Message, ProviderError, Remedy, Summary, Usage};
+use foldlog::{Api, Message, ProviderError, Summary, Usage, event::Remedy};
 use serde_json::json;
 
 use crate::{

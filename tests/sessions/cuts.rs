@@ -1,6 +1,6 @@
 //! Where history is cut, and how requests are repaired.
 
-use foldlog::{Api, Message, Pruner, Rewrite};
+use foldlog::{Api, Message, Pruner, event::Rewrite};
 use serde_json::{Value, json};
 
 use crate::{

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use foldlog::{Api, Error, Header, Message, Remedy, Route, Summary, SummaryError};
+use foldlog::{Api, Error, Header, Message, Route, Summary, SummaryError, event::Remedy};
 use serde_json::{Value, json};
 
 use crate::rig::{FORMS, Rig, Setup, calling, image, marker, markers_in, route, unavailable, words};

@@ -10,8 +10,9 @@ use std::{
 };
 
 use foldlog::{
-    Api, Backend, Compaction, Compactor, Error, EventKind, HookError, Hooks, Message, Remedy, Session, SessionId,
-    StandardBackend, Trigger, Upcoming, Verdict, async_trait,
+    Api, Backend, Compaction, Compactor, Error, EventKind, HookError, Hooks, Message, Session, SessionId,
+    StandardBackend, Upcoming, Verdict, async_trait,
+    event::{Remedy, Trigger},
 };
 
 use crate::rig::{Rig, Setup, markers_in, never, until, words};

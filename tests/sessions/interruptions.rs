@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use foldlog::{Api, Error, EventKind, Message, Summary, SummaryError, TurnOutcome, store::SqliteStore};
+use foldlog::{Api, Error, EventKind, Message, Summary, SummaryError, event::TurnOutcome, store::SqliteStore};
 
 use crate::rig::{FORMS, Model, Rig, Setup, marked, markers_in, never, until, words};
 
@@ -146,7 +146,7 @@ async fn under_the_reference_an_automatic_compaction_needs_the_whole_surface_unc
         rig.load(17, 500).await;
         let compact = async {
             match automatic {
-                true => rig.turn("Go on.").await.compact_if_needed(foldlog::Trigger::Pressure, &never()).await,
+                true => rig.turn("Go on.").await.compact_if_needed(foldlog::compaction::Need::Pressure, &never()).await,
                 false => rig.session.compact_now(&never()).await,
             }
         };

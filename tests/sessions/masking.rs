@@ -1,6 +1,9 @@
 //! What the default policy does to save money, and what it spares.
 
-use foldlog::{Api, EventKind, Remedy, Rewrite};
+use foldlog::{
+    Api, EventKind,
+    event::{Remedy, Rewrite},
+};
 use serde_json::json;
 
 use crate::rig::{FORMS, Rig, Setup, words};

@@ -1,6 +1,9 @@
 //! The model's tools, and safe points.
 
-use foldlog::{Api, EventKind, Message, ModelTool, Remedy, Route, SummaryError, ToolCall, Trigger};
+use foldlog::{
+    Api, EventKind, Message, ModelTool, Route, SummaryError, ToolCall,
+    event::{Remedy, Trigger},
+};
 use serde_json::{Value, json};
 
 use crate::rig::{FORMS, Rig, Setup, calling, marker, words};

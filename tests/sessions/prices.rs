@@ -5,7 +5,7 @@ use std::sync::{
     atomic::{AtomicU64, Ordering},
 };
 
-use foldlog::{Api, LongPrompt, Message, Request, Route, Settings, Usage};
+use foldlog::{Api, Message, Request, Route, Settings, Usage, settings::LongPrompt};
 use serde_json::json;
 
 use crate::rig::{Rig, Setup, marker, words};

@@ -1,7 +1,11 @@
 //! The `reference` preset's rules, with sizes that can be worked out by hand: a quarter of a text's length, and 8
 //! for a message. The threshold is 8,000 and the tail 2,000.
 
-use foldlog::{Api, Compaction, Error, Message, Pruner, RangeError, Rewrite, Summary, SummaryError, Trigger};
+use foldlog::{
+    Api, Compaction, Error, Message, Pruner, Summary, SummaryError,
+    error::RangeError,
+    event::{Rewrite, Trigger},
+};
 use serde_json::json;
 
 use crate::rig::{Rig, Setup, never, overflow, words};
@@ -15,7 +19,7 @@ fn with_pruner() -> Setup {
 }
 
 async fn check_pressure(rig: &Rig) -> Result<Option<Compaction>, Error> {
-    rig.session.resume_turn().await.unwrap().compact_if_needed(Trigger::Pressure, &never()).await
+    rig.session.resume_turn().await.unwrap().compact_if_needed(foldlog::compaction::Need::Pressure, &never()).await
 }
 
 /// Logs a request, a call and its result.

@@ -1,7 +1,7 @@
 //! Limits besides the window, tokens that no text shows, and the providers' rules for thinking.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use foldlog::{Api, Message, ProviderError, Remedy, Request, Route, SummaryError, Turn, Usage};
+use foldlog::{Api, Message, ProviderError, Request, Route, SummaryError, Turn, Usage, event::Remedy};
 use serde_json::{Value, json};
 
 use crate::rig::{Model, Rig, Setup, route, words};

@@ -1,6 +1,6 @@
 //! Going back to an earlier message, and stopping a turn.
 
-use foldlog::{Api, Error, EventKind, Message, RewindTo, Role, Seq, Source, store};
+use foldlog::{Api, Error, EventKind, Message, RewindTo, Role, Seq, event::Source, store};
 use serde_json::json;
 
 use crate::{provider::with_thinking, rig::*, writers::ALL_FORMS};

@@ -6,9 +6,10 @@ use std::{
 };
 
 use foldlog::{
-    Api, Builder, CancellationToken, Compaction, Error, Event, EventKind, Header, Message, ProviderError, Remedy,
-    Request, Route, Runtime, Session, Settings, Summarizer, Summary, SummaryCall, SummaryError, ToolCall, Turn, Usage,
+    Api, Builder, CancellationToken, Compaction, Error, Event, EventKind, Header, Message, ProviderError, Request,
+    Route, Runtime, Session, Settings, Summarizer, Summary, SummaryCall, SummaryError, ToolCall, Turn, Usage,
     async_trait,
+    event::Remedy,
     provider::Profile,
     store::{MemoryStore, Store},
 };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use foldlog::{Api, Message, ProviderError, Remedy, SummaryError};
+use foldlog::{Api, Message, ProviderError, SummaryError, event::Remedy};
 use futures_util::future::join_all;
 use serde_json::json;
 use tokio::time::Instant;

@@ -1,6 +1,6 @@
 //! Settings, from files and for one model.
 
-use foldlog::{Api, Error, Runtime, Settings, SettingsError};
+use foldlog::{Api, Error, Runtime, Settings, settings::SettingsError};
 
 use crate::rig::{Setup, route};
 

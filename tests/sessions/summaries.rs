@@ -1,6 +1,6 @@
 //! What is asked of a summarizer, and what is made of its reply.
 
-use foldlog::{Api, Error, Message, Source, Summary, SummaryError};
+use foldlog::{Api, Error, Message, Summary, SummaryError, event::Source};
 use serde_json::json;
 
 use crate::rig::{FORMS, Model, Rig, Setup, marker, markers_in, never, words};

@@ -1,6 +1,6 @@
 //! Sessions that go on under another preset or wire form than the one that they began with.
 
-use foldlog::{Rewrite, Settings};
+use foldlog::{Settings, event::Rewrite};
 use serde_json::json;
 
 use crate::rig::{FORMS, Rig, Setup, words};

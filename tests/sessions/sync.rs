@@ -2,7 +2,7 @@
 
 use std::{env, fs, path::Path};
 
-use foldlog::{Api, Error, Header, History, Message, Role, Synced, Transcript, store};
+use foldlog::{Api, Error, Header, History, Message, Role, Transcript, store, sync::Synced};
 use serde_json::{Value, json};
 
 use crate::{

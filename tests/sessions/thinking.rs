@@ -1,6 +1,6 @@
 //! A turn keeps its thinking, where an edit would void it.
 
-use foldlog::{Api, Message, Rewrite, Turn};
+use foldlog::{Api, Message, Turn, event::Rewrite};
 use serde_json::json;
 
 use crate::{

@@ -9,7 +9,8 @@ use std::{
 
 use foldlog::{
     CancellationToken, Error, Event, EventKind, Message, Preset, ProviderError, Runtime, Seq, SessionId, Settings,
-    ToolCall, Trigger, async_trait,
+    ToolCall, async_trait,
+    event::Trigger,
     store::{self, Epoch, MemoryStore, SessionInfo, Snapshot, Store, StoreError},
 };
 

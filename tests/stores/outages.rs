@@ -1,7 +1,8 @@
 //! Real stores that fail under a running session.
 
 use foldlog::{
-    CancellationToken, Error, FailureCode, Session,
+    CancellationToken, Error, Session,
+    error::FailureCode,
     store::{self, SqliteStore, Store, StoreError},
 };
 

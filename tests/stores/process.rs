@@ -13,7 +13,8 @@ use std::{
 };
 
 use foldlog::{
-    Error, EventKind, History, Message, RewindTo, Runtime, Seq, Session, SessionId, SessionView, TurnOutcome,
+    Error, EventKind, History, Message, RewindTo, Runtime, Seq, Session, SessionId, SessionView,
+    event::TurnOutcome,
     store::{self, Store, StoreError},
 };
 use futures_util::future::join_all;

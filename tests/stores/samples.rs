@@ -9,8 +9,11 @@ use std::{
 };
 
 use foldlog::{
-    Api, CancellationToken, CapField, Event, FailureCode, Header, Message, ModelTool, Preset, ProviderError, Pruner,
-    RewindTo, Route, Runtime, Seq, Session, Settings, ToolCall, Trigger, Usage,
+    Api, CancellationToken, Event, Header, Message, ModelTool, Preset, ProviderError, Pruner, RewindTo, Route, Runtime,
+    Seq, Session, Settings, ToolCall, Usage,
+    error::FailureCode,
+    event::Trigger,
+    settings::CapField,
     store::{self, Store},
 };
 use serde::de::value::U32Deserializer;

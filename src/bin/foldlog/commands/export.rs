@@ -5,7 +5,8 @@ use std::pin::pin;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use foldlog::{
-    Api, EventKind, Message, Role, Seq, SessionId, SessionView, Source,
+    Api, EventKind, Message, Role, Seq, SessionId, SessionView,
+    event::Source,
     store::{self, Store, StoreError},
 };
 use futures_util::TryStreamExt;
