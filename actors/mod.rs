@@ -1,6 +1,6 @@
 //! What waits: the actors, and the handles through which a host reaches them.
 //!
-//! Each module imports only from those above it in this list. `docs/actors.md` draws the actors.
+//! Each module imports only from those above it in this list. `docs/guarantees.md` draws the actors.
 //!
 //! | Module | Holds |
 //! |---|---|

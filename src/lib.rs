@@ -123,9 +123,7 @@ pub mod sync {
 #[cfg(all(doctest, feature = "http"))]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/embedding.md")]
-#[doc = include_str!("../docs/forms.md")]
-#[doc = include_str!("../docs/model-tools.md")]
-#[doc = include_str!("../docs/tenants.md")]
+#[doc = include_str!("../docs/providers.md")]
 struct Manual;
 
 /// Has the adapters' examples compiled.

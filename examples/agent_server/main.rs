@@ -1,4 +1,4 @@
-//! An agent server with many sessions, for any OpenAI-compatible model. `docs/server.md` lists its routes.
+//! An agent server with many sessions, for any OpenAI-compatible model. Its README lists its routes.
 //!
 //! ```text
 //! cargo run --example agent_server -- --base-url http://127.0.0.1:8080/v1 --model qwen3 --window 32768

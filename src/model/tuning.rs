@@ -121,7 +121,7 @@ pub(crate) mod ladder {
     pub(crate) const FULL_FOLDS: u8 = 3;
 }
 
-/// The defaults of the numbers that the tuner varies. `docs/performance.md` says how they were chosen.
+/// The defaults of the numbers that the tuner varies. `examples/tune.rs` chose them, on recorded sessions.
 pub(crate) mod tuned {
     /// How many times over the cached reads of a batch must have paid for breaking the cache. What is
     /// masked may be wanted again, and the session may end before the saving comes in.

@@ -1,4 +1,4 @@
-//! One conversation with a real llama.cpp server. `docs/providers.md` says how to run it.
+//! One conversation with a real llama.cpp server. `docs/code.md` says how to run it.
 
 use serde_json::{Value, json};
 

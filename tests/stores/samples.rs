@@ -178,7 +178,7 @@ async fn a_new_sample_would_hold_every_kind_of_event() {
 
 #[cfg(all(unix, feature = "postgres"))]
 #[tokio::test]
-#[ignore = "writes the sample of a new version: see docs/storage.md"]
+#[ignore = "writes the sample of a new version: see docs/code.md"]
 async fn write() {
     use std::{env, process::Command};
 

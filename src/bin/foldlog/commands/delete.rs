@@ -3,9 +3,11 @@
 use anyhow::{Context, Result};
 use foldlog::store;
 
-use crate::{stores::StoredSession, terminal};
+use crate::{stores::{self, StoredSession}, terminal};
 
 pub async fn run(args: StoredSession) -> Result<()> {
-    store::delete(&*args.writable().await?, &args.session).await.context(args.name())?;
+    let store = args.writable().await?;
+    store::delete(&*store, &args.session).await.context(args.name())?;
+    stores::erase_remains(&*store).await;
     terminal::line(format!("Deleted {}.", args.name()))
 }

@@ -34,7 +34,12 @@ pub async fn run(args: Expire) -> Result<()> {
         store::expired(&*reader, args.older_than).await?
     } else {
         drop(reader);
-        store::expire(&*store::open(&args.location.store).await?, args.older_than).await?
+        let store = store::open(&args.location.store).await?;
+        let deleted = store::expire(&*store, args.older_than).await?;
+        if !deleted.is_empty() {
+            crate::stores::erase_remains(&*store).await;
+        }
+        deleted
     };
     if args.json {
         return terminal::json(&sessions);
