@@ -191,7 +191,7 @@ impl SessionReport {
             ("Log", Some(log.map(|(number, noun)| counted(number, noun)).join(", "))),
             ("Stored", Some(counted(self.stored_bytes, "byte"))),
             ("Meter", Some(meter(&status))),
-            ("Never compacted", Some(thousands(status.fixed_tokens))),
+            ("Header and pins", Some(thousands(status.fixed_tokens))),
             ("Threshold", known(status.threshold)),
             ("Output cap", known(status.max_output)),
             ("Compactions", Some(thousands(status.compactions))),

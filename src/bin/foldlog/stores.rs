@@ -168,6 +168,8 @@ pub fn create_private(path: &Path) -> std::io::Result<fs::File> {
 /// Erases the pieces of deleted sessions that a database may keep. That needs free disk, which deleting does not.
 pub async fn erase_remains(store: &dyn Store) {
     if let Err(error) = store.purge().await {
-        terminal::stderr(format!("warning: pieces of what was deleted may stay in the file until the next deletion: {error}"));
+        terminal::stderr(format!(
+            "warning: pieces of what was deleted may stay in the file until the next deletion: {error}"
+        ));
     }
 }

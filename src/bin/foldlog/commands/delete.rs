@@ -3,7 +3,10 @@
 use anyhow::{Context, Result};
 use foldlog::store;
 
-use crate::{stores::{self, StoredSession}, terminal};
+use crate::{
+    stores::{self, StoredSession},
+    terminal,
+};
 
 pub async fn run(args: StoredSession) -> Result<()> {
     let store = args.writable().await?;

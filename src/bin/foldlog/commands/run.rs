@@ -122,7 +122,7 @@ fn report(totals: &Totals, costs: Costs, is_shadow: bool) -> Vec<String> {
     if totals.steps == 0 {
         lines.push("no step of a conversation came through the proxy".into());
     } else {
-        let (saving, summaries) = (Saving(costs), if is_shadow { costs.summaries } else { totals.summaries });
+        let (saving, summaries) = (Saving(costs), costs.summaries.max(totals.summaries));
         lines.push(format!("{}, {}", counted(totals.steps, "step"), counted(summaries, "summary")));
         lines.push(match is_shadow {
             true => format!("shadow mode changed no request; folding would have cost {}", saving.verdict()),
