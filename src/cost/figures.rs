@@ -109,12 +109,15 @@ impl Costs {
     }
 
     /// Adds to both sides the part of `paid` that these costs lack, because no log has those calls. In shadow mode it
-    /// is the agent's own requests that were paid for.
+    /// is the agent's own requests that were paid for. If another process has written to the same logs, they have more
+    /// than was paid here, and that part is taken off both sides.
     #[cfg(feature = "proxy")]
     pub(crate) fn add_unlogged(&mut self, paid: &Self, is_shadow: bool) {
+        // An estimate for a call with no usage may well be above the payer's own.
+        let least = if self.is_estimate { 0.0 } else { f64::MIN };
         for (logged, paid) in [(&mut self.tokens, paid.tokens), (&mut self.dollars, paid.dollars)] {
             let rest = paid.total - if is_shadow { logged.alone } else { logged.total };
-            *logged = logged.plus(Amounts::either_way(rest.max(0.0)));
+            *logged = logged.plus(Amounts::either_way(rest.max(least)));
         }
         self.unpriced_calls = self.unpriced_calls.max(paid.unpriced_calls);
     }

@@ -41,7 +41,7 @@ impl Usage {
     /// or a whole reply that holds one. It is `None` if no count is there.
     pub fn from_json(json: &Value) -> Option<Self> {
         let usage = json.get("usage").or(json.get("usageMetadata")).unwrap_or(json);
-        let first = |paths: &[&str]| paths.iter().find_map(|path| usage.pointer(path)?.as_u64());
+        let first = |paths: &[&str]| paths.iter().find_map(|path| count_in(usage.pointer(path)?));
         let read = first(&["/cache_read_input_tokens", "/cacheReadInputTokens"]);
         let written = first(&["/cache_creation_input_tokens", "/cacheWriteInputTokens"]);
         // Anthropic and Bedrock list cached input beside the rest. Everyone else includes it, and so
@@ -88,4 +88,12 @@ fn first_prompt(usage: &Value) -> Option<u64> {
     }
     let uses = usage["server_tool_use"].as_object()?;
     uses.values().any(|count| count.as_u64() > Some(0)).then_some(0)
+}
+
+/// A count, also as a gateway or a converted log may write it: `120.0` or `"120"`.
+fn count_in(value: &Value) -> Option<u64> {
+    let number = || value.as_f64().or_else(|| value.as_str()?.parse().ok());
+    value
+        .as_u64()
+        .or_else(|| number().filter(|number| *number >= 0.0 && number.fract() == 0.0).map(|number| number as u64))
 }

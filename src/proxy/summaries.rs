@@ -72,10 +72,11 @@ impl Summarizer for ClientKeySummarizer {
         let mut usage = Some(Usage::new(0, 0));
         let summary = cell.get_or_try_init(async || {
             let (route, prompt) = (call.request.route().clone(), call.request.tokens());
-            let summary = HttpSummarizer::with_client(upstream_auth.client(transport.clone()), &route.model)
-                .summarize(call)
-                .await?;
-            tally.add_summary(&settings.tariff(&route), summary.usage.unwrap_or(Usage::new(prompt, 0)));
+            let (reported, tariff) = (call.reported.clone(), settings.tariff(&route));
+            let summarizer = HttpSummarizer::with_client(upstream_auth.client(transport.clone()), &route.model);
+            let pay_for_failure = |_: &_| reported.get().into_iter().for_each(|usage| tally.add_call(&tariff, usage));
+            let summary = summarizer.summarize(call).await.inspect_err(pay_for_failure)?;
+            tally.add_summary(&tariff, summary.usage.unwrap_or(Usage::new(prompt, 0)));
             usage = summary.usage;
             Ok::<_, SummaryError>(summary)
         });

@@ -9,6 +9,7 @@ when its window fills.";
 const IN_TOKENS: &str = "\
 A model's price is not known, so costs are in tokens of uncached input. `prices.dollarsPerMillion` gives money.";
 const SUBSCRIPTION: &str = "These are the API's prices. A subscription does not pay them.";
+const OWN_SUMMARIES: &str = "The agent alone is taken to summarize its own history when it fills this window.";
 const MODELLED: &str = "\
 No provider reported the calls through foldlog, so they are priced from their sizes and a model of its cache.";
 const BILLED: &str =
@@ -60,6 +61,11 @@ impl Saving {
     pub fn caveats(&self) -> Vec<&'static str> {
         let caveats = [(self.0.dollars().is_none(), IN_TOKENS), (self.0.is_subscription, SUBSCRIPTION)];
         caveats.into_iter().filter_map(|(applies, caveat)| applies.then_some(caveat)).collect()
+    }
+
+    /// The assumption behind the agent's own bill, if it has made a difference.
+    pub fn assumption(&self) -> Option<&'static str> {
+        (self.0.alone_summaries > 0).then_some(OWN_SUMMARIES)
     }
 
     /// The tables of tokens and costs, the verdict, and how the figures came about.

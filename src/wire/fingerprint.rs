@@ -21,8 +21,9 @@ const LEAST_RANDOM_VARIETY: usize = 10;
 
 /// Stands for a message. Two are equal only if their messages say exactly the same.
 ///
-/// It leaves out what cannot alter meaning: cache marks, the order of keys, null fields, and whether a text is a
-/// string or one block. White space, names, thinking and every digit count. It is the same in every process, and
+/// It leaves out what cannot alter meaning: cache marks, the order of keys, null fields, a signature's alphabet,
+/// and whether a text is a string or one block.
+/// White space, names, thinking and every digit count. It is the same in every process, and
 /// is not a cryptographic hash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Fingerprint {
@@ -160,6 +161,8 @@ impl Walk {
                 key if DATA_FIELDS.contains(&key) => self.value(value, Within::Data),
                 key if CONTENT_FIELDS.contains(&key) => self.content(value),
                 key => {
+                    let respelled = in_standard_base64(key, value);
+                    let value = respelled.as_deref().unwrap_or(value);
                     self.note_proof(key, value);
                     self.value(value, within);
                 }
@@ -191,6 +194,13 @@ impl Walk {
         };
         *slot = slot.or_else(|| json::string(value).filter(|id| is_random(id)).map(|id| xxh3_64(id.as_bytes())));
     }
+}
+
+/// Gemini's signature is bytes, which Google's own SDK sends back in the URL-safe alphabet of base64. The stand-ins
+/// that Google documents for a signature are lower-case words, and stay as they are.
+fn in_standard_base64(key: &str, value: &RawValue) -> Option<json::Raw> {
+    let text = ["thoughtSignature", "thought_signature"].contains(&key).then(|| json::string(value))??;
+    text.contains(char::is_uppercase).then(|| json::raw(&text.replace('-', "+").replace('_', "/")))
 }
 
 fn counts(key: &str, value: &RawValue) -> bool {

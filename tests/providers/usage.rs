@@ -27,3 +27,9 @@ fn no_counts_are_no_usage() {
         assert_eq!(Usage::from_json(&json), None, "{json}");
     }
 }
+
+#[test]
+fn a_count_may_be_written_with_a_point_or_as_text() {
+    let usage = foldlog::Usage::from_json(&serde_json::json!({ "prompt_tokens": 120.0, "completion_tokens": "7" }));
+    assert_eq!(usage, Some(foldlog::Usage::new(120, 7)));
+}

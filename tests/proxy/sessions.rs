@@ -170,3 +170,21 @@ async fn two_proxies_on_one_database_take_turns_in_a_session() {
     store::verify(&*store, &sessions[0].id).await.unwrap();
     assert_eq!(proxies[0].metric("failures").await + proxies[1].metric("failures").await, 0);
 }
+
+/// Google's Python SDK does this.
+#[tokio::test]
+async fn a_signature_that_comes_back_in_url_safe_base64_is_the_same() {
+    let model = Model::start().await;
+    let proxy = Proxy::start(&model, "").await;
+    let mut agent = Agent::new(Api::Gemini, false);
+    for step in 0..5 {
+        let signature = format!("Cq4BAVSoXO+k3mZ/7fHtR2wLd9XbYpUe{step}+A/=");
+        let part = serde_json::json!({ "functionCall": { "name": "read", "args": {} }, "thoughtSignature": signature });
+        let candidate = serde_json::json!({ "content": { "role": "model", "parts": [part] }, "finishReason": "STOP" });
+        model.respond(axum::Json(serde_json::json!({ "candidates": [candidate] })));
+        agent.step(&proxy).await;
+        let reply = agent.history.len() - 2;
+        agent.history[reply]["parts"][0]["thoughtSignature"] = signature.replace('+', "-").replace('/', "_").into();
+    }
+    assert_eq!((proxy.rewinds().await, proxy.metric("forks").await), (vec![0], 0));
+}

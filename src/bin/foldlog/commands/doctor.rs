@@ -121,7 +121,10 @@ async fn check_agent(agent: KnownAgent) -> Result<Vec<Finding>> {
     }
     if findings.is_empty() {
         let off = || format!("not enabled. Use `foldlog run -- {agent}`, or `foldlog enable {agent}`");
-        findings.push((Health::Ok, if is_enabled { "enabled".into() } else { off() }));
+        findings.push((
+            Health::Ok,
+            if is_enabled { "enabled, unless a shell's alias names the program by its path".into() } else { off() },
+        ));
     }
     // The plan is not carried out, so its proxy needs no port.
     match launch::through_proxy(name.as_ref(), &[], Mounts::new((Ipv4Addr::LOCALHOST, 0).into(), None)?).await {
@@ -142,7 +145,8 @@ fn check_destinations(destinations: &[Url]) -> Vec<Finding> {
         // The rest of a URL may hold a key.
         let origin = url.origin().ascii_serialization();
         if !is_dead_local_address(url) {
-            return (Health::Ok, format!("requests go to {origin}"));
+            let some = if destinations.len() == 1 { "requests go" } else { "one of its providers goes" };
+            return (Health::Ok, format!("{some} to {origin}"));
         }
         // One of several may not be in use.
         let health = if destinations.len() == 1 { Health::Mend } else { Health::Note };

@@ -71,9 +71,9 @@ fn report(done: &[Redaction], sessions: &str) -> Result<()> {
     }
     let places = counted(total(|done| done.replaced), "place");
     terminal::line(format!("Redacted {places} in {} of {sessions}.", counted(events, "event")))?;
-    terminal::stderr(
-        "Not reached: other sessions and stores, backups, PostgreSQL's own files, and a paraphrase of it.",
-    );
+    terminal::stderr(format!(
+        "Not reached: anything outside {sessions}, such as backups and PostgreSQL's own files, and a paraphrase of it."
+    ));
     Ok(())
 }
 

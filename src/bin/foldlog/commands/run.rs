@@ -9,9 +9,11 @@ use std::{
 use anyhow::{Context, Result};
 use clap::Args;
 use foldlog::{
+    SessionId,
     cost::Costs,
     proxy::{PassReason, Tenancy, Totals},
     report::Saving,
+    store::{self, StoreError},
 };
 
 use crate::{
@@ -65,7 +67,9 @@ pub async fn run(RunArgs { options, optional, command }: RunArgs) -> Result<Exit
         // After `foldlog enable`, the command that the agent itself has printed goes through foldlog.
         lines.extend((totals.steps > 0 && !optional).then(|| resume_command(agent, &options)));
     }
-    lines.extend(totals.largest.and_then(|(_, session)| inspect_command(&options.store, session.as_str())));
+    if let Some((_, session)) = totals.largest.filter(|_| options.store != stores::IN_MEMORY) {
+        lines.push(where_to_see(&options.store, &session).await);
+    }
     lines.iter().for_each(say);
     Ok(exit)
 }
@@ -128,7 +132,7 @@ fn report(totals: &Totals, costs: Costs, is_shadow: bool) -> Vec<String> {
             true => format!("shadow mode changed no request; folding would have cost {}", saving.verdict()),
             false => format!("paid {}", saving.verdict()),
         });
-        lines.extend(saving.caveats().into_iter().map(String::from));
+        lines.extend(saving.caveats().into_iter().chain(saving.assumption()).map(String::from));
     }
     lines.extend(totals.passed.iter().filter_map(|(reason, count)| passed_line(*reason, *count)));
     if let Some(last) = &totals.last_failure {
@@ -143,9 +147,12 @@ pub(super) fn passed_line(reason: PassReason, count: u64) -> Option<String> {
     reason.is_missed_fold().then(|| format!("{} not folded: {}{cure}", counted(count, "request"), reason.description()))
 }
 
-fn inspect_command(store: &str, session: &str) -> Option<String> {
-    (store != stores::IN_MEMORY)
-        .then(|| format!("see it with: foldlog inspect{} --session {session}", store_flag(store)))
+async fn where_to_see(location: &str, session: &SessionId) -> String {
+    let first_event = async { store::open_read_only(location).await?.read(session, 0, 1).await };
+    match first_event.await {
+        Err(StoreError::NoSession) => "the conversation is not stored: it had one step, or was deleted before".into(),
+        _ => format!("see it with: foldlog inspect{} --session {session}", store_flag(location)),
+    }
 }
 
 fn store_flag(store: &str) -> String {

@@ -102,7 +102,8 @@ pub fn faults(agent: KnownAgent) -> Result<Vec<String>> {
         faults.push(format!("its launcher was written for another copy of foldlog. Run `foldlog enable {agent}`"));
     }
     if which::which(agent.to_string()).ok() != Some(for_terminal(agent)) {
-        let cure = format!("Open a new terminal, or put {} first on it", folder().display());
+        let cure =
+            format!("Run `foldlog enable {agent}` and open a new terminal, or put {} first on it", folder().display());
         faults.push(format!("this shell's PATH does not lead to its launcher. {cure}"));
     }
     Ok(faults)

@@ -76,6 +76,11 @@ fn is_own_line(line: &[u8]) -> bool {
     line.trim_ascii_end().ends_with(TAG.as_bytes())
 }
 
+fn closes_block(line: &[u8]) -> bool {
+    let first_word = line.trim_ascii().split(|byte| b" ;\t".contains(byte)).next().unwrap_or_default();
+    ["fi", "else", "elif", "done", "}", ")"].iter().any(|word| word.as_bytes() == first_word)
+}
+
 fn has_own_line(text: &[u8]) -> bool {
     text.split(|byte| *byte == b'\n').any(is_own_line)
 }
@@ -87,6 +92,9 @@ fn without_own_line(text: &[u8]) -> Vec<u8> {
     while let Some(line) = lines.next() {
         if !is_own_line(line) {
             kept.push(line);
+        } else if lines.peek().is_some_and(|next| closes_block(next)) {
+            // The user has put a condition round the line, and a shell refuses an empty block.
+            kept.push(b"true\n");
         } else if kept.last().is_some_and(|before| matches!(*before, b"\n" | b"\r\n")) {
             kept.pop();
         } else if let Some(before) = kept.last_mut().filter(|_| lines.peek().is_none()) {
@@ -110,5 +118,6 @@ mod tests {
         for old in [&b"a"[..], b"a\n"] {
             assert_eq!(without_own_line(&[&with_line(old)[..], b"later\n"].concat()), b"a\nlater\n");
         }
+        assert_eq!(without_own_line(&[&with_line(b"if x; then")[..], b"fi\n"].concat()), b"if x; then\ntrue\nfi\n");
     }
 }
