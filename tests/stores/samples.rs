@@ -82,6 +82,10 @@ async fn assert_opens_whole(location: &str, written: &[Value]) {
     assert!(!turn.pre_step().await.unwrap().is_over());
     turn.append(Message::assistant("Done.")).await.unwrap();
     turn.end().await.unwrap();
+    // That step may have compacted all that the sample had.
+    for message in [Message::user("Go on."), Message::assistant(words("long").repeat(6)), Message::user("Thanks.")] {
+        session.append(message).await.unwrap();
+    }
     compact(&session).await;
     assert_in_step(&session, &reader).await;
 }
