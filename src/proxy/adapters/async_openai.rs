@@ -21,7 +21,7 @@ use tower::{Layer, Service, ServiceExt};
 use super::{Adapter, Secrets, UsageChunk};
 use crate::{
     provider::{ByteStream, Transport, TransportError, streamed},
-    proxy::{ProxyError, handler::error_body, upstream_request::whole},
+    proxy::{ProxyError, error::error_body, upstream_request::whole},
     wire::guess_form,
 };
 

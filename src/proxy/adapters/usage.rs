@@ -12,7 +12,7 @@ use crate::{
     lock::lock,
     model::json::{self, Object},
     provider::{ByteStream, read_whole},
-    proxy::{Proxy, ProxyError, outgoing, upstream_request::whole},
+    proxy::{Proxy, ProxyError, folded_body, upstream_request::whole},
     wire::{RawEvent, Splitter},
 };
 
