@@ -188,3 +188,21 @@ async fn a_signature_that_comes_back_in_url_safe_base64_is_the_same() {
     }
     assert_eq!((proxy.rewinds().await, proxy.metric("forks").await), (vec![0], 0));
 }
+
+#[tokio::test]
+async fn going_back_to_a_step_brings_back_its_result_though_that_was_folded_since() {
+    for (api, flags) in crate::agent::APIS.into_iter().zip(["--window 8000", "--window 5000"].into_iter().cycle()) {
+        let model = Model::start().await;
+        let proxy = Proxy::start(&model, flags).await;
+        let (mut agent, mut earlier) = (Agent::new(api, false), Vec::new());
+        for step in 0..16 {
+            agent.file = format!("{}end-of-file-{step}.", crate::agent::long_file());
+            agent.step(&proxy).await;
+            earlier.push(agent.clone());
+        }
+        for (step, mut agent) in earlier.into_iter().enumerate().rev().step_by(5) {
+            agent.step(&proxy).await;
+            assert!(model.last().text.contains(&format!("bridge\\nend-of-file-{step}.")), "{api:?}, step {step}");
+        }
+    }
+}
