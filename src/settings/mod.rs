@@ -1,4 +1,4 @@
-//! The parts of [`Settings`](crate::Settings), and what is known of each model. Settings have the names that DeepSeek
+//! The parts of `Settings`, and what is known of each model. Settings have the names that DeepSeek
 //! Harness gives them.
 
 mod facts;

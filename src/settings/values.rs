@@ -165,11 +165,11 @@ pub struct ModelPolicy {
     pub max_overflow_retries: Option<u32>,
     /// Goes over [`Settings::prices`], as those go over the catalogue's.
     pub prices: Option<Prices>,
-    /// Overrides the catalogue's [`ModelFacts::window`].
+    /// Overrides the catalogue's [`ModelFacts::window`](super::ModelFacts::window).
     pub window: Option<u64>,
-    /// Overrides the catalogue's [`ModelFacts::max_output`].
+    /// Overrides the catalogue's [`ModelFacts::max_output`](super::ModelFacts::max_output).
     pub max_output: Option<u64>,
-    /// Overrides the catalogue's [`ModelFacts::thinking`].
+    /// Overrides the catalogue's [`ModelFacts::thinking`](super::ModelFacts::thinking).
     pub thinking: Option<crate::model::ThinkingRule>,
 }
 
