@@ -76,6 +76,9 @@ impl Provider {
 
 async fn answer(State(provider): State<Provider>, request: Request) -> Response {
     let (head, body) = request.into_parts();
+    if head.method == axum::http::Method::GET {
+        return StatusCode::NOT_FOUND.into_response();
+    }
     let body = to_bytes(body, usize::MAX).await.unwrap();
     let Ok(asked) = serde_json::from_slice::<Value>(&body) else {
         let kind = head.headers[header::CONTENT_TYPE].to_str().unwrap().into();

@@ -284,9 +284,12 @@ async fn a_failed_connection_is_retried_and_its_error_has_no_key_or_url() {
     let attempts = Arc::new(AtomicUsize::new(0));
     let counted = attempts.clone();
     let down = service_fn(move |factory: HttpRequestFactory| {
-        counted.fetch_add(1, Ordering::Relaxed);
+        let counted = counted.clone();
         async move {
-            let cause = format!("no route to {} for {KEY}", factory.build().await?.url());
+            let request = factory.build().await?;
+            // A server on loopback is also asked for its window.
+            counted.fetch_add((request.method() == reqwest::Method::POST).into(), Ordering::Relaxed);
+            let cause = format!("no route to {} for {KEY}", request.url());
             Err::<reqwest::Response, _>(OpenAIError::Boxed(cause.into()))
         }
     });

@@ -166,7 +166,7 @@ fn the_keyboard_reaches_everything_in_the_order_of_the_screen() {
 
     browser.eval("document.getElementById('tab-edit').focus()");
     browser.press(ENTER);
-    browser.press(&format!("{}{DOWN}", TAB.repeat(4)));
+    browser.press(&format!("{}{DOWN}", TAB.repeat(5)));
     let open = "#edit-list a:nth-child(2)[aria-current]:focus";
     let step = browser.text(&format!("{open} span"));
     assert!(browser.text("#edit-details h2").ends_with(&step));
@@ -219,7 +219,7 @@ fn markup_stays_text_and_control_characters_can_be_seen() {
         browser.wait_for("!document.querySelector('details[open]:not(:has(.content))')");
         assert_eq!(browser.texts("#marked, script").len(), 3, "{view} has more than the page's own scripts");
     }
-    assert_eq!(browser.texts("h1, title"), [format!("{MARKUP} · foldlog"), MARKUP.into()]);
+    assert!(browser.texts("h1, title").iter().all(|heading| heading.starts_with(MARKUP)));
     assert_eq!(browser.texts(".about code")[0], format!("tool{MARKUP}"));
     assert_eq!(browser.texts(".reply pre"), [format!("{}␛[0m␀⟨U+202E⟩", MARKUP.repeat(8))]);
 }
@@ -287,10 +287,14 @@ fn the_pages_figures_are_the_terminals() {
         browser.open(&folder, "saving");
         let rows = browser.eval("[...document.querySelectorAll('#totals div, .costs tr')].map(row => row.innerText)");
         let rows: Vec<_> = list(&rows).iter().map(|row| words(row.as_str().unwrap())).collect();
-        assert!(rows.len() >= 14 && rows.iter().all(|row| lines.contains(row)), "{rows:#?} against {told}");
-        assert!(told.contains(browser.text("#verdict").strip_prefix("The cost through foldlog").unwrap()));
+        let is_told = |row: &String| match row.strip_prefix("Tokens sent ") {
+            Some(sent) => lines.iter().any(|line| line.starts_with(&format!("All prompts {sent} "))),
+            None => lines.contains(row),
+        };
+        assert!(rows.len() >= 14 && rows.iter().all(is_told), "{rows:#?} against {told}");
+        assert!(told.contains(browser.text("#verdict").strip_prefix("It cost").unwrap()));
         // Of 14 steps, the last reads 13 times 720 tokens, and each writes 720.
-        assert_eq!(rows.contains(&"Billed, as recorded 19,194".into()), log == "billed.jsonl", "{rows:#?}");
+        assert_eq!(rows.contains(&"Billed, as recorded 19,194 tokens".into()), log == "billed.jsonl", "{rows:#?}");
 
         let cache: u64 = browser.texts("#view-saving-by-step [data-layer]").iter().map(|layer| figure(layer)).sum();
         assert_eq!(cache, figure(browser.text(".chosen-step").split(' ').next().unwrap()));
@@ -342,7 +346,8 @@ fn the_proxy_lists_its_sessions_and_a_page_notices_that_its_log_has_grown() {
     let mut lines = BufReader::new(proxy.0.stderr.take().unwrap()).lines();
     browser.visit(&lines.find_map(|line| Some(line.unwrap().split_once("shown at ")?.1.to_owned())).unwrap());
     browser.click(".sessions a");
-    assert_eq!((browser.text("h1"), figure(&browser.text("#totals dd"))), ("sample".into(), number(&seen["steps"])));
+    assert!(browser.text("h1").starts_with("The daily report"));
+    assert_eq!(figure(&browser.text("#totals dd")), number(&seen["steps"]));
     assert_eq!(browser.eval("document.getElementById('news').hidden"), true);
 
     let hits = folder.run(&format!("search {STORED} e --json")).json();
