@@ -76,7 +76,7 @@ pub async fn run(RunArgs { options, optional, command }: RunArgs) -> Result<Exit
 
 async fn start(options: &ProxyOptions, program: &OsStr, arguments: &[OsString]) -> Result<(Listener, Plan, Server)> {
     let listener = Listener::bind(options.listen.as_deref().unwrap_or("127.0.0.1:0")).await?;
-    let mounts = Mounts::new(listener.address, options.upstream()?)?;
+    let mounts = Mounts::new(listener.own_address(), options.upstream()?)?;
     let plan = launch::through_proxy(program, arguments, mounts).await?;
     let role = ServerRole {
         command: format!("run -- {}", name_of(program)),

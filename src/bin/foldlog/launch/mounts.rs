@@ -4,7 +4,7 @@
 //! secret. Each has a secret of its own, because some agents take a URL only on their command line, where others can
 //! see it.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 
 use anyhow::Result;
 use foldlog::proxy::{Mount, Upstreams, Url};
@@ -45,10 +45,7 @@ pub struct Mounts {
 }
 
 impl Mounts {
-    pub fn new(mut address: SocketAddr, upstream: Option<Url>) -> Result<Self> {
-        if address.ip().is_unspecified() {
-            address.set_ip(Ipv4Addr::LOCALHOST.into());
-        }
+    pub fn new(address: SocketAddr, upstream: Option<Url>) -> Result<Self> {
         Ok(Self { address, control_path: secret_path()?, upstream, mounts: Vec::new(), destinations: Vec::new() })
     }
 

@@ -1,6 +1,10 @@
 //! The socket, and the connections that it accepts.
 
-use std::{net::SocketAddr, pin::pin, time::Duration};
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    pin::pin,
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use axum::Router;
@@ -42,6 +46,15 @@ impl Listener {
             anyhow::Ok(Self { address: socket.local_addr()?, socket })
         };
         bind.await.with_context(|| format!("cannot listen on {address}"))
+    }
+
+    /// Where this machine's own programs reach it, also if it listens on every address.
+    pub fn own_address(&self) -> SocketAddr {
+        if self.address.ip().is_unspecified() {
+            (Ipv4Addr::LOCALHOST, self.address.port()).into()
+        } else {
+            self.address
+        }
     }
 
     /// Serves until `stop`, and then lets the requests under way finish.

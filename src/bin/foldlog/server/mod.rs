@@ -62,7 +62,8 @@ impl Server {
         };
 
         let operator = Operator::new(proxy.clone(), runtime.store().clone(), options.shadow)?;
-        let running = RunningProxy::new(role.command, listener.address, role.control_url, operator.own_token.clone());
+        let running =
+            RunningProxy::new(role.command, listener.own_address(), role.control_url, operator.own_token.clone());
         // A server may have no home to write to, and works without `status`.
         let _registration = running.register().ok();
         let pages_note = operator.pages_note(listener.address);

@@ -6,7 +6,7 @@ use std::{
     cmp::Reverse,
     env, fs,
     io::Write,
-    net::{Ipv4Addr, SocketAddr},
+    net::SocketAddr,
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
@@ -45,10 +45,7 @@ pub(super) struct Registration {
 }
 
 impl RunningProxy {
-    pub(super) fn new(command: String, mut address: SocketAddr, control_url: Option<String>, token: Token) -> Self {
-        if address.ip().is_unspecified() {
-            address.set_ip(Ipv4Addr::LOCALHOST.into());
-        }
+    pub(super) fn new(command: String, address: SocketAddr, control_url: Option<String>, token: Token) -> Self {
         Self {
             process: std::process::id(),
             command,
