@@ -1,7 +1,6 @@
 //! Agents' logs on disk: where they are, and reading one with the logs that it goes on from.
 
 use std::{
-    env,
     ffi::OsStr,
     fs::File,
     io::{self, Read},
@@ -10,6 +9,8 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use foldlog::{Transcript, limits::TRANSCRIPT_BYTES};
+
+use crate::launch::config;
 
 /// Codex keeps its logs in folders by year, month and day.
 const MOST_DEPTH: usize = 6;
@@ -60,11 +61,9 @@ pub fn read(path: &Path) -> Result<Transcript> {
 }
 
 fn known_folders() -> Result<Vec<PathBuf>> {
-    let user_home = dirs::home_dir().unwrap_or_default();
     let mut folders = Vec::new();
     for (variable, usual_home, log_folders) in AGENT_HOMES {
-        let moved_home = env::var_os(variable).filter(|home| !home.is_empty());
-        let home = moved_home.map_or_else(|| user_home.join(usual_home), PathBuf::from);
+        let home = config::folder(variable, usual_home);
         folders.extend(log_folders.iter().map(|folder| home.join(folder)));
     }
     let looked_in = folders.iter().map(|folder| folder.display().to_string()).collect::<Vec<_>>().join(", ");
