@@ -76,7 +76,8 @@ impl Overview {
     /// The same, with each of the session's calls.
     pub async fn read_with_calls(store: &dyn Store, id: &SessionId) -> Result<(Self, Vec<PricedCall>), StoreError> {
         let reader = OverviewReader::read(store, id).await?;
-        Ok((reader.overview(), reader.costs.calls().collect()))
+        let calls: Vec<_> = reader.costs.calls().collect();
+        Ok((reader.overview_with(calls.iter().map(|call| call.costs).sum()), calls))
     }
 
     /// Whether each of the words is in the title, the project, the agent's id or `id`, in any letter case.
@@ -123,6 +124,10 @@ impl OverviewReader {
     }
 
     pub(super) fn overview(&self) -> Overview {
+        self.overview_with(self.costs.total())
+    }
+
+    fn overview_with(&self, costs: Costs) -> Overview {
         let (view, origin) = (self.costs.view(), self.costs.origin());
         let title = self.titles.iter().find(|(seq, _)| !view.is_discarded(*seq)).or(self.titles.last());
         Overview {
@@ -136,7 +141,7 @@ impl OverviewReader {
                 _ => Mode::Live,
             },
             tokens: view.status().tokens,
-            costs: self.costs.total(),
+            costs,
         }
     }
 }
