@@ -8,7 +8,7 @@ use foldlog::store;
 
 use crate::{
     args::age,
-    stores::{Location, updated},
+    stores::{self, Location, updated},
     terminal::{self, counted},
 };
 
@@ -37,7 +37,7 @@ pub async fn run(args: Expire) -> Result<()> {
         let store = store::open(&args.location.store).await?;
         let deleted = store::expire(&*store, args.older_than).await?;
         if !deleted.is_empty() {
-            crate::stores::erase_remains(&*store).await;
+            stores::erase_remains(&*store).await;
         }
         deleted
     };
